@@ -7,8 +7,7 @@ background, so the colours are mid tones that show on both light and dark pages.
 from collections.abc import Iterator
 
 from dripgate.config import parse_config
-from dripgate.limits.bandwidth import Bandwidth
-from dripgate.limits.concurrency import Concurrency
+from dripgate.limits.rule import Lifetime
 
 ARRIVALS_MS = range(700, 1500, 50)
 RESPONSE_MS = 500
@@ -32,7 +31,7 @@ def waits_ms(algorithm: str, settings: str) -> Iterator[int | None]:
     """How long each request of the burst is held, or None if it is refused."""
     config = parse_config(f"zones: {{z: {{key: all, algorithm: {algorithm}, {settings}}}}}")
     rule = config.zones["z"].rule()
-    cost = RESPONSE_BYTES if isinstance(rule, Bandwidth) else 1
+    cost = RESPONSE_BYTES if rule.lifetime is Lifetime.METERED else 1
     state = (0,) * rule.state_length
     ends_ms: list[int] = []
     for now_ms in ARRIVALS_MS:
@@ -42,7 +41,7 @@ def waits_ms(algorithm: str, settings: str) -> Iterator[int | None]:
         verdict = rule.decide(state, now_ms, cost)
         if verdict.admitted:
             state = verdict.state
-            if isinstance(rule, Concurrency):
+            if rule.lifetime is Lifetime.HELD:
                 ends_ms.append(now_ms + RESPONSE_MS)
         yield verdict.wait_ms if verdict.admitted else None
 

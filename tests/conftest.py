@@ -6,7 +6,7 @@ import uvloop
 from hypothesis import settings
 
 from tests.support.clock import FakeClock
-from tests.support.limiter import Limiter
+from tests.support.limiter import LocalLimiter
 from tests.support.proxies import complete, proxy_command, proxy_in_process
 from tests.support.redis import Server, put_lua_on
 from tests.support.wire import Backend
@@ -39,7 +39,9 @@ async def serve(backend, clock, caplog):
             proxy_in_process(complete(yaml, backend.url), clock)
         )
     logged = [*caplog.get_records("call"), *caplog.records]
-    assert not [record for record in logged if "a bug in" in record.getMessage() or record.exc_info]
+    assert not [
+        record for record in logged if "internal error" in record.getMessage() or record.exc_info
+    ]
 
 
 @pytest.fixture
@@ -61,7 +63,7 @@ def limiter(tmp_path_factory):
     made = []
 
     def make(yaml):
-        made.append(Limiter(yaml, tmp_path_factory.mktemp("zones")))
+        made.append(LocalLimiter(yaml, tmp_path_factory.mktemp("zones")))
         return made[-1]
 
     yield make

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from dripgate.config import units
 from dripgate.config.problems import BadValueError
-from dripgate.policy.address import TrustedProxies, parse_address
-from dripgate.policy.request import BadRequestError, Request, host_of
+from dripgate.engine.address import TrustedProxies, parse_address
+from dripgate.engine.request import BadRequestError, Request, host_of
+from dripgate.limits import units as formats
 from tests.support.mutation import mutants
 
 PROXY = parse_address("10.0.0.1")
@@ -85,7 +86,7 @@ def test_a_host_is_refused_or_has_one_spelling(authority):
 @thorough
 @given(quantities, st.sampled_from(["duration", "size", "rate"]))
 def test_a_quantity_is_refused_or_is_shown_as_what_it_is(text, kind):
-    parse, show = getattr(units, f"parse_{kind}"), getattr(units, f"format_{kind}")
+    parse, show = getattr(units, f"parse_{kind}"), getattr(formats, f"format_{kind}")
     try:
         value = parse(text)
     except BadValueError:

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from dripgate import logs
 from dripgate.errors import OperatorError
-from dripgate.logs import Digest, LineWriter
+from dripgate.telemetry import line_writer
+from dripgate.telemetry.error_log import ErrorSummary
+from dripgate.telemetry.line_writer import LineWriter
 
 
 def test_a_blocked_output_costs_whole_lines_and_never_blocks_the_writer(monkeypatch):
-    monkeypatch.setattr(logs, "MAX_PENDING_BYTES", 100_000)
+    monkeypatch.setattr(line_writer, "MAX_PENDING_BYTES", 100_000)
     read_end, write_end = os.pipe()
     writer = LineWriter(write_end)
     for number in range(5000):
@@ -36,7 +37,7 @@ def test_a_log_that_cannot_be_opened_is_named(tmp_path):
 
 
 def test_a_digest_logs_one_line_for_each_topic(caplog):
-    digest = Digest()
+    digest = ErrorSummary()
     for latest in ("first", "second"):
         digest.note("zone a refused", latest)
     digest.note("zone b refused", "third")

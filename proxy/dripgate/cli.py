@@ -39,8 +39,8 @@ def run(config_path: Path, watch: bool) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
-    from dripgate.logs import ErrorLog
     from dripgate.runtime.supervisor import serve_file
+    from dripgate.telemetry.error_log import ErrorLog
 
     ErrorLog.install()
     asyncio.run(serve_file(config_path, watch))
@@ -60,8 +60,8 @@ def reload(config_path: Path) -> None:
 @click.option("--listen", default="127.0.0.1:8080", show_default=True, metavar="ADDRESS")
 def demo(listen: str) -> None:
     """Run in front of a small built-in backend."""
-    from dripgate.logs import ErrorLog
     from dripgate.runtime.demo import run_demo
+    from dripgate.telemetry.error_log import ErrorLog
 
     ErrorLog.install()
     asyncio.run(run_demo(listen))
@@ -72,11 +72,12 @@ def demo(listen: str) -> None:
 def check(config_path: Path) -> None:
     """Validate a configuration and say what its limits admit."""
     from dripgate.config import load_config
-    from dripgate.offline.check import describe, warnings
+    from dripgate.config.warnings import warnings_for
+    from dripgate.offline.check import describe
 
     config = load_config(config_path)
     click.echo(describe(config))
-    for warning in warnings(config):
+    for warning in warnings_for(config):
         click.echo(f"warning: {warning}", err=True)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from dripgate.config import parse_config
-from dripgate.offline.check import warnings
+from dripgate.config.warnings import warnings_for
 from dripgate.runtime.supervisor import EXIT_GRACE_S
 from tests.support.programs import need, running
 from tests.test_docs import blocks
@@ -39,7 +39,7 @@ def test_the_kubernetes_manifest_fits_the_file_in_it(monkeypatch):
     monkeypatch.setenv("ADMIN_TOKEN", "sesame")
     config_map, deployment, _ = yaml.safe_load_all(blocks(DOCS / "deployment.md", "yml")[0])
     config = parse_config(config_map["data"]["dripgate.yaml"])
-    assert warnings(config) == []
+    assert warnings_for(config) == []
 
     pod = deployment["spec"]["template"]["spec"]
     (container,) = pod["containers"]

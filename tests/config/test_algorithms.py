@@ -2,7 +2,7 @@
 
 import pytest
 
-from dripgate.config import parse_config
+from dripgate.config import parse_config, policy_of
 from dripgate.limits.ban import Ban
 from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.concurrency import Concurrency
@@ -29,7 +29,7 @@ def file_with(zone, use=""):
 
 def use_of(zone, use=""):
     config = parse_config(file_with(zone, use))
-    [found] = config.uses_of(config.routes[0])
+    [found] = policy_of(config).routes[0].uses
     return found
 
 
@@ -52,8 +52,10 @@ def test_settings_become_their_algorithms_rule(zone, use, rule):
 
 
 def test_a_ban_counts_over_a_minute_unless_told_otherwise():
-    assert use_of(f"{LEAKY}, ban: {{after: 3, for: 1h}}").ban == Ban(3, 60_000, 3_600_000)
-    assert use_of(f"{SLOTS}, ban: {{after: 1, within: 5s, for: 9}}").ban == Ban(1, 5000, 9000)
+    assert use_of(f"{LEAKY}, ban: {{after: 3, for: 1h}}").zone.spec.ban == Ban(3, 60_000, 3_600_000)
+    assert use_of(f"{SLOTS}, ban: {{after: 1, within: 5s, for: 9}}").zone.spec.ban == Ban(
+        1, 5000, 9000
+    )
 
 
 @pytest.mark.parametrize("zone", [LEAKY, TOKENS, f"{TOKENS}, max_wait: 9s", SLIDING, FIXED, SLOTS])

@@ -7,7 +7,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from dripgate.config import ConfigError, parse_config
-from dripgate.offline.check import describe, warnings
+from dripgate.config.warnings import warnings_for
+from dripgate.offline.check import describe
 
 ZONE = "zones: {a: {key: $uri, rate: 1r/s}}\n"
 
@@ -186,4 +187,4 @@ def test_any_value_in_any_place_is_read_or_refused_without_a_traceback(data, val
     with suppress(ConfigError):
         config = parse_config(yaml.dump(tree, Dumper=yaml.CSafeDumper))
         assert describe(config)
-        assert all(warnings(config))
+        assert all(warnings_for(config))

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dripgate.config import json_schema, load_config, parse_config
-from dripgate.config.addresses import Address
-from dripgate.config.redis import RedisUrl
+from dripgate.config import json_schema, load_config, parse_config, policy_of
+from dripgate.sockets import SocketAddress
+from dripgate.stores.redis.settings import RedisUrl
 
 ROOT = Path(__file__).parents[2]
 ZONES = """
@@ -20,17 +20,17 @@ zones:
 
 
 def fleet_wide(config):
-    return [name for name, zone in config.zones.items() if config.is_fleet_wide(zone)]
+    return [zone.name for zone in policy_of(config).zone_specs if zone.is_fleet_wide]
 
 
 @pytest.mark.parametrize(
     ("text", "address", "db", "username", "password"),
     [
-        ("redis://cache", Address("cache", 6379), 0, None, None),
-        ("cache:7000", Address("cache", 7000), 0, None, None),
-        ("redis://[::1]:7000/3", Address("::1", 7000), 3, None, None),
-        ("redis://:a%2Fb@cache/", Address("cache", 6379), 0, None, "a/b"),
-        ("redis://app:p@ss#1@cache?db=2", Address("cache", 6379), 2, "app", "p@ss#1"),
+        ("redis://cache", SocketAddress("cache", 6379), 0, None, None),
+        ("cache:7000", SocketAddress("cache", 7000), 0, None, None),
+        ("redis://[::1]:7000/3", SocketAddress("::1", 7000), 3, None, None),
+        ("redis://:a%2Fb@cache/", SocketAddress("cache", 6379), 0, None, "a/b"),
+        ("redis://app:p@ss#1@cache?db=2", SocketAddress("cache", 6379), 2, "app", "p@ss#1"),
         ("unix:///run/redis.sock?db=1&password=x", Path("/run/redis.sock"), 1, None, "x"),
     ],
 )

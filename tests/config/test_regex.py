@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dripgate.config import parse_config
 from dripgate.config.regex import compile_regex
-from dripgate.offline.check import warnings
+from dripgate.config.warnings import warnings_for
 
 PIECES = [
     "a",
@@ -71,8 +71,8 @@ def test_a_trailing_line_break_does_not_slip_past_a_dollar():
     ],
 )
 def test_check_warns_of_a_regex_that_has_to_backtrack(text):
-    assert any("backtrack" in warning for warning in warnings(parse_config(text)))
+    assert any("backtrack" in warning for warning in warnings_for(parse_config(text)))
     assert not any(
         "backtrack" in each
-        for each in warnings(parse_config(re.sub(r"\(\?<?.\w+\)|\\1", "", text)))
+        for each in warnings_for(parse_config(re.sub(r"\(\?<?.\w+\)|\\1", "", text)))
     )

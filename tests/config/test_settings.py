@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from dripgate.config import ConfigError, load_config, parse_config
-from dripgate.config.syntax import Variable
+from dripgate.config import ConfigError, load_config, parse_config, policy_of
+from dripgate.engine.policy import variables_behind
+from dripgate.engine.templates import Variable
 
 CONFIG = """
 status: 503
@@ -41,7 +42,7 @@ def config():
 def uses(config, index):
     return [
         (use.name, use.rule.burst, use.rule.delay, use.dry_run, use.status)
-        for use in config.uses_of(config.routes[index])
+        for use in policy_of(config).routes[index].uses
     ]
 
 
@@ -103,7 +104,7 @@ def test_variables_are_followed_through_maps_but_captures_are_not_variables():
     [(pattern, result)] = config.maps["outer"].entries
     assert result.parts[:2] == (Variable("user"), Variable("2"))
     assert pattern.regex.search("annx")["user"] == "ann"
-    behind = config.variables_behind(config.zones["a"].key[0])
+    behind = variables_behind(config.zones["a"].key[0].variables, policy_of(config).maps)
     assert behind == {"host", "http_x", "cookie_S", "arg_a"}
 
 

@@ -6,10 +6,10 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from dripgate.config import json_schema, load_config, parse_config
+from dripgate.config import json_schema, load_config, parse_config, policy_of
+from dripgate.config.warnings import warnings_for
 from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.rate import Rate
-from dripgate.offline.check import warnings
 
 ROOT = Path(__file__).parents[2]
 DEFAULT = ROOT / "config/default.yaml"
@@ -28,7 +28,7 @@ def environment(monkeypatch):
     "path", [DEFAULT, *sorted(ROOT.glob("config/recipes/*.yaml"))], ids=lambda path: path.name
 )
 def test_a_shipped_file_loads_without_warnings_and_fits_the_schema(path):
-    assert warnings(load_config(path)) == []
+    assert warnings_for(load_config(path)) == []
     VALIDATOR.validate(yaml.safe_load(path.read_text()))
 
 
@@ -37,7 +37,9 @@ def test_the_default_file_needs_only_an_upstream():
     [route] = config.routes
     assert str(config.listen[0].address) == "0.0.0.0:8080"
     assert str(config.upstream_of(route).servers[0].url) == "http://app:8000"
-    assert [use.rule for use in config.uses_of(route)] == [LeakyBucket(Rate(1, 100), 20, 20)]
+    assert [use.rule for use in policy_of(config).routes[0].uses] == [
+        LeakyBucket(Rate(1, 100), 20, 20)
+    ]
     assert config.trusted_proxies == ()
 
 

@@ -6,12 +6,12 @@ from dripgate.config.addresses import parse_address, parse_host, parse_server_ur
 from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
 from dripgate.config.syntax import (
-    LiteralPattern,
-    Variable,
     parse_location,
     parse_pattern,
     parse_template,
 )
+from dripgate.engine.patterns import LiteralPattern
+from dripgate.engine.templates import Variable
 
 
 @pytest.mark.parametrize(

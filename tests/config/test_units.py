@@ -4,14 +4,12 @@ from hypothesis import strategies as st
 
 from dripgate.config.problems import BadValueError
 from dripgate.config.units import (
-    format_duration,
-    format_rate,
-    format_size,
     parse_duration,
     parse_rate,
     parse_size,
 )
 from dripgate.limits.rate import Rate
+from dripgate.limits.units import format_duration, format_rate, format_size
 
 
 @pytest.mark.parametrize(

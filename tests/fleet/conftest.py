@@ -2,15 +2,15 @@ from textwrap import dedent
 
 import pytest
 
-from dripgate.stores.fleet import fleet, lane
-from dripgate.stores.fleet.connection import Connection
+from dripgate.stores.redis import batcher, client
+from dripgate.stores.redis.connection import RedisConnection
 from tests.support.redis import Cluster
 
 
 @pytest.fixture(autouse=True)
-def brisk_chores(monkeypatch):
-    monkeypatch.setattr(fleet, "ROLL_CALL_EVERY_S", 0.1)
-    monkeypatch.setattr(lane, "PROBE_EVERY_S", 0.02)
+def frequent_heartbeats_and_probes(monkeypatch):
+    monkeypatch.setattr(client, "HEARTBEAT_EVERY_S", 0.1)
+    monkeypatch.setattr(batcher, "PROBE_EVERY_S", 0.02)
 
 
 @pytest.fixture(scope="session")
@@ -57,12 +57,12 @@ def node(serve, fleet_yaml, clock):
 
 @pytest.fixture
 def trips(monkeypatch):
-    """For each round trip that lanes have begun, the keys of each of its script calls."""
-    made, run_each = [], Connection.run_each
+    """For each round trip that batchers have begun, the keys of each of its script calls."""
+    made, run_each = [], RedisConnection.run_each
 
     def noted(self, script, calls):
         made.append([keys for keys, _ in calls])
         return run_each(self, script, calls)
 
-    monkeypatch.setattr(Connection, "run_each", noted)
+    monkeypatch.setattr(RedisConnection, "run_each", noted)
     return made

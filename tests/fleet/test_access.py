@@ -9,7 +9,7 @@ import trustme
 from redis.exceptions import ResponseError
 
 from dripgate.config import ConfigError, parse_config
-from dripgate.stores.fleet.connection import Connection
+from dripgate.stores.redis.connection import RedisConnection
 from tests.support.fleet import eventually, logged, quota
 from tests.support.redis import free_port
 from tests.support.wire import until
@@ -152,6 +152,6 @@ async def test_a_password_that_fails_reaches_no_log(node, own_redis, caplog, whe
 
 @pytest.mark.parametrize("password", ["two  spaces", "back\\slash", "it's", "x" * 400])
 def test_a_password_is_struck_from_an_error_however_it_is_quoted(password):
-    connection = Connection(parse_config(f"redis: redis://:{quote(password)}@127.0.0.1").redis)
+    connection = RedisConnection(parse_config(f"redis: redis://:{quote(password)}@127.0.0.1").fleet)
     for text in (password, repr(password)[1:-1], password[:128]):
         assert connection.describe(ResponseError(f"no {text}!")) == "no ***!"

@@ -12,8 +12,8 @@ import pytest
 from redis.asyncio import RedisCluster
 
 from dripgate.clock import Clock
-from dripgate.stores.fleet import connection, lane
-from tests.support.fleet import at_once, decide, eventually, fleet_of, logged, quota, settled
+from dripgate.stores.redis import batcher, connection
+from tests.support.fleet import at_once, decide, eventually, logged, quota, redis_of, settled
 from tests.support.redis import Relay, wait_until
 from tests.support.wire import PATIENCE_S, until
 
@@ -21,7 +21,7 @@ TEN_A_MINUTE = "algorithm: sliding_window, limit: 10, window: 1m"
 
 
 async def recovered(proxy):
-    await until(lambda: fleet_of(proxy).is_up)
+    await until(lambda: redis_of(proxy).is_up)
 
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen", "absent", "read_only", "out_of_memory"])
@@ -45,7 +45,7 @@ async def test_each_policy_decides_through_an_outage_and_redis_takes_over_again(
             [503] * 30,
             [200] * 10 + [429] * 20,
         ]
-        assert len(trips) == 3 * lane.FAILURES_TO_OPEN
+        assert len(trips) == 3 * batcher.FAILURES_TO_OPEN
         assert (await proxies[1].get()).header("retry-after") == "1"
     for policy, proxy in zip(policies, proxies, strict=True):
         await recovered(proxy)
@@ -58,17 +58,17 @@ async def test_each_policy_decides_through_an_outage_and_redis_takes_over_again(
 async def test_each_node_enforces_its_share(node, own_redis, limit, share):
     redis = own_redis()
     proxies = [await node(redis, quota(limit), on_failure="local") for _ in range(3)]
-    await until(lambda: all(fleet_of(proxy).nodes == 3 for proxy in proxies))
+    await until(lambda: all(redis_of(proxy).nodes == 3 for proxy in proxies))
     with redis.stopped():
         for proxy in proxies:
             assert await at_once([proxy], 10) == {200: share, 429: 10 - share}
 
 
-async def test_a_node_that_has_gone_stops_counting_but_not_at_the_first_roll_call(
+async def test_a_node_that_has_gone_stops_counting_but_not_at_the_first_heartbeat(
     node, redis, lua_clock, monkeypatch
 ):
     stays, goes = [await node(redis, quota(1)) for _ in range(2)]
-    fleet, seen = fleet_of(stays), []
+    fleet, seen = redis_of(stays), []
     await until(lambda: fleet.nodes == 2)
     await goes.worker.stop()
     run = fleet.connection.run
@@ -101,7 +101,7 @@ async def test_the_breaker_outlives_an_error_that_nobody_expected(node, redis, m
         raise errors[-1]
 
     with monkeypatch.context() as patch:
-        patch.setattr(fleet_of(proxy).connection.client, "execute_command", broken)
+        patch.setattr(redis_of(proxy).connection.client, "execute_command", broken)
         assert await proxy.statuses(4) == [503] * 4
         await until(lambda: len(errors) > 12)
     await recovered(proxy)
@@ -117,7 +117,7 @@ async def test_a_worker_stops_even_if_a_call_swallows_its_cancellation(node, red
             await asyncio.Event().wait()
         return 1
 
-    monkeypatch.setattr(fleet_of(proxy).connection, "run", stubborn)
+    monkeypatch.setattr(redis_of(proxy).connection, "run", stubborn)
     await until(lambda: calls)
     await until(asyncio.create_task(proxy.worker.stop()).done)
 
@@ -125,8 +125,8 @@ async def test_a_worker_stops_even_if_a_call_swallows_its_cancellation(node, red
 async def test_an_address_that_now_leads_to_a_new_master_is_followed(
     node, own_redis, prefix, monkeypatch
 ):
-    # A roll call beside a decision would open a second connection, and find the way by luck.
-    monkeypatch.setattr("dripgate.stores.fleet.fleet.ROLL_CALL_EVERY_S", 3600)
+    # A heartbeat beside a decision would open a second connection, and find the way by luck.
+    monkeypatch.setattr("dripgate.stores.redis.client.HEARTBEAT_EVERY_S", 3600)
     old, new = own_redis(), own_redis()
     async with Relay(old.port) as name:
         proxy = await node(name, quota(9))
@@ -140,7 +140,7 @@ async def test_an_address_that_now_leads_to_a_new_master_is_followed(
 @pytest.mark.parametrize(("victim", "outage"), [(0, "frozen"), (1, "stopped")])
 async def test_a_shard_that_is_down_fails_only_its_own_keys(node, cluster, victim, outage):
     proxy = await node(cluster.setting, quota(999), timeout="500ms")
-    fleet, shard = fleet_of(proxy), cluster.shards[victim]
+    fleet, shard = redis_of(proxy), cluster.shards[victim]
     await recovered(proxy)
     clients = [f"192.0.2.{number}" for number in range(30)]
 
@@ -157,7 +157,7 @@ async def test_a_shard_that_is_down_fails_only_its_own_keys(node, cluster, victi
     assert set(expected) == {200, 503}
     try:
         with getattr(shard, outage)():
-            for _ in range(lane.FAILURES_TO_OPEN + 2):
+            for _ in range(batcher.FAILURES_TO_OPEN + 2):
                 assert await statuses() == expected
             assert not fleet.is_up
     finally:
@@ -194,7 +194,7 @@ async def test_a_lost_reply_from_a_cluster_is_charged_once(node, cluster, monkey
 
         async def outcomes():
             asked = (decide(proxy, client=client) for client in clients[:count])
-            return {each.cause and each.cause.ground for each in await asyncio.gather(*asked)}
+            return {each.cause and each.cause.reason for each in await asyncio.gather(*asked)}
 
         relay.marked_calls, relay.loses_reply = 0, True
         assert await outcomes() == {"unavailable"}

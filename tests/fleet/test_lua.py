@@ -3,7 +3,6 @@
 import json
 import secrets
 import struct
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,16 +12,16 @@ from dripgate.config.units import parse_rate
 from dripgate.limits import ban as bans
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
-from dripgate.limits.leaky_bucket import LeakyBucket, excess_milli
+from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.rate import Rate
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
-from dripgate.stores.claim import ALL
-from dripgate.stores.fleet import wire
+from dripgate.stores.redis import wire
+from dripgate.stores.store import ALL
 from tests.support import keys
-from tests.support.clock import START_MS
+from tests.support.clock import START_MS, FakeClock
 from tests.support.fleet import decide, logged, quota
-from tests.support.vectors import GO_CASES, NGINX_CASES, routes_of
+from tests.support.vectors import GO_CASES, NGINX_CASES, routes_of, zone_and_excess
 
 LEASE_MS = 10_000
 DAY_MS = 86_400_000
@@ -38,26 +37,20 @@ class LuaKey:
 
     def ask(self, rule, now_ms, cost=1, ban=None, holder=1):
         """Whether it was charged, when its ban ends, and its state before."""
-        job = wire.JOB.pack(b"D", 1, ALL) + _packed(rule, cost, ban, holder)
+        job = wire.pack_decision(1, ALL) + wire.pack_charge(rule, ban, False, cost)
         names = [self.name, self.name + wire.BAN_SUFFIX][: 2 if ban else 1]
-        reply = self._client.evalsha(self._sha, len(names), *names, job, now_ms)
-        (self.now_ms,) = wire.NOW.unpack_from(reply)
-        flag, banned_until_ms, *state = wire.FINDING.unpack_from(reply, wire.NOW.size)
+        reply = self._client.evalsha(self._sha, len(names), *names, job, holder, LEASE_MS, now_ms)
+        self.now_ms, ((flag, banned_until_ms, *state),) = wire.unpack_reply(reply)
         return flag == wire.CHARGED, banned_until_ms, tuple(state[: rule.state_length])
 
     def refund(self, rule, now_ms, cost, charged, holder=1):
-        job = wire.pack_refund(_packed(rule, cost, None, holder), charged)
-        self._client.evalsha(self._sha, 1, self.name, job, now_ms)
+        job = wire.pack_adjustment(wire.pack_charge(rule, None, False, -cost), charged)
+        self._client.evalsha(self._sha, 1, self.name, job, holder, LEASE_MS, now_ms)
 
     def stored(self, length, suffix=b""):
         value = self._client.get(self.name + suffix) or b"\1"
         assert value[0] == 1
         return struct.unpack(f"<{length}q", value[1:].ljust(8 * length, b"\0"))
-
-
-def _packed(rule, cost, ban, holder):
-    use = SimpleNamespace(rule=rule, cost=cost, ban=ban, dry_run=False)
-    return wire.pack_use(use, holder, LEASE_MS)
 
 
 def follow(key, steps):
@@ -138,9 +131,8 @@ def test_lua_bans_as_python_does(redis, lua_clock, versions, rule, timeline):
     for number, (at_ms, cost) in enumerate(timeline):
         ban, now_ms = versions[number * len(versions) // len(timeline)], START_MS + at_ms
         verdict = rule.decide(state, now_ms, cost)
-        if not verdict.admitted:
-            record = ban.count_refusal(record, now_ms)
-        passes = verdict.admitted and not bans.left_ms(record, now_ms)
+        record = ban.count(record, verdict, False, now_ms) or record
+        passes = verdict.admitted and bans.banned_until_ms(record) <= now_ms
         assert key.ask(rule, now_ms, cost, ban) == (passes, record[0], state)
         assert key.stored(bans.STATE_LENGTH, wire.BAN_SUFFIX) == record
         state = verdict.state if passes else state
@@ -180,10 +172,8 @@ def test_lua_matches_gos_rate_limiter(redis, lua_clock):
     assert compared == 3000
 
 
-async def test_lua_matches_nginx(node, redis, lua_clock, monkeypatch):
-    # Every refusal must be the script's own.
-    monkeypatch.setattr("dripgate.stores.fleet.store.REMEMBER_MS", -DAY_MS)
-    compared = 0
+async def test_lua_matches_nginx(node, redis, lua_clock):
+    compared, node_clock = 0, FakeClock()
     for number, case in enumerate(NGINX_CASES):
         zones = {
             name: f"key: '$arg_{name}', rate: {zone['rate']}"
@@ -191,19 +181,23 @@ async def test_lua_matches_nginx(node, redis, lua_clock, monkeypatch):
         }
         routes = routes_of(case)
         own_prefix = f"nginx-{number}-{secrets.token_hex(4)}"
-        proxy = await node(redis, zones, f"routes: {json.dumps(routes)}", prefix=own_prefix)
+        proxy = await node(
+            redis, zones, f"routes: {json.dumps(routes)}", prefix=own_prefix, clock=node_clock
+        )
         for lua_clock.elapsed_ms, target, *expected in case["requests"]:
+            # Every refusal must be the script's own, so the cached ones are left to expire.
+            node_clock.advance(DAY_MS)
             decision = await decide(proxy, target)
             cause, is_refused = decision.cause, decision.outcome == "REJECTED"
-            zone, excess = (cause.use.name, excess_milli(cause.verdict)) if cause else (None, None)
+            zone, excess = zone_and_excess(cause)
             assert [
                 decision.outcome,
                 0 if is_refused else decision.wait_ms,
                 zone,
                 excess,
             ] == expected
-            if cause and not cause.use.dry_run:
-                assert cause.charged != is_refused
+            if cause and not cause.charge.dry_run:
+                assert (cause.charged_in is None) == is_refused
             compared += 1
         await proxy.worker.stop()
     assert compared == 6000

@@ -7,9 +7,10 @@ import time
 import pytest
 
 from dripgate.config import parse_config
-from dripgate.stores.fleet import lane, store
+from dripgate.stores.redis import batcher, store
 from tests.support.clock import FakeClock
-from tests.support.fleet import at_once, decide, gateway_of, quota, settled, violated
+from tests.support.fleet import at_once, decide, in_flight, quota, settled, violated
+from tests.support.limiter import make_request
 from tests.support.proxies import complete
 from tests.support.wire import request, until
 
@@ -106,7 +107,7 @@ async def test_decisions_that_arrive_together_share_a_call(node, redis, trips):
     proxy = await node(redis, quota(280))
     decisions = await asyncio.gather(*(decide(proxy) for _ in range(300)))
     assert [each.outcome for each in decisions] == ["PASSED"] * 280 + ["REJECTED"] * 20
-    assert [len(keys) for (keys,) in trips] == [lane.MAX_BATCH, 300 - lane.MAX_BATCH]
+    assert [len(keys) for (keys,) in trips] == [batcher.MAX_BATCH, 300 - batcher.MAX_BATCH]
 
 
 async def test_a_lone_decision_waits_for_no_company(node, redis, trips):
@@ -119,10 +120,10 @@ async def test_a_lone_decision_waits_for_no_company(node, redis, trips):
 
 
 async def test_only_so_many_decisions_wait_for_redis(node, redis, monkeypatch):
-    monkeypatch.setattr(lane, "MAX_WAITING", 5)
+    monkeypatch.setattr(batcher, "MAX_WAITING", 5)
     proxy = await node(redis, quota(99))
     decisions = await asyncio.gather(*(decide(proxy) for _ in range(7)))
-    assert [each.cause and each.cause.ground for each in decisions[4:]] == [None] + 2 * [
+    assert [each.cause and each.cause.reason for each in decisions[4:]] == [None] + 2 * [
         "unavailable"
     ]
     assert (await proxy.get()).status == 200
@@ -148,9 +149,9 @@ async def test_a_client_that_leaves_mid_decision_pays_nothing_and_harms_nobody(
         leaver = await proxy.connect(request())
         await until(lambda: trips)
         stayer = await proxy.connect(request())
-        await until(lambda: gateway_of(proxy).in_flight == 2)
+        await until(lambda: in_flight(proxy) == 2)
         leaver.close()
-        await until(lambda: gateway_of(proxy).in_flight == 1)
+        await until(lambda: in_flight(proxy) == 1)
     assert (await stayer.read_message()).status == 200
     await settled(proxy)
     assert (await decide(proxy)).outcome == "PASSED"
@@ -202,19 +203,27 @@ async def test_a_remembered_refusal_says_nothing_of_the_zones_that_were_not_aske
     assert '"wide";r=0' not in remembered.header("ratelimit")
 
 
-async def test_only_so_many_refusals_are_remembered(node, redis, monkeypatch):
-    monkeypatch.setattr(store, "MAX_REMEMBERED", 10)
-    proxy = await node(redis, quota(1))
-    for number in range(25):
-        assert await proxy.statuses(2, client=f"192.0.2.{number}") == [200, 429]
-        assert 0 < len(gateway_of(proxy).stores.remote._refusals) <= 10
+async def test_only_so_many_refusals_are_remembered(node, redis, trips):
+    async def asks_redis(key):
+        before = len(trips)
+        assert (await decide(proxy, f"/?k={key}")).outcome == "REJECTED"
+        return len(trips) > before
+
+    proxy, keys = (
+        await node(redis, f"key: $arg_k, {quota(1)}"),
+        range(store.MAX_CACHED_REFUSALS + 1),
+    )
+    for key in [*keys, *keys]:
+        proxy.limiter.check(make_request(f"/?k={key}"), proxy.clock.now_ms())
+    await settled(proxy)
+    assert [await asks_redis(keys[-1]), await asks_redis(keys[0])] == [False, True]
 
 
-async def test_a_refusal_for_concurrency_is_not_remembered(node, redis):
+async def test_a_refusal_for_concurrency_is_not_remembered(node, redis, prefix):
     holder, other = [await node(redis, "algorithm: concurrency, limit: 1") for _ in range(2)]
     await decide(holder)
     assert await other.statuses(1) == [429]
-    redis.client.delete(*gateway_of(holder).stores.remote.fleet._leases)
+    redis.client.delete(*redis.zone_keys(prefix))
     assert await other.statuses(1) == [200]
 
 

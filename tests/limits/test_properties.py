@@ -7,7 +7,7 @@ from itertools import accumulate, combinations_with_replacement
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dripgate.limits.ban import RUNS, STATE_LENGTH, Ban, left_ms
+from dripgate.limits.ban import RUNS, STATE_LENGTH, Ban
 from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.sliding_window import SlidingWindow
@@ -15,6 +15,8 @@ from tests.support.clock import START_MS
 from tests.support.keys import (
     MAX_COST,
     Key,
+    ban_left_ms,
+    count_refusal,
     leaky_buckets,
     sizes,
     timed_rules,
@@ -158,9 +160,9 @@ def test_a_ban_is_never_early_and_at_most_one_run_late(after, gaps_ms):
     ban, state, refusals_ms = Ban(after, 1000, 1), (0,) * STATE_LENGTH, []
     for now_ms in accumulate(gaps_ms, initial=START_MS):
         refusals_ms = [at_ms for at_ms in [*refusals_ms, now_ms] if now_ms - at_ms < 1000]
-        state = ban.count_refusal(state, now_ms)
+        state = count_refusal(ban, state, now_ms)
         assert len(state) == STATE_LENGTH
-        if left_ms(state, now_ms):
+        if ban_left_ms(state, now_ms):
             assert len(refusals_ms) >= after
             return
         assert len(refusals_ms) < after + (0 if after <= RUNS + 1 else ban.run_length)

@@ -3,14 +3,14 @@
 import pytest
 
 from dripgate.config.units import parse_rate
-from dripgate.limits.ban import STATE_LENGTH, Ban, left_ms
+from dripgate.limits.ban import STATE_LENGTH, Ban
 from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 from tests.support.clock import START_MS
-from tests.support.keys import Key
+from tests.support.keys import Key, ban_left_ms, count_refusal
 from tests.support.vectors import GO_CASES
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
@@ -99,6 +99,6 @@ def test_decisions_match_gos_rate_limiter():
 def test_three_refusals_within_any_minute_bring_a_ban(refusals_s, banned_until_s):
     ban, state = Ban(3, MINUTE, HOUR), (0,) * STATE_LENGTH
     for at_s in refusals_s:
-        state = ban.count_refusal(state, START_MS + at_s * SECOND)
+        state = count_refusal(ban, state, START_MS + at_s * SECOND)
     expected_s = banned_until_s - refusals_s[-1] if banned_until_s else 0
-    assert left_ms(state, START_MS + refusals_s[-1] * SECOND) == expected_s * SECOND
+    assert ban_left_ms(state, START_MS + refusals_s[-1] * SECOND) == expected_s * SECOND

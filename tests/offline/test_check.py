@@ -4,9 +4,9 @@ import pytest
 
 from dripgate.config import parse_config
 from dripgate.config.units import parse_rate
-from dripgate.limits.leaky_bucket import LeakyBucket
-from dripgate.offline.check import describe, warnings
-from dripgate.offline.check_rules import burst_to_reach, most_per_second
+from dripgate.config.warnings import warnings_for
+from dripgate.limits.leaky_bucket import LeakyBucket, burst_to_reach, most_per_second
+from dripgate.offline.check import describe
 
 SOUND = "rate: 10r/s, burst: 5"
 TOKENS = "algorithm: token_bucket, rate: 10r/s"
@@ -90,7 +90,7 @@ def test_each_route_is_described_with_what_it_admits():
 def test_each_algorithm_is_described_in_plain_words(settings, words):
     config = with_zone(f"key: $remote_addr, {settings}")
     assert words in " ".join(describe(config).split())
-    assert warnings(config) == []
+    assert warnings_for(config) == []
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_token_in_a_condition_is_not_shown():
     ],
 )
 def test_a_zone_that_does_not_do_what_it_seems_to_gets_a_warning(settings, words):
-    [warning] = warnings(with_zone(f"key: $remote_addr, {settings}"))
+    [warning] = warnings_for(with_zone(f"key: $remote_addr, {settings}"))
     assert warning.startswith("zone z: ")
     assert words in warning
 
@@ -145,7 +145,7 @@ def test_a_zone_that_does_not_do_what_it_seems_to_gets_a_warning(settings, words
     "settings", ["rate: 50r/s, burst: 26, nodelay: true", "rate: 3000r/s, burst: 2", "rate: 1r/m"]
 )
 def test_a_sound_zone_gets_no_warning(settings):
-    assert warnings(with_zone(f"key: $remote_addr, {settings}")) == []
+    assert warnings_for(with_zone(f"key: $remote_addr, {settings}")) == []
 
 
 def admitted_in_a_flood(rule, duration_ms):
@@ -183,7 +183,9 @@ def test_the_advice_on_fast_rates_agrees_with_the_real_bucket(per_second):
 )
 def test_a_route_limited_only_by_invented_keys_gets_a_warning(key, lookup, invented):
     config = with_zone(f"key: {key}, {SOUND}", f"maps: {{m: {{from: $http_x, {lookup}}}}}")
-    assert ["a client can invent" in warning for warning in warnings(config)] == [True] * invented
+    assert ["a client can invent" in warning for warning in warnings_for(config)] == [
+        True
+    ] * invented
 
 
 @pytest.mark.parametrize(("dry_run", "count"), [(False, 0), (True, 1)])
@@ -194,7 +196,7 @@ def test_an_enforced_zone_on_the_address_answers_that_warning(dry_run, count):
           ip: {{key: $remote_addr, {SOUND}, dry_run: {dry_run}}}
         routes: [{{respond: {{}}, limits: [api, ip]}}]
     """)
-    assert len(warnings(config)) == count
+    assert len(warnings_for(config)) == count
 
 
 @pytest.mark.parametrize(
@@ -210,7 +212,7 @@ def test_an_enforced_zone_on_the_address_answers_that_warning(dry_run, count):
     ],
 )
 def test_a_likely_slip_gets_a_warning(zone, rest, words):
-    [warning] = warnings(with_zone(f"{zone}, {SOUND}", rest))
+    [warning] = warnings_for(with_zone(f"{zone}, {SOUND}", rest))
     assert words in warning
 
 
@@ -220,7 +222,7 @@ def test_a_zone_that_every_route_drops_is_unused():
         limits: [z]
         routes: [{{respond: {{}}, inherit: false}}]
     """)
-    [warning] = warnings(config)
+    [warning] = warnings_for(config)
     assert warning.startswith("zone z: no route uses it")
 
 
@@ -230,5 +232,5 @@ def test_a_route_without_a_host_is_said_not_to_serve_named_hosts():
           - {host: a.example, upstream: "app:1"}
           - {path: /.env, respond: {status: 403}}
     """)
-    [warning] = warnings(config)
+    [warning] = warnings_for(config)
     assert warning.startswith("route /.env: it has no host, so it does not serve a.example.")

@@ -46,7 +46,7 @@ routes:
 async def test_a_live_runs_log_replays_to_the_same_outcomes(
     serve, clock, simulator, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("dripgate.logs.FLUSH_EVERY_S", 0.001)
+    monkeypatch.setattr("dripgate.telemetry.line_writer.FLUSH_EVERY_S", 0.001)
     path, random, count = tmp_path / "live.log", Random(1), 300
     proxy = await serve(f"access_log: {path}{EVERY_KIND}")
     targets = ["/leaky", "//leaky", "/trial", "/tokens", "/windows?token=a", "/none", "/%zz"]

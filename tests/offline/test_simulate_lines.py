@@ -5,10 +5,10 @@ from ipaddress import ip_network
 import pytest
 from hypothesis import given, settings
 
-from dripgate.config import parse_config
+from dripgate.config import parse_config, policy_of
+from dripgate.engine.address import TrustedProxies
 from dripgate.offline.simulate.lines import LATEST_S, LineParser, UnreadableLineError
 from dripgate.offline.simulate.replay import Replay
-from dripgate.policy.address import TrustedProxies
 from tests.support.mutation import mutants
 from tests.support.simulating import START_S, combined, json_line
 
@@ -152,7 +152,7 @@ routes: [{path: "~ ^/", respond: {status: 200}}]
 
 def test_a_damaged_line_is_replayed_or_called_unreadable():
     config = parse_config(READS_EVERYTHING)
-    replay, fates = Replay(config, config.zones, "", "http"), set()
+    replay, outcomes = Replay(config, policy_of(config), config.zones, "", "http"), set()
 
     @settings(max_examples=1500)
     @given(mutants(list(FORMS.values()), TOKENS))
@@ -160,10 +160,10 @@ def test_a_damaged_line_is_replayed_or_called_unreadable():
         try:
             entry = parse(line)
         except UnreadableLineError:
-            fates.add("unreadable")
+            outcomes.add("unreadable")
         else:
             assert 0 <= entry.time_ms <= LATEST_S * 1000
-            fates.add(replay.play(entry).fate)
+            outcomes.add(replay.play(entry).outcome)
 
     check()
-    assert fates >= {"unreadable", "MALFORMED", "PASSED", "REJECTED"}
+    assert outcomes >= {"unreadable", "MALFORMED", "PASSED", "REJECTED"}

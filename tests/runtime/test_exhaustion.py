@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from dripgate.logs import MAX_PENDING_BYTES, LineWriter
+from dripgate.telemetry.line_writer import MAX_PENDING_BYTES, LineWriter
 from tests.support.proxies import proxy_command, started_command
 from tests.support.redis import wait_until
 from tests.support.wire import PATIENCE_S, Caller, request, status_on, until

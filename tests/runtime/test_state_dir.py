@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dripgate.stores.inspection import banned
 from tests.support.clock import START_MS
-from tests.support.limiter import Limiter
+from tests.support.limiter import LocalLimiter
 from tests.support.proxies import finished_command, proxy_command
 from tests.support.wire import request
 
@@ -79,12 +78,12 @@ async def test_a_ban_in_a_concurrency_zone_survives_a_restart_that_frees_its_slo
 @pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
 def test_a_zone_that_loses_its_keys_lists_no_ban_that_it_cannot_enforce(tmp_path, lose):
     def listed(limiter):
-        return list(banned("strict", limiter.store.zones["strict"], START_MS))
+        return limiter.store.zones["strict"].list_bans("strict", START_MS)
 
-    with closing(Limiter(YAML, tmp_path)) as limiter:
+    with closing(LocalLimiter(YAML, tmp_path)) as limiter:
         assert limiter.outcomes(2, target="/login") == ["PASSED", "REJECTED"]
         assert len(listed(limiter)) == 1
     lose(next(tmp_path.glob("strict.*.keys.table")))
-    with closing(Limiter(YAML, tmp_path)) as limiter:
+    with closing(LocalLimiter(YAML, tmp_path)) as limiter:
         assert limiter.outcomes(1, target="/login") == ["PASSED"]
         assert listed(limiter) == []

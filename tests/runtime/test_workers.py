@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from dripgate.runtime.cpus import usable_cpus
-from dripgate.stores.folder import ZoneFolder
+from dripgate.stores.local.folder import ZoneFolder
 from tests.support.proxies import children_of, is_running, proxy_command, started_command
 from tests.support.wire import request, status_on, until
 

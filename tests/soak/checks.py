@@ -83,7 +83,7 @@ def most_at_once(records):
 
 def failures_have_a_cause(evidence):
     yield from (str(each) for each, cause in failures(evidence) if not cause)
-    yield from (line for line in evidence.error_log.splitlines() if "a bug in" in line)
+    yield from (line for line in evidence.error_log.splitlines() if "internal error" in line)
 
 
 def failures(evidence):

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dripgate.stores.table import Table
-from tests.support.limiter import Limiter
+from dripgate.stores.local.table import HashTable
+from tests.support.limiter import LocalLimiter
 
 ZONES = {
     "leaky": "rate: 2r/s, burst: 2",
@@ -42,9 +42,11 @@ def configuration(two_routes):
 @given(st.tuples(routes, routes), st.lists(requests, min_size=15, max_size=30))
 def test_a_refusal_changes_no_state_but_a_bans_count(two_routes, timeline):
     with TemporaryDirectory() as folder, ExitStack() as stack:
-        limiter = stack.enter_context(closing(Limiter(configuration(two_routes), Path(folder))))
+        limiter = stack.enter_context(
+            closing(LocalLimiter(configuration(two_routes), Path(folder)))
+        )
         tables = {
-            path.name: stack.enter_context(closing(Table(path)))
+            path.name: stack.enter_context(closing(HashTable(path)))
             for path in Path(folder).glob("*.table")
         }
         now_ms, before = 0, {name: [] for name in tables}

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from dripgate.clock import Clock
-from dripgate.config import parse_config
+from dripgate.config import parse_config, policy_of
 from dripgate.errors import OperatorError
-from dripgate.stores import table_file
-from dripgate.stores.folder import ZoneFolder
+from dripgate.stores.local import table_file
+from dripgate.stores.local.folder import ZoneFolder
 from tests.support.clock import START_MS
-from tests.support.limiter import Limiter
+from tests.support.limiter import LocalLimiter
 
 FIXTURES = Path(__file__).parent / "fixtures"
 DAILY = "algorithm: fixed_window, key: $remote_addr, limit: 2, window: 1d"
@@ -28,11 +28,11 @@ FRESH, SPENT = ["PASSED", "PASSED", "REJECTED"], ["REJECTED"] * 3
 
 
 def run(folder, yaml=YAML):
-    return closing(Limiter(yaml, folder))
+    return closing(LocalLimiter(yaml, folder))
 
 
 def zones(text):
-    return parse_config(f"zones: {{{text}}}").zones
+    return policy_of(parse_config(f"zones: {{{text}}}")).zone_specs
 
 
 def contents(folder):
@@ -66,9 +66,8 @@ def test_the_state_files_of_format_1_still_mean_what_they_did(tmp_path, caplog):
         assert limiter.outcomes(6, 30_000, "/token").count("PASSED") == 3
         assert limiter.decide(at_ms, "/banning").wait_ms == 3_600_000 - at_ms
         assert limiter.outcomes(1, at_ms, "/banning", client="192.0.2.2") == ["PASSED"]
-        (claim,) = limiter.claims("/bandwidth")
-        limiter.store.decide([claim], START_MS + at_ms)
-        assert limiter.store.spend(claim, 1, START_MS + at_ms) == 120_000 - at_ms
+        (piece,) = limiter.decide(at_ms, "/bandwidth").meter(1, START_MS + at_ms)
+        assert piece.verdict.wait_ms == 120_000 - at_ms
     assert not caplog.messages
 
 

@@ -5,15 +5,15 @@ from contextlib import closing
 
 import pytest
 
-from dripgate.stores import table_file
-from dripgate.stores.table import Table
+from dripgate.stores.local import table_file
+from dripgate.stores.local.table import HashTable
 
 MIB = 1 << 20
 
 
 def new_table(path, size_bytes, state_length):
     table_file.create(path, size_bytes, state_length)
-    return Table(path)
+    return HashTable(path)
 
 
 def zone(settings, size):
@@ -92,7 +92,7 @@ class Mortal:
 
 
 def die_writing(path, slot, fingerprint, fatal_write):
-    table = Table(path)
+    table = HashTable(path)
     table._bytes = Mortal(table._bytes, fatal_write)
     table.write(slot, fingerprint, (3, 4))
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections import Counter
 
-from dripgate.policy.decision import conclude
 from tests.support.limiter import make_request
 from tests.support.wire import PATIENCE_S, until
 
@@ -14,29 +13,27 @@ def quota(limit):
     return f"algorithm: token_bucket, rate: 1r/d, capacity: {limit}"
 
 
-def gateway_of(proxy):
-    return proxy.worker._gateways[-1]
+def redis_of(proxy):
+    return proxy.worker.redis
 
 
-def fleet_of(proxy):
-    return gateway_of(proxy).stores.remote.fleet
+def in_flight(proxy):
+    return proxy.server.gateway.in_flight
 
 
-def claims_of(proxy, target="/", client="127.0.0.1"):
-    request = make_request(target, client)
-    return gateway_of(proxy)._router.find(request.host, request.uri).limits.claims(request)
-
-
-async def decide(proxy, target="/", **options):
+async def decide(proxy, target="/", client="127.0.0.1"):
     """A decision without sockets, so that several can arrive in one turn of the loop."""
-    claims = claims_of(proxy, target, **options)
-    await gateway_of(proxy).stores.decide(claims, proxy.clock.now_ms())
-    return conclude(claims)
+    ticket = proxy.limiter.check(make_request(target, client), proxy.clock.now_ms())
+    if ticket.is_pending:
+        decided = asyncio.Event()
+        ticket.on_decided = decided.set
+        await decided.wait()
+    return ticket
 
 
 async def settled(proxy):
     """Wait until Redis has every refund and release."""
-    await until(lambda: not any(lane.task for lane in fleet_of(proxy)._lanes.values()))
+    await until(lambda: redis_of(proxy).is_idle)
 
 
 async def at_once(proxies, count, target="/", **options):
@@ -56,5 +53,5 @@ def violated(refusal):
 
 
 def logged(proxy, caplog):
-    proxy.worker.shared.digest.flush()
+    proxy.worker.state.errors.flush()
     return caplog.text

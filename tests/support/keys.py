@@ -5,10 +5,12 @@ from itertools import accumulate
 from hypothesis import strategies as st
 
 from dripgate.config.units import parse_rate
+from dripgate.limits.ban import banned_until_ms
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
+from dripgate.stores.store import UNAVAILABLE
 from tests.support.clock import START_MS
 
 
@@ -40,6 +42,14 @@ class Key:
 
     def copy(self):
         return Key(self.rule, self.state)
+
+
+def count_refusal(ban, state, now_ms):
+    return ban.count(state, UNAVAILABLE, False, now_ms) or state
+
+
+def ban_left_ms(state, now_ms):
+    return max(0, banned_until_ms(state) - now_ms)
 
 
 MAX_COST = 3

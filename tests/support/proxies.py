@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
-from dripgate.config import parse_config
+from dripgate.config import parse_config, policy_of
 from dripgate.runtime.messages import Plan
 from dripgate.runtime.worker import Worker
-from dripgate.stores.folder import ZoneFolder
+from dripgate.stores.local.folder import ZoneFolder
 from tests.support.wire import PATIENCE_S, Caller, request, until
 
 
@@ -36,20 +36,27 @@ class Proxy(Caller):
     def __init__(self, bound, folder, clock):
         super().__init__(bound.getsockname()[1])
         self.worker, self.clock = Worker(clock), clock
-        self.server, self.links = self.worker.server, self.worker.shared.links
+        self.server, self.connections = self.worker.server, self.worker.state.connections
         self._bound, self._folder, self._node_id = bound, folder, secrets.token_hex(8)
 
+    @property
+    def limiter(self):
+        return self.server.gateway.limiter
+
     async def load(self, config):
-        self._folder.prepare(config.zones, self.clock.now_ms())
-        plan = Plan(config, self._folder.path, self.clock, b"secret", self._node_id, nodes=1)
+        policy = policy_of(config)
+        self._folder.prepare(policy.zone_specs, self.clock.now_ms())
+        plan = Plan(
+            config, policy, self._folder.path, self.clock, b"secret", self._node_id, nodes=1
+        )
         await self.worker.apply(plan, [self._bound])
-        self._folder.remove_others(config.zones)
+        self._folder.remove_others(policy.zone_specs)
 
     def age(self, elapsed_ms):
         """Take this much off every timeout that is running."""
         for step_ms in (elapsed_ms, 0):
-            for link in list(self.links):
-                link.age(step_ms)
+            for connection in list(self.connections):
+                connection.age(step_ms)
 
 
 @asynccontextmanager
@@ -57,7 +64,7 @@ async def proxy_in_process(yaml, clock):
     config = parse_config(yaml)
     with (
         socket.create_server(("127.0.0.1", 0)) as bound,
-        closing(ZoneFolder.temporary(config.zones)) as folder,
+        closing(ZoneFolder.temporary(policy_of(config).zone_specs)) as folder,
     ):
         proxy = Proxy(bound, folder, clock)
         try:
@@ -65,10 +72,10 @@ async def proxy_in_process(yaml, clock):
             yield proxy
         finally:
             proxy.hang_up()
-            for link in list(proxy.links):
-                link.reset()
+            for connection in list(proxy.connections):
+                connection.reset()
             await proxy.worker.stop()
-            proxy.worker.shared.digest.flush()
+            proxy.worker.state.errors.flush()
 
 
 def _status_of(pid):

@@ -14,8 +14,8 @@ from redis import Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from dripgate.stores.fleet import wire
-from dripgate.stores.fleet.connection import Connection
+from dripgate.stores.redis import wire
+from dripgate.stores.redis.connection import RedisConnection
 from tests.support.programs import go_without, need
 from tests.support.wire import PATIENCE_S
 
@@ -201,7 +201,7 @@ class Relay:
 
 def put_lua_on(clock, monkeypatch):
     """Scripts take the time from a last argument, which every call gets from `clock`."""
-    lua, run, pipeline = wire.lua, Connection.run, Connection._pipeline
+    lua, run, pipeline = wire.lua, RedisConnection.run, RedisConnection._pipeline
     # Redis still expires keys by its own clock, so the slack must outlast any test.
     told_clock = "local now_ms, SLACK_MS = tonumber(ARGV[#ARGV]), 3600000"
 
@@ -210,10 +210,10 @@ def put_lua_on(clock, monkeypatch):
 
     monkeypatch.setattr(wire, "lua", lambda name: told_clock if name == "clock" else lua(name))
     monkeypatch.setattr(
-        Connection, "run", lambda self, script, call: run(self, script, timed(call))
+        RedisConnection, "run", lambda self, script, call: run(self, script, timed(call))
     )
     monkeypatch.setattr(
-        Connection,
+        RedisConnection,
         "_pipeline",
         lambda self, command, calls: pipeline(self, command, [timed(call) for call in calls]),
     )

@@ -28,3 +28,10 @@ def config_of(nginx_case):
         for name, zone in nginx_case["zones"].items()
     }
     return yaml.safe_dump({"zones": zones, "routes": routes_of(nginx_case)})
+
+
+def zone_and_excess(cause):
+    """What nginx logs of the zone that refused or delayed a request."""
+    if not cause:
+        return None, None
+    return cause.charge.zone.name, cause.charge.rule.excess_milli(cause.verdict)

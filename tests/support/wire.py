@@ -100,7 +100,7 @@ class Backend:
         self.script = self.answer_ok
         self.requests = []
         self.wires = []
-        self._tasks = []
+        self.tasks = []
 
     async def start(self, port=0):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", port, limit=1 << 20)
@@ -111,11 +111,11 @@ class Backend:
     async def stop(self):
         """Raises whatever a script raised, so that its assertions count."""
         self._server.close()
-        for task in self._tasks:
+        for task in self.tasks:
             task.cancel()
         for wire in self.wires:
             wire.close()
-        for result in await asyncio.gather(*self._tasks, return_exceptions=True):
+        for result in await asyncio.gather(*self.tasks, return_exceptions=True):
             if isinstance(result, Exception):
                 raise result
 
@@ -126,7 +126,7 @@ class Backend:
 
     def _serve(self, reader, writer):
         self.wires.append(Wire(reader, writer))
-        self._tasks.append(asyncio.create_task(self._run(self.wires[-1])))
+        self.tasks.append(asyncio.create_task(self._run(self.wires[-1])))
 
     async def _run(self, wire):
         with suppress(ConnectionError, asyncio.IncompleteReadError, TimeoutError):

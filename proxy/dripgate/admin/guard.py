@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from aiohttp import web
 
 from dripgate.config.admin import Admin
-from dripgate.policy.request import BadRequestError, host_of
+from dripgate.engine.request import BadRequestError, host_of
 
 
 def check_access(request: web.Request, settings: Admin | None) -> None:

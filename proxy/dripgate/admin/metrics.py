@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 
 from dripgate.admin.overview import Overview
 from dripgate.config.settings import Config
-from dripgate.tally import BUCKETS_S, Histogram
+from dripgate.engine.policy import Policy
+from dripgate.telemetry.counters import BUCKETS_S, Histogram
 
 # The route of a request that matched none.
 NO_ROUTE = "none"
@@ -22,7 +23,7 @@ Rows = Iterable[Sequence[Any]]
 class Metrics(Collector):
     def __init__(self, overview: Overview) -> None:
         self._overview = overview
-        self._totals = overview.ledger.totals
+        self._counters = overview.totals.counters
         self._status = overview.status()
 
     def collect(self) -> Iterator[Metric]:
@@ -46,12 +47,15 @@ class Metrics(Collector):
         yield _counter("bans", "Bans that began.", by_zone("bans"), "zone")
         yield _gauge("zone_fill_ratio", "The local table's live share.", by_zone("fill"), "zone")
         yield _counter("zone_evictions", "Live keys forgotten.", by_zone("evictions"), "zone")
-        delays = {zone["name"]: self._totals.delays[zone["name"]] for zone in zones}
+        delays = {zone["name"]: self._counters.delays[zone["name"]] for zone in zones}
         yield _histogram("delay_seconds", "Delays, by the zone that set them.", delays, "zone")
 
     def _of_requests(self) -> Iterator[Metric]:
         config = self._overview.config
-        counts = dict.fromkeys(_expected_answers(config), 0) | self._totals.requests
+        counts = (
+            dict.fromkeys(_expected_answers(config, self._overview.policy), 0)
+            | self._counters.requests
+        )
         # A route that a reload removed is still reported, until its last request has ended.
         names = {"": NO_ROUTE} | {route.name: route.name for route in config.routes}
         rows = [
@@ -69,7 +73,9 @@ class Metrics(Collector):
         servers = self._status["servers"]
         up = [(each["upstream"], each["url"], each["up"]) for each in servers]
         failures = {each["url"]: each["failures"] for each in servers}.items()
-        latencies = {each["upstream"]: self._totals.latencies[each["upstream"]] for each in servers}
+        latencies = {
+            each["upstream"]: self._counters.latencies[each["upstream"]] for each in servers
+        }
         yield _gauge("upstream_up", "0 if any worker has it out of use.", up, "upstream", "server")
         yield _counter("upstream_failures", "Attempts that a server failed.", failures, "server")
         yield _histogram(
@@ -85,7 +91,7 @@ class Metrics(Collector):
             )
 
     def _of_process(self) -> Iterator[Metric]:
-        status, events = self._status, self._totals.events
+        status, events = self._status, self._counters.events
         succeeded = status["reload_error"] is None
         yield _gauge("last_reload_success", "0 if the last reload failed.", [[succeeded]])
         yield _gauge(
@@ -98,11 +104,11 @@ class Metrics(Collector):
         yield _counter("access_log_dropped_lines", "Lines that could not be written.", [[dropped]])
 
 
-def _expected_answers(config: Config) -> Iterator[tuple[str, int]]:
+def _expected_answers(config: Config, policy: Policy) -> Iterator[tuple[str, int]]:
     """Exported at zero, to show a route that never matches, and a rise from the first refusal."""
-    for route in config.routes:
+    for route, limited in zip(config.routes, policy.routes, strict=True):
         yield route.name, route.respond.status if route.respond else 200
-        yield from ((route.name, use.status) for use in config.uses_of(route) if not use.dry_run)
+        yield from ((route.name, use.status) for use in limited.uses if not use.dry_run)
 
 
 def _counter(name: str, help_text: str, rows: Rows, *labels: str) -> Metric:

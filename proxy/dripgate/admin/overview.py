@@ -1,48 +1,48 @@
-"""How the proxy stands at one moment. The metrics and the JSON routes are two views of this."""
+"""The proxy's state at one moment. The metrics and the JSON routes are two views of this."""
 
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from dripgate.admin.keys import id_of
-from dripgate.policy.decision import Outcome
-from dripgate.stores import inspection
-
-if TYPE_CHECKING:
-    from dripgate.runtime.supervisor import Supervisor
+from dripgate.admin.runtime import Runtime
+from dripgate.engine.ticket import Outcome
 
 MOST_REFUSED = 20
 
 
-async def take_overview(supervisor: "Supervisor") -> "Overview":
+async def take_overview(runtime: Runtime) -> "Overview":
     """Asks the workers first, so every request that has been answered is counted."""
-    await supervisor.crew.refresh_reports()
-    return Overview(supervisor)
+    await runtime.workers.refresh_reports()
+    return Overview(runtime)
 
 
 class Overview:
-    def __init__(self, supervisor: "Supervisor") -> None:
-        self.config = supervisor.config
-        self.ledger = supervisor.ledger
-        self._supervisor = supervisor
+    def __init__(self, runtime: Runtime) -> None:
+        self.config = runtime.config
+        self.policy = runtime.policy
+        self.totals = runtime.totals
+        self._runtime = runtime
 
     def zones(self) -> list[dict[str, Any]]:
-        totals, now_ms = self.ledger.totals, self._supervisor.clock.now_ms()
+        counters, now_ms = self.totals.counters, self._runtime.clock.now_ms()
         found = []
         for name, zone in self.config.zones.items():
-            local = self._supervisor.store.zones[name]
-            refused = self.ledger.most_refused(name, MOST_REFUSED)
+            local, spec = self._runtime.local_store.zones[name], self.policy.zones[name].spec
+            refused = self.totals.most_refused(name, MOST_REFUSED)
             found.append(
                 {
                     "name": name,
                     "algorithm": zone.algorithm,
                     "key": [template.text for template in zone.key],
-                    "store": "redis" if self.config.is_fleet_wide(zone) else "local",
+                    "store": "redis" if spec.is_fleet_wide else "local",
                     "dry_run": zone.dry_run,
-                    "decisions": {each: totals.decisions[name, each] for each in get_args(Outcome)},
-                    "empty_keys": totals.events["empty_keys", name],
-                    "bans": totals.events["bans", name],
+                    "decisions": {
+                        each: counters.decisions[name, each] for each in get_args(Outcome)
+                    },
+                    "empty_keys": counters.events["empty_keys", name],
+                    "bans": counters.events["bans", name],
                     "slots": local.keys.slots,
-                    "fill": inspection.fill(local, zone.rule(), now_ms),
+                    "fill": local.fill_ratio(spec.rule, now_ms),
                     "evictions": local.keys.evictions,
                     "most_refused": [
                         {"id": id_of(fingerprint), "label": label, "refusals": count}
@@ -53,18 +53,18 @@ class Overview:
         return found
 
     def status(self) -> dict[str, Any]:
-        crew, events = self._supervisor.crew, self.ledger.totals.events
-        reports = crew.reports
+        workers, events = self._runtime.workers, self.totals.counters.events
+        reports = workers.reports
         down = {server for report in reports for server in report.servers_down}
         return {
             "version": version("dripgate"),
-            "ready": self._supervisor.is_ready,
-            "workers": len(crew.serving),
+            "ready": self._runtime.is_ready,
+            "workers": workers.serving_count,
             "connections": sum(report.connections for report in reports),
             "in_flight": sum(report.in_flight for report in reports),
             "waiting": sum(report.waiting for report in reports),
-            "loaded_at": self.ledger.loaded_at_ms / 1000,
-            "reload_error": self.ledger.reload_error,
+            "loaded_at": self.totals.loaded_at_ms / 1000,
+            "reload_error": self.totals.reload_error,
             "servers": [
                 {
                     "upstream": name,
@@ -77,7 +77,7 @@ class Overview:
             ],
             "redis": self.config.fleet
             and {
-                "up": crew.is_redis_up,
+                "up": workers.is_redis_up,
                 "nodes": max((report.nodes or 1 for report in reports), default=1),
                 "on_failure": self.config.fleet.on_failure,
                 "fallbacks": events["redis_fallbacks", ""],

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from dripgate.config.problems import BadValueError, did_you_mean
-
-Network = IPv4Network | IPv6Network
+from dripgate.engine.address import Network
+from dripgate.sockets import SocketAddress
 
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
 _HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
@@ -15,25 +15,8 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _MAX_SOCKET_PATH_BYTES = 103
 
 
-@dataclass(frozen=True, slots=True)
-class Address:
-    # An IPv6 address is held without its brackets.
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    def overlaps(self, other: "Address") -> bool:
-        """Whether the two cannot be bound together. Each port 0 becomes a different port."""
-        hosts = {"127.0.0.1" if each.host == "localhost" else each.host for each in (self, other)}
-        is_one_family = (":" in self.host) == (":" in other.host)
-        shares_host = len(hosts) == 1 or (is_one_family and bool(hosts & {"0.0.0.0", "::"}))
-        return shares_host and self.port == other.port != 0
-
-
-DEFAULT_LISTEN = Address("127.0.0.1", 8080)
-DEFAULT_ADMIN = Address("127.0.0.1", 9090)
+DEFAULT_LISTEN = SocketAddress("127.0.0.1", 8080)
+DEFAULT_ADMIN = SocketAddress("127.0.0.1", 9090)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +32,14 @@ class ServerUrl:
     @property
     def authority(self) -> str:
         """What `Host` says in a request of our own."""
-        return "localhost" if self.scheme == "unix" else str(Address(self.host, self.port))
+        return "localhost" if self.scheme == "unix" else str(SocketAddress(self.host, self.port))
 
 
-def parse_address(text: str) -> Address:
+def parse_address(text: str) -> SocketAddress:
     """As in nginx, a bare port and `*:port` mean every IPv4 interface."""
     match = _HOST_AND_PORT.fullmatch(re.sub(r"^(\*?:)?(?=[0-9]+$)", "0.0.0.0:", text.strip()))
     if match and match[2] and int(match[2]) <= _MAX_PORT and (host := _host(match[1])):
-        return Address(host.strip("[]"), int(match[2]))
+        return SocketAddress(host.strip("[]"), int(match[2]))
     raise BadValueError(
         'is not an address; write 8080, 127.0.0.1:8080 or, in quotes, "[::]:8080", '
         f"with a port up to {_MAX_PORT}"

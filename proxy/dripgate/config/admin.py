@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dripgate.config.addresses import DEFAULT_ADMIN, Address, parse_address
+from dripgate.config.addresses import DEFAULT_ADMIN, parse_address
 from dripgate.config.section import Section, parsed_by
 from dripgate.config.values import Secret
+from dripgate.sockets import SocketAddress
 
 
 class Admin(Section):
@@ -14,7 +15,7 @@ class Admin(Section):
 
     shorthand = "listen"
 
-    listen: Annotated[Address, parsed_by(parse_address)] = Field(
+    listen: Annotated[SocketAddress, parsed_by(parse_address)] = Field(
         DEFAULT_ADMIN, description="An address, such as 127.0.0.1:9090."
     )
     token: Secret | None = Field(None, description="The bearer token that requests must carry.")

@@ -20,12 +20,13 @@ from dripgate.config.values import (
     WaitMs,
     parse_choice,
 )
-from dripgate.config.zones import DEFAULT_ALGORITHM, Zone
+from dripgate.config.zones import DEFAULT_ALGORITHM, CountingLimit, Limit, Zone
 from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.rate import Rate
+from dripgate.limits.rule import Rule
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 
@@ -35,8 +36,24 @@ MAX_EXACT_NUMBER = 1 << 52
 RequestRate = Annotated[Rate, parsed_by(parse_rate, json_schema={"type": "string"})]
 
 
+class LeakyBucketLimit(CountingLimit):
+    """A use of a leaky bucket."""
+
+    burst: Count | None = Field(None, description="Replaces the zone's burst.")
+    nodelay: Switch | None = Field(None, description="Replaces the zone's nodelay or delay.")
+    delay: Count | None = Field(None, description="Replaces the zone's delay or nodelay.")
+
+    @classmethod
+    def crosscheck(cls, table: Table, problems: Problems) -> None:
+        check_one_way_to_delay(table, problems)
+
+
 class LeakyBucketZone(Zone):
     """nginx's limit_req."""
+
+    use_settings = LeakyBucketLimit
+    size_setting = "burst"
+    size_offset = 1
 
     rate: RequestRate = Field(description="The steady rate, such as 10r/s or 30r/m.")
     burst: Count = Field(0, description="How many requests may run ahead of the rate.")
@@ -57,9 +74,33 @@ class LeakyBucketZone(Zone):
             overrides = {**overrides, "nodelay": False}
         return super().overridden(overrides)
 
+    def advised_settings(self, value: int) -> dict[str, Any]:
+        # No burst is large enough to spare a client its delays.
+        return {"burst": value, "nodelay": True}
+
+    def advice_notes(self, used_rules: set[Rule]) -> list[str]:
+        notes = []
+        if self.burst and not self.nodelay:
+            notes.append(
+                "This zone delays. nodelay takes the place of any delay setting; without it the "
+                "same burst refuses the same requests, and goes on holding others."
+            )
+        if used_rules - {self.rule()}:
+            notes.append("An entry of limits has its own burst, nodelay or delay. Change that too.")
+        return notes
+
+
+class TokenBucketLimit(CountingLimit):
+    """A use of a token bucket."""
+
+    max_wait_ms: WaitMs | None = Field(None, alias="max_wait", description="Replaces the zone's.")
+
 
 class TokenBucketZone(Zone):
     """Bursts pass at once, and tokens refill at a steady rate."""
+
+    use_settings = TokenBucketLimit
+    size_setting = "capacity"
 
     rate: RequestRate = Field(description="How fast tokens refill, such as 10r/s or 30r/m.")
     capacity: Positive = Field(description="How many tokens the bucket holds, such as 50.")
@@ -97,8 +138,16 @@ class ConcurrencyZone(Zone):
         return Concurrency(self.limit)
 
 
+class BandwidthLimit(Limit):
+    """A use of bandwidth, which charges for bytes and not for requests."""
+
+    burst_bytes: SizeBytes | None = Field(None, alias="burst", description="Replaces the zone's.")
+
+
 class BandwidthZone(Zone):
     """Paces response bodies."""
+
+    use_settings = BandwidthLimit
 
     bytes_per_s: Annotated[int, parsed_by(parse_byte_rate, json_schema={"type": "string"})] = Field(
         alias="rate", description="Bytes a second, such as 512k/s."

@@ -16,31 +16,24 @@ from dripgate.config.nodes import Node, Table, Text
 from dripgate.config.problems import BadValueError, Problems, did_you_mean, env_reference
 from dripgate.config.reader import read_bytes, read_tree
 from dripgate.config.section import ReportedError, Scope, Section, scope_of
-from dripgate.config.syntax import (
-    Pattern,
-    RangePattern,
-    Template,
-    Variable,
-    captures_of,
-    is_request_variable,
-    parse_pattern,
-    parse_template,
-)
+from dripgate.config.syntax import parse_pattern, parse_template
 from dripgate.config.values import TemplateText, parse_path
+from dripgate.engine.patterns import Pattern, RangePattern, captures_of
+from dripgate.engine.policy import MapEntries, MapPolicy
+from dripgate.engine.templates import Template, Variable
+from dripgate.engine.variables import find_built_in
 
 MAX_MAP_CHAIN = 32
 _EMPTY = Template("", ())
-
-Entries = tuple[tuple[Pattern, Template], ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ValuesFile:
     path: Path
-    entries: Entries
+    entries: MapEntries
 
 
-def _read_values(node: Node, info: ValidationInfo) -> Entries:
+def _read_values(node: Node, info: ValidationInfo) -> MapEntries:
     """The entries of a mapping. `info.data` holds the fields of the map that are already read."""
     scope = scope_of(info)
     subject = _only_variable(info.data.get("source"))
@@ -55,7 +48,7 @@ def _read_values(node: Node, info: ValidationInfo) -> Entries:
                 scope.refuse(key, "is repeated: an earlier entry of this map has the same pattern")
             seen.add(_identity(pattern))
             check_result_is_meant(value, scope.problems)
-            captures = frozenset(captures_of(pattern))
+            captures = captures_of(pattern)
             entries.append((pattern, scope.parse(value, _result, captures, scope, results)))
     return tuple(entries)
 
@@ -105,7 +98,7 @@ class Map(Section):
     )
     default: TemplateText = Field(_EMPTY, description="The result when no pattern matches.")
     values: Annotated[
-        Entries,
+        MapEntries,
         PlainValidator(_read_values, json_schema_input_type=dict[str, str | float | bool | None]),
     ] = Field((), description="Patterns and their results.")
     values_file: Annotated[
@@ -117,16 +110,12 @@ class Map(Section):
         check_result_is_meant(table.get(Text("default")), problems)
 
     @property
-    def entries(self) -> Entries:
+    def entries(self) -> MapEntries:
         return self.values + self.values_file.entries if self.values_file else self.values
 
     @cached_property
-    def variables(self) -> set[str]:
-        """The variables and maps that it reads."""
-        names = self.source.variables | self.default.variables
-        for pattern, result in self.entries:
-            names |= result.variables - captures_of(pattern)
-        return names
+    def policy(self) -> MapPolicy:
+        return MapPolicy.of(self.source, self.default, self.entries)
 
 
 def _parse_map_name(text: str) -> str:
@@ -135,7 +124,7 @@ def _parse_map_name(text: str) -> str:
             "is not a variable's name; use up to 64 letters, digits and _, and no digit first",
             did_you_mean(re.sub(r"\W", "_", text.lstrip("$0123456789"), flags=re.ASCII)),
         )
-    if is_request_variable(text.lower()):
+    if find_built_in(text.lower()):
         raise BadValueError("already names a variable of the request; choose another name")
     return text.lower()
 
@@ -157,7 +146,7 @@ def _read_maps(node: Node, info: ValidationInfo) -> dict[str, Map]:
 
 
 def _check_chains(maps: dict[str, Map], keys: dict[str, Text], problems: Problems) -> None:
-    feeders = {name: sorted(each.variables & maps.keys()) for name, each in maps.items()}
+    feeders = {name: sorted(each.policy.variables & maps.keys()) for name, each in maps.items()}
     lengths: dict[str, int] = {}
     try:
         for name in TopologicalSorter(feeders).static_order():

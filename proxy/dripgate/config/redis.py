@@ -2,18 +2,18 @@
 
 import re
 import ssl
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import Field
 
-from dripgate.config.addresses import Address
 from dripgate.config.nodes import Node, Table, Text
 from dripgate.config.problems import BadValueError, Problems, one_of
 from dripgate.config.section import ANY_SCALAR, Listed, Read, Scope, Section, parsed_by
 from dripgate.config.values import DurationMs, Secret, parse_choice
+from dripgate.sockets import SocketAddress
+from dripgate.stores.redis.settings import RedisSettings, RedisUrl, SentinelMaster
 
 DEFAULT_PORT = 6379
 SENTINEL_PORT = 26379
@@ -21,20 +21,6 @@ _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_CHECKS = ("ssl_cert_reqs", "ssl_check_hostname")
 _OPTIONS = ("db", "username", "password", *_TLS_FILES, *_TLS_CHECKS)
 _TOPOLOGIES = ("url", "cluster", "sentinel")
-
-
-@dataclass(frozen=True, slots=True)
-class RedisUrl:
-    # A path for a Unix socket.
-    address: Address | Path
-    db: int
-    username: str | None
-    password: str | None = field(repr=False)
-    # redis-py's `ssl_` options, or None without TLS.
-    tls: tuple[tuple[str, str | bool], ...] | None
-
-    def __str__(self) -> str:
-        return str(self.address)
 
 
 def parse_redis_url(text: str, folder: Path, default_port: int) -> RedisUrl:
@@ -61,7 +47,7 @@ def parse_redis_url(text: str, folder: Path, default_port: int) -> RedisUrl:
     if parts.scheme != "rediss" and options.keys() & {*_TLS_FILES, *_TLS_CHECKS}:
         raise BadValueError("has ssl_ options but would not use TLS; start it with rediss://")
     return RedisUrl(
-        Path(unquote(parts.path)) if is_unix else Address(parts.hostname or "", port),
+        Path(unquote(parts.path)) if is_unix else SocketAddress(parts.hostname or "", port),
         db,
         unquote(parts.username or "") or options.get("username"),
         unquote(parts.password or "") or options.get("password"),
@@ -177,3 +163,19 @@ class Redis(Section):
     @property
     def urls(self) -> tuple[RedisUrl, ...]:
         return (self.url,) if self.url else self.sentinel.servers if self.sentinel else self.cluster
+
+    def plain(self) -> RedisSettings:
+        master = None
+        if sentinel := self.sentinel:
+            password = sentinel.password.get_secret_value() if sentinel.password else None
+            master = SentinelMaster(sentinel.master, sentinel.username, password)
+        return RedisSettings(
+            self.urls,
+            bool(self.cluster),
+            master,
+            self.prefix,
+            self.secret.get_secret_value().encode() if self.secret else b"",
+            self.timeout_ms,
+            self.lease_ms,
+            self.on_failure,
+        )

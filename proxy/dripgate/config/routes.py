@@ -25,7 +25,7 @@ from dripgate.config.section import (
     Section,
     parsed_by,
 )
-from dripgate.config.syntax import Location, Template, parse_location, parse_template
+from dripgate.config.syntax import parse_location, parse_template
 from dripgate.config.uses import Limits
 from dripgate.config.values import (
     DurationMs,
@@ -36,6 +36,8 @@ from dripgate.config.values import (
     parse_header_name,
     parse_header_value,
 )
+from dripgate.engine.routing import Location
+from dripgate.engine.templates import Template
 
 FRAMING_HEADERS = frozenset(
     ["connection", "content-length", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"]

@@ -1,4 +1,4 @@
-"""The whole configuration, and the one place for each rule by which a route inherits from it."""
+"""The top level of the configuration, and what a route inherits from it besides limits."""
 
 import re
 from pathlib import Path
@@ -8,15 +8,12 @@ from pydantic import Field
 
 from dripgate.config.addresses import (
     DEFAULT_LISTEN,
-    Address,
-    Network,
-    ServerUrl,
     parse_address,
     parse_network,
     parse_server_url,
 )
 from dripgate.config.admin import Admin
-from dripgate.config.algorithms import AnyZone, BandwidthZone
+from dripgate.config.algorithms import AnyZone
 from dripgate.config.crosschecks import (
     check_admin_is_apart,
     check_distinct_listeners,
@@ -25,18 +22,17 @@ from dripgate.config.crosschecks import (
     check_proxy_protocol_has_peers,
     check_stores_exist,
 )
-from dripgate.config.maps import Map, Maps
+from dripgate.config.maps import Maps
 from dripgate.config.nodes import Node, Table
 from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
 from dripgate.config.redis import Redis
 from dripgate.config.refusals import Cors, HeaderStyle, Refusal
-from dripgate.config.routes import Respond, Route
+from dripgate.config.routes import Route
 from dripgate.config.section import ANY_SCALAR, Listed, Named, Read, Scope, Section, parsed_by
-from dripgate.config.syntax import Template, may_hold_secret
 from dripgate.config.tls import ListenerTls
 from dripgate.config.units import parse_integer, parse_size
 from dripgate.config.upstreams import Server, Upstream
-from dripgate.config.uses import Limit, Limits
+from dripgate.config.uses import Limits
 from dripgate.config.values import (
     Count,
     DurationMs,
@@ -48,24 +44,13 @@ from dripgate.config.values import (
     integer,
     parse_path,
 )
-from dripgate.config.zones import Zone, ZoneUse
-
-__all__ = [
-    "Address",
-    "Config",
-    "Listener",
-    "Map",
-    "Respond",
-    "Route",
-    "Server",
-    "ServerUrl",
-    "Timeouts",
-    "Upstream",
-]
+from dripgate.engine.address import Network
+from dripgate.sockets import SocketAddress
+from dripgate.stores.redis.settings import RedisSettings
 
 MAX_WORKERS = 256
 
-AccessLog = Path | Literal["stdout"] | None
+LogDestination = Path | Literal["stdout"] | None
 
 
 class Listener(Section):
@@ -73,7 +58,7 @@ class Listener(Section):
 
     shorthand = "address"
 
-    address: Annotated[Address, parsed_by(parse_address)] = Field(
+    address: Annotated[SocketAddress, parsed_by(parse_address)] = Field(
         description='A port or an address, such as 8080, 127.0.0.1:8080 or "[::]:8080".'
     )
     tls: ListenerTls | None = Field(None, description="A certificate and its key.")
@@ -93,7 +78,7 @@ class Timeouts(Section):
     drain_ms: DurationMs = Field(30_000, alias="drain", description="For requests, at shutdown.")
 
 
-def _parse_access_log(text: str, folder: Path) -> AccessLog:
+def _parse_access_log(text: str, folder: Path) -> LogDestination:
     word = text.strip().lower()
     if word in ("off", "no", "false", "none"):
         return None
@@ -108,7 +93,7 @@ def _parse_access_log(text: str, folder: Path) -> AccessLog:
     return parse_path(text, folder)
 
 
-def _read_access_log(node: Node, scope: Scope) -> AccessLog:
+def _read_access_log(node: Node, scope: Scope) -> LogDestination:
     return scope.parse(node, _parse_access_log, scope.folder)
 
 
@@ -147,7 +132,7 @@ class Config(Section):
     headers: HeaderStyle = Field("ietf", description="ietf, x-ratelimit or none.")
     refusal: Refusal | None = Field(None, description="A body of your own for refusals.")
     cors: Cors | None = Field(None, description="Origins whose pages may read refusals.")
-    access_log: Annotated[AccessLog, Read(_read_access_log, ANY_SCALAR)] = Field(
+    access_log: Annotated[LogDestination, Read(_read_access_log, ANY_SCALAR)] = Field(
         None, description="off, stdout or a file's path."
     )
     max_delayed: Count = Field(10_000, description="Requests that may wait at once, per worker.")
@@ -177,42 +162,10 @@ class Config(Section):
         check_proxy_protocol_has_peers(table, problems)
         check_stores_exist(table, problems)
 
-    def uses_of(self, route: Route) -> tuple[ZoneUse, ...]:
-        """The top-level limits, then the route's own. A use of the same zone replaces in place."""
-        inherited = self.limits if route.inherit else ()
-        by_zone = {limit.zone: limit for limit in inherited + route.limits}
-        return tuple(self._use(limit, route) for limit in by_zone.values())
-
-    def use_of_zone(self, name: str) -> ZoneUse:
-        """The zone as its first route applies it, or as it is written if none does."""
-        uses = (use for route in self.routes for use in self.uses_of(route) if use.name == name)
-        return next(uses, None) or self._use(
-            Limit.model_construct(zone=name), Route.model_construct()
-        )
-
-    def _use(self, limit: Limit, route: Route) -> ZoneUse:
-        zone = self.zones[limit.zone].overridden(limit.overrides())
-        return ZoneUse(
-            limit.zone,
-            zone,
-            zone.rule(),
-            cost=limit.cost_at_admission,
-            dry_run=zone.dry_run,
-            status=route.status or zone.status or self.status,
-            ban=zone.ban_rule(),
-            is_fleet_wide=self.is_fleet_wide(zone),
-            secret_entries=tuple(
-                any(map(may_hold_secret, self.variables_behind(entry))) for entry in zone.key
-            ),
-        )
-
     @property
-    def fleet(self) -> Redis | None:
+    def fleet(self) -> RedisSettings | None:
         """`redis`, unless the environment left it without an address."""
-        return self.redis if self.redis and self.redis.urls else None
-
-    def is_fleet_wide(self, zone: Zone) -> bool:
-        return bool(self.fleet) and zone.store != "local" and not isinstance(zone, BandwidthZone)
+        return self.redis.plain() if self.redis and self.redis.urls else None
 
     @property
     def files(self) -> set[Path]:
@@ -244,14 +197,3 @@ class Config(Section):
         if route.max_body_bytes is None:
             return self.max_body_bytes
         return route.max_body_bytes or None
-
-    def variables_behind(self, *templates: Template) -> set[str]:
-        """The request's variables that the templates read, themselves or through maps."""
-        seen: set[str] = set()
-        pending = {name for template in templates for name in template.variables}
-        while pending:
-            name = pending.pop()
-            seen.add(name)
-            if name in self.maps:
-                pending |= self.maps[name].variables - seen
-        return seen - self.maps.keys()

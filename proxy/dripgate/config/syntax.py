@@ -6,84 +6,17 @@ never applies looks just like one that works.
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Literal
 from urllib.parse import unquote
 
-from dripgate.config.addresses import Network, parse_host, parse_network
+from dripgate.config.addresses import parse_host, parse_network
 from dripgate.config.problems import BadValueError, closest, did_you_mean, one_of
-from dripgate.config.regex import Regex, compile_regex
+from dripgate.config.regex import compile_regex
+from dripgate.engine.patterns import LiteralPattern, Pattern, RangePattern, RegexPattern
+from dripgate.engine.routing import Location
+from dripgate.engine.templates import Template, Variable
+from dripgate.engine.variables import ALIASES, FAMILIES, REGISTRY, find_built_in
 
-REQUEST_VARIABLES = (
-    "remote_addr",
-    "host",
-    "server_name",
-    "scheme",
-    "request_method",
-    "uri",
-    "request_uri",
-    "args",
-)
-# Each is followed by the name of an argument, a header or a cookie.
-VARIABLE_FAMILIES = ("arg_", "http_", "cookie_")
-_ALIASES = {"binary_remote_addr": "remote_addr"}
-
-
-@dataclass(frozen=True, slots=True)
-class Variable:
-    """`name` has no `$`. In the result of a regex, it may be a capture's name or number."""
-
-    name: str
-
-
-@dataclass(frozen=True, slots=True)
-class Template:
-    text: str
-    parts: tuple[str | Variable, ...]
-
-    @property
-    def variables(self) -> set[str]:
-        return {part.name for part in self.parts if isinstance(part, Variable)}
-
-
-@dataclass(frozen=True, slots=True)
-class LiteralPattern:
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class RegexPattern:
-    text: str
-    regex: Regex
-
-
-@dataclass(frozen=True, slots=True)
-class RangePattern:
-    text: str
-    network: Network
-
-
-Pattern = LiteralPattern | RegexPattern | RangePattern
-
-
-@dataclass(frozen=True, slots=True)
-class Location:
-    text: str
-    kind: Literal["exact", "prefix", "priority_prefix", "regex"]
-    # For a regex, its source.
-    path: str
-    regex: Regex | None = None
-
-
-def is_request_variable(name: str) -> bool:
-    in_family = name.startswith(VARIABLE_FAMILIES) and name not in VARIABLE_FAMILIES
-    return in_family or name in REQUEST_VARIABLES or name in _ALIASES
-
-
-def may_hold_secret(variable: str) -> bool:
-    return variable.startswith(VARIABLE_FAMILIES) or variable in ("args", "request_uri")
-
-
+_FAMILY_PREFIXES = tuple(family.name for family in FAMILIES)
 _REFERENCE = re.compile(r"\$(?:(\$)|\{([\w.-]+)\}|([0-9]|\w+))?", re.ASCII)
 
 
@@ -100,7 +33,7 @@ def parse_template(text: str, defined: Collection[str] = ()) -> Template:
         if not (braced or bare):
             raise BadValueError("has a $ with no variable; write $name or ${name}, or $$ for a $")
         variable = _variable(braced or bare, defined)
-        if bare and variable.name.startswith(VARIABLE_FAMILIES):
+        if bare and variable.name.startswith(_FAMILY_PREFIXES):
             _refuse_hyphen(text[position : position + 2])
         parts += [literal, variable]
         literal = ""
@@ -117,23 +50,24 @@ def parse_variable(text: str, defined: Collection[str] = ()) -> Variable:
 
 
 def _variable(written: str, defined: Collection[str]) -> Variable:
-    name = _ALIASES.get(written.lower(), written.lower())
+    name = ALIASES.get(written.lower(), written.lower())
     if name.startswith("cookie_"):
         name = "cookie_" + written[len("cookie_") :]
     elif name.startswith("http_"):
         name = name.replace("-", "_")
-    if name in defined or is_request_variable(name):
+    if name in defined or find_built_in(name):
         return Variable(name)
 
     family, _, member = name.partition("_")
-    near_family = member and closest(f"{family}_", VARIABLE_FAMILIES)
+    near_family = member and closest(f"{family}_", _FAMILY_PREFIXES)
     meant = closest(f"${name}", _spellings(defined)) or (near_family and f"${near_family}{member}")
-    known = [*_spellings(()), *(f"${family}NAME" for family in VARIABLE_FAMILIES), "a map"]
+    known = [*_spellings(()), *(f"${family}NAME" for family in _FAMILY_PREFIXES), "a map"]
     raise BadValueError(f"has an unknown variable; use {one_of(known)}", did_you_mean(meant))
 
 
 def _spellings(defined: Collection[str]) -> list[str]:
-    return [f"${name}" for name in (*REQUEST_VARIABLES, *defined)]
+    singles = (each.name for each in REGISTRY if not each.is_family)
+    return [f"${name}" for name in (*singles, *defined)]
 
 
 def _refuse_hyphen(after_name: str) -> None:
@@ -143,13 +77,6 @@ def _refuse_hyphen(after_name: str) -> None:
             "has a name that ends at a hyphen; write $http_x_api_key for the header X-Api-Key, "
             "${cookie_a-b} for a name with a hyphen, or ${arg_a}-b for text after a variable"
         )
-
-
-def captures_of(pattern: Pattern) -> set[str]:
-    """The variables that a match defines for its map entry's result."""
-    if not isinstance(pattern, RegexPattern):
-        return set()
-    return {*pattern.regex.group_names, *map(str, range(1, pattern.regex.groups + 1))}
 
 
 _LOOKS_LIKE_RANGE = re.compile(r"([0-9]+(\.[0-9]+){3}|([0-9A-Fa-f]*:){2,}[0-9A-Fa-f.]*)/[0-9.]*")

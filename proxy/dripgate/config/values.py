@@ -9,7 +9,7 @@ from pydantic import SecretStr
 from dripgate.config.nodes import Node, Text
 from dripgate.config.problems import BadValueError, closest, did_you_mean, one_of
 from dripgate.config.section import ANY_SCALAR, Read, Scope, parsed_by
-from dripgate.config.syntax import Template, parse_template
+from dripgate.config.syntax import parse_template
 from dripgate.config.units import (
     parse_duration,
     parse_integer,
@@ -17,6 +17,7 @@ from dripgate.config.units import (
     parse_switch,
     parse_wait,
 )
+from dripgate.engine.templates import Template
 
 
 def integer(least: int, most: int) -> Read:

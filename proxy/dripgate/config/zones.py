@@ -1,9 +1,8 @@
-"""What every zone has. `algorithms` adds the rest, and `uses` is how routes name one."""
+"""The settings that every zone, and every use of one, has. `algorithms` adds the rest."""
 
 from abc import abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -17,7 +16,7 @@ from dripgate.config.section import (
     Section,
     parsed_by,
 )
-from dripgate.config.syntax import Pattern, Template, parse_pattern, parse_template, parse_variable
+from dripgate.config.syntax import parse_pattern, parse_template, parse_variable
 from dripgate.config.units import parse_size
 from dripgate.config.values import (
     DurationMs,
@@ -27,6 +26,8 @@ from dripgate.config.values import (
     integer,
     parse_choice,
 )
+from dripgate.engine.patterns import Pattern
+from dripgate.engine.templates import Template
 from dripgate.limits.ban import Ban
 from dripgate.limits.rule import Rule
 
@@ -82,6 +83,36 @@ Conditions = Annotated[
 ]
 
 
+def _read_zone_name(node: Node, scope: Scope) -> str:
+    return scope.parse(node, parse_choice, "a zone", list(scope.zones))
+
+
+class Limit(Section):
+    """A zone's name, or a zone with settings for this use alone."""
+
+    shorthand = "zone"
+
+    zone: Annotated[str, Read(_read_zone_name, ANY_SCALAR)] = Field(description="A zone's name.")
+    dry_run: Switch | None = Field(None, description="Replaces the zone's dry_run.")
+
+    @property
+    def cost_at_admission(self) -> int:
+        return 0
+
+    def overrides(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set - {"zone", "cost"}}
+
+
+class CountingLimit(Limit):
+    """A use of a window or of concurrency."""
+
+    cost: Positive = Field(1, description="How many requests each one counts as.")
+
+    @property
+    def cost_at_admission(self) -> int:
+        return self.cost
+
+
 class BanSettings(Section):
     """Refuse a key outright once it has been refused too often."""
 
@@ -92,6 +123,12 @@ class BanSettings(Section):
 
 class Zone(Section):
     """What every zone has, whatever its algorithm."""
+
+    # What an entry of `limits` may say of such a zone.
+    use_settings: ClassVar[type[Limit]] = CountingLimit
+    # The setting that `simulate` advises on, and how much more than its value passes at once.
+    size_setting: ClassVar[str] = "limit"
+    size_offset: ClassVar[int] = 0
 
     key: Annotated[
         tuple[Annotated[Template, Read(_read_key, ANY_SCALAR)], ...],
@@ -125,18 +162,10 @@ class Zone(Section):
         """This zone as one use of it sees it."""
         return self.model_copy(update=overrides)
 
+    def advised_settings(self, value: int) -> dict[str, Any]:
+        """What to write so that `size_setting` has this value, and nothing within it waits."""
+        return {self.size_setting: value}
 
-@dataclass(frozen=True, slots=True, eq=False)
-class ZoneUse:
-    """A zone as one route applies it, with every override and default settled."""
-
-    name: str
-    zone: Zone
-    rule: Rule
-    cost: int
-    dry_run: bool
-    status: int
-    ban: Ban | None
-    is_fleet_wide: bool
-    # For each entry of the key, whether it may be a credential.
-    secret_entries: tuple[bool, ...]
+    def advice_notes(self, used_rules: set[Rule]) -> list[str]:
+        """What else to know before following that advice."""
+        return []

@@ -1,4 +1,6 @@
-"""A key that a zone refuses `after` times within a span is refused outright for a while.
+"""Bans: a key that a zone refuses `after` times within a span is refused outright for a while.
+
+The whole rule is here. `stores/redis/lua/ban.lua` is its twin, and stores only keep the state.
 
 The state is `(until_ms, count, *starts_ms)`. To keep it small, refusals are remembered in at most
 `RUNS` runs of equal length, each by the time of its first. That is exact while `after` is at most
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 
 from dripgate.limits.rate import ceil_div
 from dripgate.limits.rule import State, Verdict
+from dripgate.limits.units import describe_duration
 
 RUNS = 8
 STATE_LENGTH = 2 + RUNS
@@ -20,14 +23,13 @@ class Ban:
     within_ms: int
     for_ms: int
 
-    @property
-    def run_length(self) -> int:
-        return max(1, ceil_div(self.after - 1, RUNS))
+    def count(self, state: State, verdict: Verdict, dry_run: bool, now_ms: int) -> State | None:
+        """The state with this request counted, or None if it does not count towards a ban.
 
-    def count_refusal(self, state: State, now_ms: int) -> State:
-        """A refusal during a ban counts for nothing, so retrying does not extend it."""
-        if left_ms(state, now_ms):
-            return state
+        Only a real refusal counts, and none during a ban, so retrying does not extend it.
+        """
+        if verdict.admitted or dry_run or banned_until_ms(state) > now_ms:
+            return None
         count, starts_ms = self._still_counted(state, now_ms)
         if count + 1 >= self.after:
             return (now_ms + self.for_ms, 0) + (0,) * RUNS
@@ -36,10 +38,23 @@ class Ban:
         return (0, count + 1, *starts_ms) + (0,) * (RUNS - len(starts_ms))
 
     def owed(self, state: State, now_ms: int) -> int:
-        """Any ban outranks any count."""
-        if ban_ms := left_ms(state, now_ms):
-            return self.after + ban_ms
+        """Ranks keys for eviction. Any ban outranks any count."""
+        if banned_until_ms(state) > now_ms:
+            return self.after + banned_until_ms(state) - now_ms
         return self._still_counted(state, now_ms)[0]
+
+    def describe(self) -> str:
+        span, length = describe_duration(self.within_ms), describe_duration(self.for_ms)
+        when = "once" if self.after == 1 else f"{self.after} times within {span}"
+        return f"A key that is refused {when} is banned for {length}."
+
+    @property
+    def lua_numbers(self) -> tuple[int, int, int]:
+        return self.after, self.within_ms, self.for_ms
+
+    @property
+    def run_length(self) -> int:
+        return max(1, ceil_div(self.after - 1, RUNS))
 
     def _still_counted(self, state: State, now_ms: int) -> tuple[int, list[int]]:
         runs_ms = [start_ms for start_ms in state[2:STATE_LENGTH] if start_ms]
@@ -48,11 +63,16 @@ class Ban:
         return (max(len(starts_ms), state[1] - forgotten) if starts_ms else 0), starts_ms
 
 
-def left_ms(state: State, now_ms: int) -> int:
-    return max(0, state[0] - now_ms)
+def banned_until_ms(state: State) -> int:
+    return state[0]
 
 
-def under_ban(verdict: Verdict, ban_ms: int) -> Verdict:
-    """A retry must outlast both the ban and whatever the zone's own rule still holds against it."""
-    retry_ms = ban_ms if verdict.admitted else max(ban_ms, verdict.wait_ms)
+def enforce_ban(verdict: Verdict, until_ms: int, now_ms: int) -> Verdict | None:
+    """The refusal that replaces the zone's own verdict, or None if the key is not banned.
+
+    A retry must outlast both the ban and the wait that the zone's rule asks for.
+    """
+    if until_ms <= now_ms:
+        return None
+    retry_ms = until_ms - now_ms if verdict.admitted else max(until_ms - now_ms, verdict.wait_ms)
     return Verdict(False, retry_ms, verdict.state, 0, max(retry_ms, verdict.reset_ms))

@@ -5,23 +5,28 @@ those before it and not for itself, so a timer that fires late costs no throughp
 `(level_millibytes, last_ms)`; a byte a second drains one millibyte a millisecond.
 """
 
-from dataclasses import dataclass
+from typing import Final
 
 from dripgate.limits.rate import ceil_div
-from dripgate.limits.rule import State, Verdict
+from dripgate.limits.rule import Lifetime, Rule, State, Verdict
+from dripgate.limits.units import format_size
 
 MILLI = 1000
 PIECES_PER_S = 20
 MAX_PIECE_BYTES = 256 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Bandwidth:
-    bytes_per_s: int
-    burst_bytes: int = 0
+class Bandwidth(Rule):
+    __slots__ = ("burst_bytes", "bytes_per_s")
 
+    algorithm = "bandwidth"
+    lifetime = Lifetime.METERED
     state_length = 2
-    quota = None
+
+    def __init__(self, bytes_per_s: int, burst_bytes: int = 0) -> None:
+        self.bytes_per_s: Final = bytes_per_s
+        self.burst_bytes: Final = burst_bytes
+        super().__init__((bytes_per_s, burst_bytes), None)
 
     @property
     def largest_number(self) -> int:
@@ -29,7 +34,7 @@ class Bandwidth:
 
     @property
     def piece_bytes(self) -> int:
-        """Small enough that a body flows evenly and connections take turns."""
+        # Small enough that a body flows evenly and connections take turns.
         return max(1, min(self.bytes_per_s // PIECES_PER_S, MAX_PIECE_BYTES))
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
@@ -48,10 +53,14 @@ class Bandwidth:
         # Only a piece that is still waiting is given back, so none of it has drained.
         return max(0, state[0] - cost * MILLI), state[1]
 
-    def share(self, nodes: int, cost: int) -> "Bandwidth":
-        # Each node has the whole rate to itself, always.
-        return self
-
     def owed(self, state: State, now_ms: int) -> int:
         level_millibytes, last_ms = state
         return max(0, level_millibytes - max(0, now_ms - last_ms) * self.bytes_per_s)
+
+    def describe(self) -> list[str]:
+        burst = format_size(self.burst_bytes)
+        start = f", after a first {burst} at full speed" if self.burst_bytes else ""
+        return [
+            f"Paces response bodies to {format_size(self.bytes_per_s)}/s in all{start}.",
+            "It refuses nothing.",
+        ]

@@ -3,27 +3,33 @@
 Time gives nothing back. A request's slots return when it ends, as a refund.
 """
 
-from dataclasses import dataclass
+from typing import Final
 
-from dripgate.limits.rule import Quota, State, Verdict
+from dripgate.limits.rule import Lifetime, Quota, Rule, State, Verdict
+from dripgate.limits.units import describe_requests
 
 # Nobody knows when a slot will be free, so this is only advice.
 RETRY_MS = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Concurrency:
-    limit: int
+class Concurrency(Rule):
+    __slots__ = ("limit",)
 
+    algorithm = "concurrency"
+    lifetime = Lifetime.HELD
     state_length = 1
 
-    @property
-    def quota(self) -> Quota:
-        return Quota(self.limit, None)
+    def __init__(self, limit: int) -> None:
+        self.limit: Final = limit
+        super().__init__((limit,), Quota(limit, None))
 
     @property
     def largest_number(self) -> int:
         return 2 * self.limit
+
+    @property
+    def lua_numbers(self) -> tuple[int, ...]:
+        return (self.limit,)
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         (held,) = state
@@ -39,3 +45,10 @@ class Concurrency:
 
     def owed(self, state: State, now_ms: int) -> int:
         return state[0]
+
+    def resized(self, size: int) -> "Concurrency":
+        return Concurrency(size)
+
+    def describe(self) -> list[str]:
+        requests = describe_requests(self.limit)
+        return [f"Admits {requests} in flight at a time, each until its last byte."]

@@ -3,25 +3,30 @@
 The state is `(start_ms, count)`.
 """
 
-from dataclasses import dataclass
+from typing import Final
 
-from dripgate.limits.rule import Quota, State, Verdict
+from dripgate.limits.rule import Quota, Rule, State, Verdict
+from dripgate.limits.units import UNIT_MS, describe_duration, describe_requests
 
 
-@dataclass(frozen=True, slots=True)
-class FixedWindow:
-    limit: int
-    window_ms: int
+class FixedWindow(Rule):
+    __slots__ = ("limit", "window_ms")
 
+    algorithm = "fixed_window"
     state_length = 2
 
-    @property
-    def quota(self) -> Quota:
-        return Quota(self.limit, self.window_ms)
+    def __init__(self, limit: int, window_ms: int) -> None:
+        self.limit: Final = limit
+        self.window_ms: Final = window_ms
+        super().__init__((limit, window_ms), Quota(limit, window_ms))
 
     @property
     def largest_number(self) -> int:
         return 2 * self.limit
+
+    @property
+    def lua_numbers(self) -> tuple[int, ...]:
+        return self.limit, self.window_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         start_ms = max(now_ms, state[0]) // self.window_ms * self.window_ms
@@ -42,3 +47,14 @@ class FixedWindow:
     def owed(self, state: State, now_ms: int) -> int:
         start_ms, count = state
         return count if start_ms >= now_ms - now_ms % self.window_ms else 0
+
+    def resized(self, size: int) -> "FixedWindow":
+        return FixedWindow(size, self.window_ms)
+
+    def describe(self) -> list[str]:
+        origin = "00:00 UTC" if UNIT_MS["d"] % self.window_ms == 0 else "the Unix epoch"
+        return [
+            f"Admits {describe_requests(self.limit)} in each window of "
+            f"{describe_duration(self.window_ms)}, counted from {origin}.",
+            f"Up to {2 * self.limit} can pass in a moment, as one window turns into the next.",
+        ]

@@ -5,31 +5,43 @@ being served, and needs a special case for a new key. The *level* counts that re
 new key is simply an empty bucket, and the decisions are the same.
 """
 
-from dataclasses import dataclass
+from fractions import Fraction
+from math import gcd
+from typing import Final
 
 from dripgate.limits.rate import Rate, ceil_div
-from dripgate.limits.rule import Quota, State, Verdict
+from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
+from dripgate.limits.units import describe_duration, describe_interval, describe_pace, format_rate
 
 MILLI = 1000
+# A rate that is missed by less than this is not worth a warning.
+NOTICEABLE_SHORTFALL = Fraction(1, 100)
+# `1r/s`, `1r/m`, `1r/h` and `1r/d` say what they mean even without a burst.
+PLAIN_INTERVALS_MS = (1000, 60_000, 3_600_000, 86_400_000)
 
 
-@dataclass(frozen=True, slots=True)
-class LeakyBucket:
-    rate: Rate
-    # `burst: N` admits N + 1 at once.
-    burst: int = 0
-    # How much of the burst goes without waiting. `nodelay` is all of it.
-    delay: int = 0
+class LeakyBucket(Rule):
+    """`burst: N` admits N + 1 at once. `delay` is how much of the burst goes without waiting."""
 
+    __slots__ = ("burst", "delay", "rate")
+
+    algorithm = "leaky_bucket"
     state_length = 2
 
-    @property
-    def quota(self) -> Quota:
-        return Quota(self.burst + 1, self._drain_ms((self.burst + 1) * MILLI))
+    def __init__(self, rate: Rate, burst: int = 0, delay: int = 0) -> None:
+        self.rate: Final = rate
+        self.burst: Final = burst
+        self.delay: Final = delay
+        quota = Quota(burst + 1, self._drain_ms((burst + 1) * MILLI))
+        super().__init__((rate, burst, delay), quota)
 
     @property
     def largest_number(self) -> int:
         return (self.burst + 1) * MILLI * self.rate.period_ms
+
+    @property
+    def lua_numbers(self) -> tuple[int, ...]:
+        return self.rate.count, self.rate.period_ms, self.burst
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         stored_milli, last_ms = state
@@ -71,7 +83,77 @@ class LeakyBucket:
     def _drain_ms(self, amount_milli: int) -> int:
         return -(-amount_milli * self.rate.period_ms // (self.rate.count * MILLI))
 
+    def resized(self, size: int) -> "LeakyBucket":
+        return LeakyBucket(self.rate, size - 1, size - 1)
 
-def excess_milli(verdict: Verdict) -> int:
-    """The figure that nginx logs as `excess`."""
-    return verdict.state[0] - MILLI
+    def excess_milli(self, verdict: Verdict) -> int:
+        return verdict.state[0] - MILLI
+
+    def describe(self) -> list[str]:
+        if not self.burst:
+            return [f"Admits 1 request at once, then {describe_pace(self.rate)}."]
+        admits = f"Admits {self.burst + 1} requests at once, then {describe_pace(self.rate)}."
+        if self.delay >= self.burst:
+            return [admits, "None of them waits."]
+        longest, queued = describe_duration(self.longest_wait_ms), self.burst - self.delay
+        return [
+            admits,
+            f"Forwarded at once: {self.delay + 1}. Queued for up to {longest}: {queued}.",
+        ]
+
+    def warnings(self) -> list[str]:
+        rate, found = format_rate(self.rate), []
+        reached = most_per_second(self)
+        written = Fraction(self.rate.count * 1000, self.rate.period_ms)
+        is_plain = self.rate.count == 1 and self.rate.period_ms in PLAIN_INTERVALS_MS
+        if reached < written * (1 - NOTICEABLE_SHORTFALL):
+            found.append(
+                f"{rate} with burst {self.burst} admits at most {int(reached):,} requests a "
+                "second, because time is counted in whole milliseconds, as in nginx. "
+                f"The full rate needs at least burst: {burst_to_reach(self.rate)}."
+            )
+        elif not self.burst and not is_plain:
+            found.append(
+                f"{rate} with no burst means one request per {describe_interval(self.rate)}: of "
+                "several that arrive together, only the first passes. To admit N at once, set "
+                "burst to N - 1, with nodelay: true."
+            )
+        if self.longest_wait_ms > LONG_WAIT_MS:
+            found.append(
+                f"a request may wait up to {describe_duration(self.longest_wait_ms)}, longer than "
+                "most clients will. Set nodelay: true, or a smaller burst."
+            )
+        return found
+
+    @property
+    def longest_wait_ms(self) -> int:
+        return max(0, self.burst - self.delay) * self.rate.period_ms // self.rate.count
+
+
+def most_per_second(rule: LeakyBucket) -> Fraction:
+    """What a client that never pauses gets. Draining is lost whenever the bucket runs empty."""
+    if rule.burst >= burst_to_reach(rule.rate):
+        return Fraction(rule.rate.count * 1000, rule.rate.period_ms)
+    if not rule.burst:
+        return Fraction(1000, ceil_div(rule.rate.period_ms, rule.rate.count))
+    # From one empty bucket to the next, filling it every millisecond.
+    level_milli = admitted = elapsed_ms = 0
+    while level_milli > 0 or not elapsed_ms:
+        fitting = rule.burst + 1 - ceil_div(level_milli, MILLI)
+        admitted += fitting
+        elapsed_ms += 1
+        level_milli += fitting * MILLI - _drain_milli_per_ms(rule.rate)
+    return Fraction(admitted * 1000, elapsed_ms)
+
+
+def burst_to_reach(rate: Rate) -> int:
+    """The smallest burst with which a full bucket always has a millisecond's worth to drain."""
+    if rate.count < rate.period_ms:
+        return 0 if rate.count == 1 else 1
+    drain_milli = _drain_milli_per_ms(rate)
+    # A refilled bucket is above the burst by at least the step in which its level moves.
+    return ceil_div(drain_milli - gcd(drain_milli, MILLI), MILLI)
+
+
+def _drain_milli_per_ms(rate: Rate) -> int:
+    return rate.count * MILLI // rate.period_ms

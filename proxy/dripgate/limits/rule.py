@@ -1,10 +1,25 @@
-"""The one shape that every algorithm has."""
+"""The base class of every algorithm. Code outside `limits` knows a rule only through it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from enum import Enum, auto
+from typing import Any, ClassVar, Final, NamedTuple
 
-# What is remembered of one key: a few integers, all zero for a key never seen.
+# What is stored for one key: a few integers, all zero for a key never seen.
 State = tuple[int, ...]
+
+# Few clients wait longer than this for a response.
+LONG_WAIT_MS = 60_000
+
+
+class Lifetime(Enum):
+    """When a rule charges a request, and what gives the charge back."""
+
+    # At admission. Time gives it back.
+    CHARGED_ONCE = auto()
+    # At admission. The end of the request gives it back.
+    HELD = auto()
+    # For each piece of the response's body, as it is sent.
+    METERED = auto()
 
 
 @dataclass(slots=True)
@@ -14,7 +29,7 @@ class Verdict:
     admitted: bool
     # If admitted, how long to hold the request. If refused, how long until a retry would pass.
     wait_ms: int
-    # The key's state with this request charged. A refused request's is never kept.
+    # The key's state with the cost added, whether or not the request is admitted.
     state: State
     # How much more would be admitted right now, and how long until the whole quota is back.
     remaining: int
@@ -22,33 +37,88 @@ class Verdict:
 
 
 class Quota(NamedTuple):
-    """What clients are told of a rule: so much in so long. `size` is also the highest cost."""
+    """The limit as clients are told it: `size` in `window_ms`. `size` is also the highest cost."""
 
     size: int
     # None for requests in flight, which time does not give back.
     window_ms: int | None
 
 
-class Rule(Protocol):
-    @property
-    def state_length(self) -> int: ...
+class Rule:
+    """An algorithm with its amounts. Rules are immutable, and equal if their arguments are."""
 
-    @property
-    def quota(self) -> Quota | None:
-        """None for a rule that refuses nothing."""
+    __slots__ = ("_arguments", "quota")
+
+    # Its name in the YAML, and that of its Lua file.
+    algorithm: ClassVar[str]
+    lifetime: ClassVar[Lifetime] = Lifetime.CHARGED_ONCE
+    state_length: ClassVar[int]
+
+    def __init__(self, arguments: tuple[object, ...], quota: Quota | None) -> None:
+        """`arguments` are the subclass's own. `quota` is None for a rule that refuses nothing."""
+        self._arguments: Final = arguments
+        self.quota: Final = quota
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rule) and self.__reduce__() == other.__reduce__()
+
+    def __hash__(self) -> int:
+        return hash(self._arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._arguments}"
+
+    def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
+        """Judges a request. A clock that has stepped back counts as having stood still."""
+        raise NotImplementedError
+
+    def refund(self, state: State, charged: State, cost: int) -> State:
+        """Takes `cost` back, less what time has given back since the charge that left `charged`."""
+        raise NotImplementedError
+
+    def owed(self, state: State, now_ms: int) -> int:
+        """Ranks keys for eviction. Zero means that the key would decide like one never seen."""
+        raise NotImplementedError
+
+    def share(self, nodes: int, cost: int) -> "Rule":
+        """One node's part of the limit while Redis is down, with room for this cost."""
+        return self
+
+    def resized(self, size: int) -> "Rule":
+        """This rule with a quota of `size`, all of which passes at once. `simulate` tries these."""
+        raise NotImplementedError
 
     @property
     def largest_number(self) -> int:
         """A bound on what its arithmetic must hold exactly."""
+        raise NotImplementedError
 
-    def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
-        """If the clock has stepped back, it counts as having stood still."""
+    @property
+    def lua_numbers(self) -> tuple[int, ...]:
+        """Up to four arguments for its Lua twin. Empty for a rule that Redis cannot keep."""
+        return ()
 
-    def refund(self, state: State, charged: State, cost: int) -> State:
-        """Take back as much as still weighs on `state` of the charge that once left `charged`."""
+    @property
+    def longest_wait_ms(self) -> int:
+        """How long it may hold a request that it admits."""
+        return 0
 
-    def share(self, nodes: int, cost: int) -> "Rule":
-        """One node's part of the limit, but with room for a request of this cost."""
+    @property
+    def piece_bytes(self) -> int:
+        """For a metered rule, how much of a body to send at a time."""
+        raise NotImplementedError
 
-    def owed(self, state: State, now_ms: int) -> int:
-        """Rank keys for eviction. Zero means that the key would decide like one never seen."""
+    def excess_milli(self, verdict: Verdict) -> int | None:
+        """The figure that nginx logs as `excess`, if nginx has this algorithm."""
+        return None
+
+    def describe(self) -> list[str]:
+        """Sentences on what it admits, for `check` and `explain`."""
+        raise NotImplementedError
+
+    def warnings(self) -> list[str]:
+        """Where it does not do what its settings seem to say."""
+        return []

@@ -4,29 +4,34 @@ The previous window counts by the share of it that is still in view. The state i
 `(start_ms, current, previous)`.
 """
 
-from dataclasses import dataclass
+from typing import Final
 
 from dripgate.limits.rate import ceil_div
-from dripgate.limits.rule import Quota, State, Verdict
+from dripgate.limits.rule import Quota, Rule, State, Verdict
+from dripgate.limits.units import describe_duration, describe_requests
 
 
-@dataclass(frozen=True, slots=True)
-class SlidingWindow:
-    limit: int
-    window_ms: int
+class SlidingWindow(Rule):
+    __slots__ = ("limit", "window_ms")
 
+    algorithm = "sliding_window"
     state_length = 3
 
-    @property
-    def quota(self) -> Quota:
-        return Quota(self.limit, self.window_ms)
+    def __init__(self, limit: int, window_ms: int) -> None:
+        self.limit: Final = limit
+        self.window_ms: Final = window_ms
+        super().__init__((limit, window_ms), Quota(limit, window_ms))
 
     @property
     def largest_number(self) -> int:
         return self.limit * self.window_ms
 
+    @property
+    def lua_numbers(self) -> tuple[int, ...]:
+        return self.limit, self.window_ms
+
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
-        start_ms, current, previous = self._turned(state, now_ms)
+        start_ms, current, previous = self._rotated(state, now_ms)
         used = self.owed(state, now_ms)
         charged = (start_ms, current + cost, previous)
         left_ms = start_ms + self.window_ms - now_ms
@@ -38,7 +43,8 @@ class SlidingWindow:
         if current + cost <= self.limit:
             retry_ms = left_ms - (self.limit - current - cost) * self.window_ms // previous
         else:
-            retry_ms = left_ms + self.window_ms - (self.limit - cost) * self.window_ms // current
+            room = max(0, self.limit - cost)
+            retry_ms = left_ms + self.window_ms - room * self.window_ms // max(1, current)
         reset_ms = left_ms + self.window_ms if current else left_ms
         return Verdict(False, retry_ms, charged, max(0, self.limit - used), reset_ms)
 
@@ -50,15 +56,25 @@ class SlidingWindow:
         return SlidingWindow(max(cost, self.limit // nodes), self.window_ms)
 
     def owed(self, state: State, now_ms: int) -> int:
-        start_ms, current, previous = self._turned(state, now_ms)
+        start_ms, current, previous = self._rotated(state, now_ms)
         in_view_ms = min(self.window_ms, start_ms + self.window_ms - now_ms)
         # Rounding up loses nothing: the sum is only ever compared with whole numbers.
         return current + ceil_div(previous * in_view_ms, self.window_ms)
 
-    def _turned(self, state: State, now_ms: int) -> State:
+    def _rotated(self, state: State, now_ms: int) -> State:
         """The state as of the window that holds `now_ms`."""
         stored_start_ms, current, previous = state
         start_ms = max(now_ms, stored_start_ms) // self.window_ms * self.window_ms
         if stored_start_ms >= start_ms:
             return start_ms, current, previous
         return start_ms, 0, current if stored_start_ms >= start_ms - self.window_ms else 0
+
+    def resized(self, size: int) -> "SlidingWindow":
+        return SlidingWindow(size, self.window_ms)
+
+    def describe(self) -> list[str]:
+        window = describe_duration(self.window_ms)
+        return [
+            f"Admits {describe_requests(self.limit)} in a sliding {window}, even all at once.",
+            "The previous window counts as if its requests had come evenly.",
+        ]

@@ -5,27 +5,40 @@ is `(spent_grains, grains_per_token, last_ms)`. It names its own unit to outlive
 A request that waits has spent its tokens in advance, so more than the capacity may be spent.
 """
 
-from dataclasses import dataclass
+from typing import Final
 
 from dripgate.limits.rate import Rate, ceil_div
-from dripgate.limits.rule import Quota, State, Verdict
+from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
+from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
 
 
-@dataclass(frozen=True, slots=True)
-class TokenBucket:
-    rate: Rate
-    capacity: int
-    max_wait_ms: int = 0
+class TokenBucket(Rule):
+    __slots__ = ("capacity", "max_wait_ms", "rate")
 
+    algorithm = "token_bucket"
     state_length = 3
 
+    def __init__(self, rate: Rate, capacity: int, max_wait_ms: int = 0) -> None:
+        self.rate: Final = rate
+        self.capacity: Final = capacity
+        self.max_wait_ms: Final = max_wait_ms
+        super().__init__((rate, capacity, max_wait_ms), Quota(capacity, self._refill_ms))
+
     @property
-    def quota(self) -> Quota:
-        return Quota(self.capacity, ceil_div(self.capacity * self.rate.period_ms, self.rate.count))
+    def _refill_ms(self) -> int:
+        return ceil_div(self.capacity * self.rate.period_ms, self.rate.count)
 
     @property
     def largest_number(self) -> int:
         return 2 * self.capacity * self.rate.period_ms + self.max_wait_ms * self.rate.count
+
+    @property
+    def lua_numbers(self) -> tuple[int, ...]:
+        return self.rate.count, self.rate.period_ms, self.capacity, self.max_wait_ms
+
+    @property
+    def longest_wait_ms(self) -> int:
+        return self.max_wait_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         grains_per_token, grains_per_ms = self.rate.period_ms, self.rate.count
@@ -62,3 +75,29 @@ class TokenBucket:
             # The rate has changed. Whole tokens carry over, and a part of one counts as spent.
             spent_grains = ceil_div(spent_grains, grains_per_token) * self.rate.period_ms
         return max(0, spent_grains - max(0, now_ms - last_ms) * self.rate.count)
+
+    def resized(self, size: int) -> "TokenBucket":
+        return TokenBucket(self.rate, size, self.max_wait_ms)
+
+    def describe(self) -> list[str]:
+        return [
+            f"Admits {describe_requests(self.capacity)} at once, then {describe_pace(self.rate)}.",
+            f"An empty bucket is full again in {describe_duration(self._refill_ms)}.",
+            f"A request may wait up to {describe_duration(self.max_wait_ms)} for its turn."
+            if self.max_wait_ms
+            else "None of them waits.",
+        ]
+
+    def warnings(self) -> list[str]:
+        found = []
+        per_ms = ceil_div(self.rate.count, self.rate.period_ms)
+        if self.capacity < per_ms and not self.max_wait_ms:
+            found.append(
+                f"capacity {self.capacity} admits at most {self.capacity * 1000:,} requests a "
+                "second, because time is counted in whole milliseconds. "
+                f"{format_rate(self.rate)} needs at least capacity: {per_ms}."
+            )
+        if self.max_wait_ms > LONG_WAIT_MS:
+            longest = describe_duration(self.max_wait_ms)
+            found.append(f"max_wait is {longest}, longer than most clients will wait.")
+        return found

@@ -3,19 +3,12 @@
 The output ends up in CI logs, so nothing that a credential is compared with is shown.
 """
 
-from dripgate.config.settings import Config, Route
-from dripgate.config.syntax import (
-    VARIABLE_FAMILIES,
-    LiteralPattern,
-    Pattern,
-    RangePattern,
-    may_hold_secret,
-)
-from dripgate.config.zones import Zone, ZoneUse
-from dripgate.offline.check_rules import describe_ban, describe_rule
-from dripgate.offline.check_warnings import warnings
-
-__all__ = ["describe", "warnings"]
+from dripgate.config.policy import policy_of
+from dripgate.config.routes import Route
+from dripgate.config.settings import Config
+from dripgate.engine.patterns import LiteralPattern, Pattern, RangePattern
+from dripgate.engine.policy import Conditions, ZonePolicy, ZoneUse
+from dripgate.engine.variables import built_in, find_built_in
 
 _NEVER_CREDENTIALS = ("http_user_agent", "http_origin", "http_content_type")
 
@@ -23,9 +16,9 @@ _NEVER_CREDENTIALS = ("http_user_agent", "http_origin", "http_content_type")
 def describe(config: Config) -> str:
     addresses = ", ".join(str(listener.address) for listener in config.listen)
     lines = [f"Listens on {addresses}.", _describe_clients(config)]
-    for route in config.routes:
+    for route, limited in zip(config.routes, policy_of(config).routes, strict=True):
         lines += ["", f"{route.name} -> {describe_destination(config, route)}"]
-        uses = config.uses_of(route)
+        uses = limited.uses
         for use in uses:
             lines += describe_use(config, use)
         if not uses:
@@ -48,7 +41,7 @@ def describe_destination(config: Config, route: Route) -> str:
 
 def describe_use(config: Config, use: ZoneUse) -> list[str]:
     zone = use.zone
-    sentences = describe_rule(use.rule)
+    sentences = use.rule.describe()
     if use.cost > 1:
         sentences.append(f"Each request here counts as {use.cost}.")
     if use.dry_run and not use.rule.quota:
@@ -58,8 +51,8 @@ def describe_use(config: Config, use: ZoneUse) -> list[str]:
     elif use.rule.quota:
         closed = "have their connection closed, with no reply (444)"
         sentences.append(f"The rest {closed if use.status == 444 else f'get {use.status}'}.")
-        if use.ban:
-            sentences.append(describe_ban(use.ban))
+        if zone.spec.ban:
+            sentences.append(zone.spec.ban.describe())
     if zone.when:
         sentences.append(f"Applies only when {describe_conditions(zone.when, ' and ')}.")
     if zone.unless:
@@ -69,7 +62,7 @@ def describe_use(config: Config, use: ZoneUse) -> list[str]:
     return [f"  {use.name}, {_sharing(zone)}:", *(f"    {sentence}" for sentence in sentences)]
 
 
-def _sharing(zone: Zone) -> str:
+def _sharing(zone: ZonePolicy) -> str:
     if not zone.key[0].variables:
         return "for all requests together"
     return "for each " + ", or else ".join(key.text for key in zone.key)
@@ -77,12 +70,11 @@ def _sharing(zone: Zone) -> str:
 
 def _may_be_empty(config: Config, variables: set[str]) -> bool:
     return bool(variables) and all(
-        name in config.maps or name == "args" or name.startswith(VARIABLE_FAMILIES)
-        for name in variables
+        name in config.maps or built_in(name).may_be_empty for name in variables
     )
 
 
-def describe_conditions(conditions: dict[str, tuple[Pattern, ...]], joint: str) -> str:
+def describe_conditions(conditions: Conditions, joint: str) -> str:
     return joint.join(
         f"${name} " + " or ".join(dict.fromkeys(_test(name, pattern) for pattern in patterns))
         for name, patterns in conditions.items()
@@ -94,7 +86,11 @@ def _test(variable: str, pattern: Pattern) -> str:
         return f"is in {pattern.network}"
     if not pattern.text:
         return "is empty"
-    if may_hold_secret(variable) and variable not in _NEVER_CREDENTIALS:
+    if (
+        (found := find_built_in(variable))
+        and found.is_secret
+        and variable not in _NEVER_CREDENTIALS
+    ):
         return "matches a pattern that is not shown"
     return (
         f"is {pattern.text}" if isinstance(pattern, LiteralPattern) else f"matches {pattern.text}"

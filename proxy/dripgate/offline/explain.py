@@ -1,7 +1,7 @@
 """`dripgate explain`: the route, the zones and the keys that one request gets, and why.
 
-Every answer comes from `policy`, which serves the live traffic. This module only asks it narrower
-questions, such as whether one route alone would match, and puts the answers into words.
+Every answer comes from the limiter that decides live traffic. This module asks it some narrower
+questions too, such as whether one route alone would match, and puts the answers into words.
 """
 
 import re
@@ -10,19 +10,24 @@ from itertools import takewhile
 
 from multidict import CIMultiDict
 
-from dripgate.config.settings import Config, Route
-from dripgate.config.syntax import Location
-from dripgate.config.units import format_size
-from dripgate.config.zones import ZoneUse
+from dripgate.config.policy import policy_of
+from dripgate.config.routes import Route
+from dripgate.config.settings import Config
+from dripgate.engine.address import Address, TrustedProxies, parse_address
+from dripgate.engine.limiter import Limiter
+from dripgate.engine.policy import ZoneUse
+from dripgate.engine.request import BadRequestError, Request, host_of
+from dripgate.engine.route import ActiveRoute
+from dripgate.engine.routing import Location, Locations, Router
+from dripgate.engine.selectors import Condition, Selector
+from dripgate.engine.ticket import Ticket
 from dripgate.errors import OperatorError
+from dripgate.http.headers import without_connection_headers
+from dripgate.limits.units import format_size
 from dripgate.offline.check import describe_conditions, describe_destination, describe_use
-from dripgate.policy.address import Address, TrustedProxies, parse_address
-from dripgate.policy.hops import as_the_backend_gets_them
-from dripgate.policy.request import BadRequestError, Request, host_of
-from dripgate.policy.routing import Locations, Router
-from dripgate.policy.variables import Variables, repeats_reader
-from dripgate.policy.zones import Condition, RouteLimits, Selector, compile_limits
 from dripgate.printing import printable
+from dripgate.stores.empty import EmptyStore
+from dripgate.stores.store import split_key
 
 MAX_OTHER_ROUTES = 20
 
@@ -45,8 +50,10 @@ def explain(config: Config, url: str, method: str, header_lines: Sequence[str], 
     client, whence = _client(config, peer, headers)
     try:
         host = host_of(headers.setdefault("Host", authority or "localhost"))
-        seen = as_the_backend_gets_them(headers)
-        request = Request(client, method.upper(), scheme, host, target, seen)
+        seen = without_connection_headers(headers)
+        length = seen.get("Content-Length", "")
+        declared_bytes = int(length) if re.fullmatch("[0-9]{1,19}", length) else 0
+        request = Request(client, method.upper(), scheme, host, target, seen, declared_bytes)
     except BadRequestError as error:
         return f"It gets 400 before any route is chosen: {error}."
 
@@ -92,17 +99,16 @@ class _Explanation:
     def __init__(self, config: Config, request: Request) -> None:
         self._config = config
         self._request = request
-        self._variables = Variables(config.maps)
+        self._limiter = Limiter(policy_of(config), EmptyStore())
+        self._readers = self._limiter.readers
 
     def lines(self) -> Iterator[str]:
-        request = self._request
-        compiled = compile_limits(self._config, self._variables)
-        router = Router((route, (route, limits)) for route, limits in compiled)
-        route, limits = router.find(request.host, request.uri) or (None, None)
-        yield from self._routing(route)
+        ticket = self._limiter.check(self._request, now_ms=0)
+        ticket.settle(now_ms=0)
+        yield from self._routing(self._config.routes[ticket.route.index] if ticket.route else None)
         yield ""
-        if route and limits:
-            yield from self._limiting(route, limits)
+        if ticket.route:
+            yield from self._limiting(ticket.route, ticket)
         else:
             yield "It gets 404, and no limit applies."
 
@@ -133,7 +139,7 @@ class _Explanation:
 
     def _chosen_host(self) -> str | None:
         hosts = {host for route in self._config.routes for host in route.host}
-        router = Router((Route.model_construct(host=(host,)), host) for host in hosts)
+        router = Router(((host,), Location("/", "prefix", "/"), host) for host in hosts)
         return router.find(self._request.host, "/")
 
     def _matches(self, path: Location) -> bool:
@@ -173,32 +179,32 @@ class _Explanation:
         names = ", ".join(limit.zone for limit in route.limits)
         return f" (limits: {names})" if names else ""
 
-    def _limiting(self, route: Route, limits: RouteLimits) -> Iterator[str]:
-        most_bytes = self._config.max_body_bytes_of(route)
-        declared = self._request.headers.get("Content-Length", "")
-        if most_bytes and re.fullmatch("[0-9]{1,19}", declared) and int(declared) > most_bytes:
-            yield f"It gets 413 and is not counted: the body may have {format_size(most_bytes)}."
+    def _limiting(self, route: ActiveRoute, ticket: Ticket) -> Iterator[str]:
+        if ticket.refusal == "too_large":
+            most = format_size(route.max_body_bytes)
+            yield f"It gets 413 and is not counted: the body may have {most}."
             return
-        try:
-            keys = {claim.use.name: claim.key for claim in limits.claims(self._request)}
-        except BadRequestError as error:
-            yield f"It gets 400 and is not counted: {error}."
+        if ticket.detail:
+            yield f"It gets {ticket.status} and is not counted: {ticket.detail}."
             return
 
-        for use, selector in limits.zones:
+        keys = {charge.zone.name: charge.key for charge in ticket.charges}
+        uses = [each.use for each in route.uses]
+        for use, selector in ((each.use, each.selector) for each in route.uses):
             if use.name in keys:
                 yield from self._applied(use, selector, keys[use.name])
             else:
                 yield f"Zone {use.name} is skipped."
                 yield from (f"  {line}" for line in self._why_skipped(use, selector))
             yield ""
-        used = {use.name for use, _ in limits.zones}
+        used = {use.name for use in uses}
         if dropped := [limit.zone for limit in self._config.limits if limit.zone not in used]:
             yield f"The route has inherit: false, which drops {', '.join(dropped)}."
-        yield _summary([use for use, _ in limits.zones if use.name in keys])
+        yield _summary([use for use in uses if use.name in keys])
 
     def _applied(self, use: ZoneUse, selector: Selector, stored_key: str) -> Iterator[str]:
-        template, key = use.zone.key[int(stored_key[0], 16)], stored_key[1:]
+        entry, key = split_key(stored_key)
+        template = use.zone.key[entry]
         yield f"Zone {use.name} applies{', as a dry run' if use.dry_run else ''}."
         if template.variables:
             yield f"  Its key is {_quoted(key)}, from {template.text}."
@@ -216,7 +222,7 @@ class _Explanation:
             yield f"It is a dry run, and {error}."
             return
         for condition in selector.conditions:
-            if not condition.keeps_zone(self._request):
+            if not condition.holds(self._request):
                 patterns = (use.zone.unless if condition.exempts else use.zone.when)[condition.name]
                 rule = describe_conditions({condition.name: patterns}, "")
                 yield f"It {'does not apply' if condition.exempts else 'applies only'} when {rule}."
@@ -227,11 +233,10 @@ class _Explanation:
         yield from self._lookups({name for key in keys for name in key.variables})
 
     def _facts(self, condition: Condition) -> Iterator[str]:
-        if self._variables.is_map(condition.name):
+        if condition.name in self._config.maps:
             yield from self._lookups({condition.name})
             return
-        read_all = repeats_reader(condition.name)
-        values = (read_all(self._request) or [""]) if read_all else [self._value(condition.name)]
+        values = self._readers.values(condition.name)(self._request) or [""]
         yield f"Here ${condition.name} is {' and '.join(map(_quoted, values))}."
 
     def _lookups(self, names: set[str]) -> Iterator[str]:
@@ -239,12 +244,12 @@ class _Explanation:
         pending = sorted(names & self._config.maps.keys())
         for name in pending:
             source = self._config.maps[name].source
-            looked_up = _quoted(self._variables.template(source)(self._request))
+            looked_up = _quoted(self._readers.template(source)(self._request))
             yield f"Here ${name} is {_quoted(self._value(name))}, as {source.text} is {looked_up}."
             pending += sorted((source.variables & self._config.maps.keys()) - set(pending))
 
     def _value(self, name: str) -> str:
-        return self._variables.variable(name)(self._request)
+        return self._readers.variable(name)(self._request)
 
 
 _WHY_IT_WINS = {

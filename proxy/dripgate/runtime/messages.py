@@ -5,15 +5,15 @@ from pathlib import Path
 
 from dripgate.clock import Clock
 from dripgate.config.settings import Config
-from dripgate.logs import Digest
-from dripgate.tally import Tally
+from dripgate.engine.policy import Policy
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a worker needs, bar the sockets, which come with it in the order of `listen`."""
+    """All that a worker needs, except the sockets, which come with it in the order of `listen`."""
 
     config: Config
+    policy: Policy
     folder: Path
     clock: Clock
     # Keys the access log's hashes.
@@ -38,19 +38,3 @@ class Leaving:
 @dataclass(frozen=True)
 class ReportRequest:
     pass
-
-
-@dataclass(frozen=True)
-class Report:
-    """What has happened in a worker since its last report, and how it stands."""
-
-    digest: Digest
-    tally: Tally
-    connections: int
-    in_flight: int
-    waiting: int
-    # Each by its upstream's name and its URL.
-    servers_down: set[tuple[str, str]]
-    # Both None without Redis.
-    is_redis_up: bool | None
-    nodes: int | None

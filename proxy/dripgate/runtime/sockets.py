@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from dripgate.config.addresses import Address
 from dripgate.errors import OperatorError
+from dripgate.sockets import SocketAddress
 
 # By address and, since port 0 may be given twice, by which mention of it this is.
-Bound = dict[tuple[Address, int], socket.socket]
+Bound = dict[tuple[SocketAddress, int], socket.socket]
 
 
 class ListeningSockets:
@@ -26,9 +26,9 @@ class ListeningSockets:
     def current(self) -> list[socket.socket]:
         return list(self._bound.values())
 
-    def prepare(self, addresses: Sequence[Address], undo: ExitStack) -> Bound:
+    def prepare(self, addresses: Sequence[SocketAddress], undo: ExitStack) -> Bound:
         """Sockets for these addresses: the present ones where they fit, and new ones."""
-        mentions: Counter[Address] = Counter()
+        mentions: Counter[SocketAddress] = Counter()
         bound: Bound = {}
         for address in addresses:
             mentions[address] += 1
@@ -44,7 +44,7 @@ class ListeningSockets:
         return [each for key, each in bound.items() if key not in before]
 
 
-def _bind(address: Address) -> socket.socket:
+def _bind(address: SocketAddress) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         return socket.create_server(
@@ -56,7 +56,7 @@ def _bind(address: Address) -> socket.socket:
 
 
 def url_of(bound: socket.socket, scheme: str = "http") -> str:
-    return f"{scheme}://{Address(*bound.getsockname()[:2])}"
+    return f"{scheme}://{SocketAddress(*bound.getsockname()[:2])}"
 
 
 def raise_descriptor_limit() -> None:

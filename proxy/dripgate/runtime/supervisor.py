@@ -5,26 +5,29 @@ import logging
 import secrets
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dripgate.admin.listener import AdminListener
 from dripgate.clock import Clock
+from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
+from dripgate.config.warnings import warnings_for
+from dripgate.engine.limiter import Limiter
 from dripgate.errors import OperatorError
-from dripgate.logs import check_writable
-from dripgate.offline.check import warnings
+from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
-from dripgate.runtime.crew import Crew
-from dripgate.runtime.ledger import Ledger
-from dripgate.runtime.messages import Plan, Report
+from dripgate.runtime.messages import Plan
 from dripgate.runtime.sockets import ListeningSockets, raise_descriptor_limit, url_of
 from dripgate.runtime.watch import Watch
-from dripgate.stores.folder import ZoneFolder
-from dripgate.stores.local import LocalStore
+from dripgate.runtime.worker_pool import WorkerPool
+from dripgate.stores.local.folder import ZoneFolder
+from dripgate.stores.local.store import LocalStore
+from dripgate.telemetry.line_writer import check_writable
+from dripgate.telemetry.report import WorkerReport
+from dripgate.telemetry.totals import Totals
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +42,22 @@ EXIT_GRACE_S = 5
 class Supervisor:
     def __init__(self, config: Config, path: Path | None, watch: Watch) -> None:
         self.config = config
+        self.policy = policy_of(config)
         self.path = path
         self.clock = Clock()
         self.stopping = asyncio.Event()
         self._reload_wanted = asyncio.Event()
-        self.crew = Crew(self._hear, self._miss, self._after_exit)
+        self.workers = WorkerPool(self._on_report, self._on_worker_lost, self._on_worker_exit)
         self._take_signals()
         self.folder = (
-            ZoneFolder(config.state_dir) if config.state_dir else ZoneFolder.temporary(config.zones)
+            ZoneFolder(config.state_dir)
+            if config.state_dir
+            else ZoneFolder.temporary(self.policy.zone_specs)
         )
         self._watch = watch
         self._plan = Plan(
             config,
+            self.policy,
             self.folder.path,
             self.clock,
             secrets.token_bytes(32),
@@ -59,32 +66,54 @@ class Supervisor:
         )
         self._sockets = ListeningSockets()
         self._admin = AdminListener(self)
-        self.ledger = Ledger()
+        self.totals = Totals()
         self._changing = asyncio.Lock()
-        self._short_handed = asyncio.Event()
+        self._needs_worker = asyncio.Event()
         # The one in force and, during a reload, the next.
         self._stores: list[LocalStore] = []
 
     @property
-    def store(self) -> LocalStore:
+    def local_store(self) -> LocalStore:
         return self._stores[0]
 
     @property
     def is_ready(self) -> bool:
-        return not self.stopping.is_set() and bool(self.crew.serving)
+        return not self.stopping.is_set() and bool(self.workers.serving)
+
+    @asynccontextmanager
+    async def open_limiter(self) -> AsyncIterator[Limiter]:
+        if not (settings := self.config.fleet):
+            yield Limiter(self.policy, self.local_store)
+            return
+        # Here, so that a proxy without Redis never imports its client.
+        from dripgate.stores.fleet_store import FleetStore
+        from dripgate.stores.redis.client import RedisClient
+
+        client = RedisClient(settings, self.totals.errors.note)
+        try:
+            yield Limiter(self.policy, FleetStore(self.local_store, client, self.clock))
+        finally:
+            await client.close()
 
     async def run(self, watches: bool, on_ready: Callable[[str], None]) -> None:
         """Until SIGTERM or SIGINT. `on_ready` gets the first listener's URL."""
         raise_descriptor_limit()
         asyncio.get_running_loop().set_exception_handler(self._note_loop_error)
-        chores = [self._log_digests, self._replace_workers, self._reload_when_wanted, self._sync]
+        background_tasks = [
+            self._log_error_summaries,
+            self._replace_workers,
+            self._reload_when_wanted,
+            self._sync,
+        ]
         tasks = []
         try:
             await self._apply(self.config)
             on_ready(url_of(self._sockets.current[0]))
-            for chore in [*chores, self._watch_files] if watches else chores:
-                tasks.append(asyncio.create_task(chore()))
-            # A chore ends only by a bug, and a supervisor without it is not to be trusted.
+            for task_function in (
+                [*background_tasks, self._watch_files] if watches else background_tasks
+            ):
+                tasks.append(asyncio.create_task(task_function()))
+            # A background task ends only by a bug, and the supervisor cannot go on without it.
             tasks.append(asyncio.create_task(self._wait_for_stop()))
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 task.result()
@@ -102,7 +131,7 @@ class Supervisor:
                 # Not even a bug in reading a file is reason to stop serving.
                 failure = self._explain(error)
                 log.error("the reload failed:\n%s", failure)
-                self.ledger.reload_error = str(failure)
+                self.totals.reload_error = str(failure)
                 raise failure from None
             log.info("reloaded %s", self.path)
 
@@ -119,44 +148,49 @@ class Supervisor:
             return error
         if isinstance(error, OSError):
             return OperatorError(str(error))
-        self.ledger.digest.note_bug(error)
-        return OperatorError("a bug in dripgate stopped it; the error log says where")
+        self.totals.errors.note_exception(error)
+        return OperatorError("internal error; the error log says where")
 
     async def _apply(self, config: Config) -> None:
         """Either every worker follows the configuration, or all keep to the one before."""
-        advice = warnings(config)
+        warnings, plan = (
+            warnings_for(config),
+            replace(self._plan, config=config, policy=policy_of(config)),
+        )
+        zones = plan.policy.zone_specs
         with ExitStack() as undo:
             sockets = self._sockets.prepare([each.address for each in config.listen], undo)
             admin_socket = self._admin.prepare(config.admin, undo)
             if config.access_log:
                 check_writable(config.access_log)
-            await asyncio.to_thread(self.folder.prepare, config.zones, self.clock.now_ms())
-            self._stores.append(LocalStore(self.folder.path, config.zones))
+            await asyncio.to_thread(self.folder.prepare, zones, self.clock.now_ms())
+            self._stores.append(LocalStore(self.folder.path, zones))
             undo.callback(self._stores.pop)
-            await self._move_crew(replace(self._plan, config=config), list(sockets.values()))
+            await self._reconfigure_workers(plan, list(sockets.values()))
             undo.pop_all()
 
-        self.config, self._plan = config, replace(self._plan, config=config)
+        self.config, self.policy = config, plan.policy
+        self._plan = replace(plan, nodes=self._plan.nodes)
         del self._stores[:-1]
-        self.ledger.note_load(config, self.clock.now_ms())
+        self.totals.note_load(config, self.clock.now_ms())
         added = self._sockets.switch_to(sockets)
         await self._admin.switch_to(admin_socket)
-        self.folder.remove_others(config.zones)
-        for warning in advice:
+        self.folder.remove_others(zones)
+        for warning in warnings:
             log.warning("%s", warning)
         for bound, settings in zip(self._sockets.current, config.listen, strict=True):
             if bound in added:
                 log.info("listening on %s", url_of(bound, "https" if settings.tls else "http"))
 
-    async def _move_crew(self, plan: Plan, sockets: list[socket.socket]) -> None:
+    async def _reconfigure_workers(self, plan: Plan, sockets: list[socket.socket]) -> None:
         try:
-            await self.crew.apply(plan, sockets, _crew_size(plan))
+            await self.workers.apply(plan, sockets, _worker_count(plan))
         except OperatorError:
             # At start-up there is nothing to go back to.
             if before := self._sockets.current:
-                self._short_handed.set()
+                self._needs_worker.set()
                 with suppress(OperatorError):
-                    await self.crew.apply(self._plan, before, _crew_size(self._plan))
+                    await self.workers.apply(self._plan, before, _worker_count(self._plan))
             raise
 
     def _take_signals(self) -> None:
@@ -174,49 +208,49 @@ class Supervisor:
         self.stopping.set()
         async with self._changing:
             self._sockets.switch_to({})
-            await self.crew.stop(self.config.timeouts.drain_ms / 1000 + EXIT_GRACE_S)
+            await self.workers.stop(self.config.timeouts.drain_ms / 1000 + EXIT_GRACE_S)
         await self._admin.close()
-        self.ledger.digest.flush()
+        self.totals.errors.flush()
         self.folder.close()
 
     def _interrupt(self) -> None:
         """A second Ctrl-C does not wait."""
         if self.stopping.is_set():
-            self.crew.dismiss_all(signal.SIGKILL)
+            self.workers.signal_all(signal.SIGKILL)
         self.stopping.set()
 
     def _note_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """Out of descriptors, asyncio would log a hundred tracebacks a second."""
         if "socket" in context and isinstance(error := context.get("exception"), OSError):
-            self.ledger.digest.note("accepting on the admin port failed", str(error.strerror))
+            self.totals.errors.note("accepting on the admin port failed", str(error.strerror))
         else:
             loop.default_exception_handler(context)
 
-    def _hear(self, report: Report) -> None:
-        self.ledger.enter(report, self.clock.now_ms())
+    def _on_report(self, report: WorkerReport) -> None:
+        self.totals.add(report, self.clock.now_ms())
         if report.nodes:
             self._plan = replace(self._plan, nodes=report.nodes)
 
-    def _miss(self, pid: int, how: str) -> None:
+    def _on_worker_lost(self, pid: int, how: str) -> None:
         if not self.stopping.is_set():
             log.warning("worker %d %s, and will be replaced", pid, how)
-            self._short_handed.set()
+            self._needs_worker.set()
 
-    def _after_exit(self, pid: int) -> None:
+    def _on_worker_exit(self, pid: int) -> None:
         for store in self._stores:
             store.release_all_of({pid})
 
     async def _replace_workers(self) -> None:
-        while await self._short_handed.wait():
-            self._short_handed.clear()
+        while await self._needs_worker.wait():
+            self._needs_worker.clear()
             async with self._changing:
                 try:
                     if not self.stopping.is_set():
                         plan = self._plan
-                        await self.crew.fill(plan, self._sockets.current, _crew_size(plan))
+                        await self.workers.fill(plan, self._sockets.current, _worker_count(plan))
                 except OperatorError as error:
                     log.error("%s", error)
-                    self._short_handed.set()
+                    self._needs_worker.set()
             await asyncio.sleep(REPLACE_EVERY_S)
 
     async def _reload_when_wanted(self) -> None:
@@ -231,12 +265,12 @@ class Supervisor:
             if not self._changing.locked() and self._watch.has_settled_on_a_change():
                 self._reload_wanted.set()
 
-    async def _log_digests(self) -> None:
+    async def _log_error_summaries(self) -> None:
         """Here and not in the workers, so that a zone gets only one line a second."""
         while True:
             await asyncio.sleep(1)
-            await self.crew.refresh_reports()
-            self.ledger.digest.flush()
+            await self.workers.refresh_reports()
+            self.totals.errors.flush()
 
     async def _sync(self) -> None:
         while True:
@@ -244,7 +278,7 @@ class Supervisor:
             await asyncio.to_thread(self.folder.sync)
 
 
-def _crew_size(plan: Plan) -> int:
+def _worker_count(plan: Plan) -> int:
     return plan.config.workers or usable_cpus()
 
 

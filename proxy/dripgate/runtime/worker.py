@@ -7,87 +7,88 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dripgate.clock import Clock
-from dripgate.config.redis import Redis
-from dripgate.logs import LineWriter
-from dripgate.relay.gateway import Gateway
-from dripgate.relay.link import sweep
-from dripgate.relay.record import AccessLog, Recorder
-from dripgate.relay.server import Server
-from dripgate.relay.shared import Shared
-from dripgate.runtime.messages import Plan, Report
-from dripgate.stores.combined import Stores
-from dripgate.stores.local import LocalStore
-from dripgate.tally import Tally
+from dripgate.engine.limiter import Limiter
+from dripgate.frontends.gateway import Gateway
+from dripgate.frontends.server import HttpServer
+from dripgate.frontends.worker_state import WorkerState
+from dripgate.http.connection import sweep
+from dripgate.runtime.messages import Plan
+from dripgate.stores.local.store import LocalStore
+from dripgate.stores.redis.settings import RedisSettings
+from dripgate.stores.store import Store
+from dripgate.telemetry.access_log import AccessLog
+from dripgate.telemetry.counters import Counters
+from dripgate.telemetry.line_writer import LineWriter
+from dripgate.telemetry.report import WorkerReport
 
 if TYPE_CHECKING:
-    from dripgate.stores.fleet.fleet import Fleet
-    from dripgate.stores.fleet.store import FleetStore
+    from dripgate.stores.redis.client import RedisClient
 
-# How long a Redis that is new to us may hold up a plan, so that its first requests find it ready.
-MEET_REDIS_S = 1
-TIDY_EVERY_S = 1
+# How long a plan waits for a Redis that is new to us, so that its first requests find it ready.
+REDIS_READY_TIMEOUT_S = 1
+MAINTAIN_EVERY_S = 1
 
 
 class Worker:
     def __init__(self, clock: Clock) -> None:
-        self.shared = Shared(clock)
-        self.server = Server(self.shared)
+        self.state = WorkerState(clock)
+        self.server = HttpServer(self.state)
+        # That of the current plan, if it has a `redis`.
+        self.redis: RedisClient | None = None
         # The current one is last. Those before it still have requests in flight.
         self._gateways: list[Gateway] = []
-        self._fleets: dict[Redis, Fleet] = {}
+        self._local_store: LocalStore | None = None
+        self._redis_clients: dict[RedisSettings, RedisClient] = {}
         self._access_log: LineWriter | None = None
         self._changing = asyncio.Lock()
-        self._chores = [
-            asyncio.create_task(sweep(self.shared.links)),
-            asyncio.create_task(self._tidy_now_and_then()),
+        self._background_tasks = [
+            asyncio.create_task(sweep(self.state.connections, clock)),
+            asyncio.create_task(self._maintain()),
         ]
 
     async def apply(self, plan: Plan, sockets: Sequence[socket.socket]) -> None:
-        config, shared = plan.config, self.shared
         async with self._changing:
-            before = self._gateways[-1].stores.local if self._gateways else None
-            local = LocalStore(plan.folder, config.zones, before)
-            recorder = Recorder(shared, self._open_access_log(plan))
-            gateway = Gateway(
-                config, Stores(local, await self._meet_fleet(plan), shared.clock), recorder, shared
-            )
-            self._gateways.append(gateway)
-            await self.server.switch_to(gateway, sockets)
+            local = LocalStore(plan.folder, plan.policy.zone_specs, self._local_store)
+            access_log = self._open_access_log(plan)
+            store, redis = await self._open_store(plan, local)
+            limiter = Limiter(plan.policy, store, self.state.delay_queue)
+            self._gateways.append(Gateway(plan.config, limiter, access_log, self.state))
+            self._local_store, self.redis = local, redis
+            await self.server.switch_to(self._gateways[-1], sockets)
 
-    def report(self) -> Report:
-        shared = self.shared
-        tally, shared.tally = shared.tally, Tally()
+    def report(self) -> WorkerReport:
+        state = self.state
+        counters, state.counters = state.counters, Counters()
         if self._access_log:
-            tally.events["access_log_dropped", ""] += self._access_log.take_dropped_lines()
-        for each in self._fleets.values():
-            tally.events["redis_fallbacks", ""] += each.fallbacks
+            counters.events["access_log_dropped", ""] += self._access_log.take_dropped_lines()
+        for each in self._redis_clients.values():
+            counters.events["redis_fallbacks", ""] += each.fallbacks
             each.fallbacks = 0
 
-        current = self._gateways[-1] if self._gateways else None
-        fleet = current.stores.remote.fleet if current and current.stores.remote else None
-        return Report(
-            shared.digest.take(),
-            tally,
+        upstreams = self._gateways[-1].upstreams if self._gateways else {}
+        return WorkerReport(
+            state.errors.take(),
+            counters,
             self.server.connections,
             in_flight=sum(gateway.in_flight for gateway in self._gateways),
-            waiting=shared.waiting,
+            waiting=state.delay_queue.length,
             servers_down={
                 (name, str(target.pool.url))
-                for name, upstream in (current.upstreams.items() if current else ())
-                for target in shared.pools[upstream].targets
+                for name, upstream in upstreams.items()
+                for target in state.balancers[upstream].targets
                 if not target.is_up
             },
-            is_redis_up=fleet.is_up if fleet else None,
-            nodes=fleet.nodes if fleet else None,
+            is_redis_up=self.redis.is_up if self.redis else None,
+            nodes=self.redis.nodes if self.redis else None,
         )
 
     async def stop(self) -> None:
-        """Let requests finish, then close everything."""
+        """Lets requests finish, then closes everything."""
         async with self._changing:
             if self._gateways:
                 await self.server.drain()
-            for chore in self._chores:
-                chore.cancel()
+            for task in self._background_tasks:
+                task.cancel()
             await self._close_all_but([])
 
     def _open_access_log(self, plan: Plan) -> AccessLog | None:
@@ -97,36 +98,42 @@ class Worker:
             self._access_log.reopen(destination)
         else:
             self._access_log = LineWriter.open(destination)
-        return AccessLog(plan.config, self._access_log, plan.log_secret)
+        return AccessLog(plan.policy, self._access_log, plan.log_secret)
 
-    async def _meet_fleet(self, plan: Plan) -> "FleetStore | None":
+    async def _open_store(
+        self, plan: Plan, local: LocalStore
+    ) -> tuple[Store, "RedisClient | None"]:
         if not (settings := plan.config.fleet):
-            return None
-        # Here, so that a proxy without Redis never pays for importing its client.
-        from dripgate.stores.fleet.fleet import Fleet
-        from dripgate.stores.fleet.store import FleetStore
+            return local, None
+        # Here, so that a proxy without Redis never imports its client.
+        from dripgate.stores.fleet_store import FleetStore
+        from dripgate.stores.redis.client import RedisClient
 
-        if settings not in self._fleets:
-            self._fleets[settings] = Fleet(settings, plan.node_id, plan.nodes, self.shared.digest)
+        if not (client := self._redis_clients.get(settings)):
+            client = RedisClient(settings, self.state.errors.note, plan.nodes)
+            self._redis_clients[settings] = client
+            client.join_fleet(plan.node_id)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._fleets[settings].first_roll_call.wait(), MEET_REDIS_S)
-        return FleetStore(self._fleets[settings], self.shared.clock)
+                await asyncio.wait_for(client.first_heartbeat.wait(), REDIS_READY_TIMEOUT_S)
+        return FleetStore(local, client, self.state.clock), client
 
-    async def _tidy_now_and_then(self) -> None:
+    async def _maintain(self) -> None:
         while True:
-            await asyncio.sleep(TIDY_EVERY_S)
+            await asyncio.sleep(MAINTAIN_EVERY_S)
             async with self._changing:
                 busy = [gateway for gateway in self._gateways[:-1] if gateway.in_flight]
                 await self._close_all_but(busy + self._gateways[-1:])
+            for balancer in self.state.balancers.values():
+                balancer.maintain(self.state.clock.now_ms())
 
     async def _close_all_but(self, gateways: list[Gateway]) -> None:
         self._gateways = gateways
-        pools = self.shared.pools
+        balancers = self.state.balancers
         in_use = {each for gateway in gateways for each in gateway.upstreams.values()}
-        for upstream in pools.keys() - in_use:
-            pools.pop(upstream).close()
-        for settings in self._fleets.keys() - {gateway.config.fleet for gateway in gateways}:
-            await self._fleets.pop(settings).close()
+        for upstream in balancers.keys() - in_use:
+            balancers.pop(upstream).close()
+        for settings in self._redis_clients.keys() - {each.config.fleet for each in gateways}:
+            await self._redis_clients.pop(settings).close()
         if self._access_log and not any(gateway.config.access_log for gateway in gateways):
             await asyncio.to_thread(self._access_log.close)
             self._access_log = None

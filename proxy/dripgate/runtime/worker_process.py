@@ -10,10 +10,10 @@ from typing import Any
 import uvloop
 
 from dripgate.errors import OperatorError
-from dripgate.logs import ErrorLog
 from dripgate.runtime.channel import Channel
 from dripgate.runtime.messages import Applied, Leaving, Plan
 from dripgate.runtime.worker import Worker
+from dripgate.telemetry.error_log import ErrorLog
 
 # Where the supervisor puts the two sockets of the channel.
 CHANNEL_DESCRIPTORS = (3, 4)
@@ -27,8 +27,8 @@ async def work() -> None:
     assert isinstance(plan, Plan)
     worker = Worker(plan.clock)
 
-    def note_bug(_: object, context: dict[str, Any]) -> None:
-        worker.shared.digest.note_bug(context.get("exception") or RuntimeError())
+    def note_loop_error(_: object, context: dict[str, Any]) -> None:
+        worker.state.errors.note_exception(context.get("exception") or RuntimeError())
 
     async def apply(plan: Plan, sockets: list[socket.socket]) -> None:
         error = None
@@ -45,7 +45,7 @@ async def work() -> None:
                 each.close()
         channel.send(Applied(error))
 
-    async def obey() -> None:
+    async def handle_messages() -> None:
         with suppress(EOFError):
             while True:
                 message, sockets = await channel.receive()
@@ -54,17 +54,17 @@ async def work() -> None:
                 else:
                     channel.send(worker.report())
 
-    loop.set_exception_handler(note_bug)
+    loop.set_exception_handler(note_loop_error)
     await apply(plan, sockets)
     # What exists by now lives as long as the process, and would only lengthen every collection.
     gc.freeze()
-    obeying = asyncio.create_task(obey())
-    obeying.add_done_callback(lambda _: stopping.set())
+    handling = asyncio.create_task(handle_messages())
+    handling.add_done_callback(lambda _: stopping.set())
     await stopping.wait()
     channel.send(Leaving())
     await worker.stop()
-    if obeying.done():
-        obeying.result()
+    if handling.done():
+        handling.result()
     channel.send(worker.report())
     await channel.close()
 

@@ -1,1 +1,5 @@
-"""Where state lives. A store judges a request's claims together and charges all or none."""
+"""Where state lives.
+
+`store` defines the one interface. `local` keeps zones in shared memory and `redis` in Redis.
+`fleet_store` combines the two, and decides when Redis fails.
+"""

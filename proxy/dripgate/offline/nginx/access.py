@@ -3,7 +3,7 @@
 So wherever nginx turns some requests away or sends them elsewhere, the route is closed to all.
 """
 
-from dripgate.offline.nginx.tree import PASSES, Directive, Report
+from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport
 
 # Each is in force unless its value is `off`.
 _GATES = (
@@ -41,7 +41,7 @@ def why_closed(obstacle: Directive) -> str:
     return _WHY.get(obstacle.name, "dripgate does not make this check")
 
 
-def first_script_step(block: Directive, report: Report) -> Directive | None:
+def first_script_step(block: Directive, report: ImportReport) -> Directive | None:
     """The first `return`, or whatever may divert a request before it. These precede all limits."""
     for step in block.own("return", "rewrite", "if", "break"):
         if step.name == "rewrite" and block.name == "server" and not block.own("return"):

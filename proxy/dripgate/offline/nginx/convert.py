@@ -12,7 +12,7 @@ from dripgate.offline.nginx import writer
 from dripgate.offline.nginx.leftovers import report_leftovers
 from dripgate.offline.nginx.proxying import Proxying
 from dripgate.offline.nginx.reader import prefix_of, read_http
-from dripgate.offline.nginx.routes import Draft, Routes, max_body_size_of
+from dripgate.offline.nginx.routes import Draft, RouteTranslator, max_body_size_of
 from dripgate.offline.nginx.sites import (
     Site,
     choose_site,
@@ -21,8 +21,8 @@ from dripgate.offline.nginx.sites import (
     hosts_of,
     listeners,
 )
-from dripgate.offline.nginx.tree import Entry, NginxError, Report, Settings
-from dripgate.offline.nginx.variables import Variables
+from dripgate.offline.nginx.tree import CommentedEntry, ImportReport, NginxError, Settings
+from dripgate.offline.nginx.variables import VariableTranslator
 from dripgate.offline.nginx.zones import Zones
 
 T = TypeVar("T")
@@ -42,13 +42,15 @@ def import_nginx(path: Path, upstream: str | None = None, listen: str | None = N
     fallback_url = _option("--upstream", upstream, lambda text: str(parse_server_url(text)))
     address = _option("--listen", listen, parse_address)
     folder = prefix_of(path).absolute()
-    report = Report()
+    report = ImportReport()
     http = read_http(path, report)
     site = choose_site(http, address, report)
-    variables = Variables(http, report)
+    variables = VariableTranslator(http, report)
     zones = Zones(http, variables, report)
     proxying = Proxying(http, folder, variables, report)
-    drafts = _drafts(site, Routes(zones, proxying, fallback_url, report), variables, report)
+    drafts = _drafts(
+        site, RouteTranslator(zones, proxying, fallback_url, report), variables, report
+    )
     uses = [use for _, draft in drafts for use in draft.uses]
     zones.settle(uses)
     max_body_size = max_body_size_of(http)
@@ -85,7 +87,7 @@ def _option(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
 
 
 def _drafts(
-    site: Site, routes: Routes, variables: Variables, report: Report
+    site: Site, routes: RouteTranslator, variables: VariableTranslator, report: ImportReport
 ) -> list[tuple[list[str], Draft]]:
     """Each route with its hosts. The default server's have none, so they get all the others."""
     hosts = hosts_of(site, report)
@@ -113,12 +115,12 @@ def _drafts(
     return drafts
 
 
-def _route(hosts: list[str], draft: Draft, zones: Zones, usual_body_size: str) -> Entry:
+def _route(hosts: list[str], draft: Draft, zones: Zones, usual_body_size: str) -> CommentedEntry:
     settings: Settings = {"host": hosts} if hosts else {}
     settings |= {"path": draft.path, **draft.answer, **zones.written(draft.uses)}
     if draft.max_body_size != usual_body_size:
         settings["max_body_size"] = draft.max_body_size
-    return Entry(settings, draft.comments)
+    return CommentedEntry(settings, draft.comments)
 
 
 def _heading(path: Path, notes: list[str]) -> str:

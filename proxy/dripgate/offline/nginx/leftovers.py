@@ -3,7 +3,7 @@
 from crossplane.analyzer import DIRECTIVES  # type: ignore[import-untyped]
 
 from dripgate.offline.nginx import access
-from dripgate.offline.nginx.tree import Directive, Report
+from dripgate.offline.nginx.tree import Directive, ImportReport
 
 # With each, the value that makes it do nothing.
 _LEFT_OUT = {
@@ -28,7 +28,7 @@ _ALSO_KNOWN = ("http2", "http3", "keepalive_time")
 
 
 def report_leftovers(
-    http: Directive, servers: list[Directive], limits_in_use: set[Directive], report: Report
+    http: Directive, servers: list[Directive], limits_in_use: set[Directive], report: ImportReport
 ) -> None:
     shared = [each for each in http.children if each.name != "server"]
     nested = [each for block in (*http.own("upstream"), *servers) for each in block.walk()]

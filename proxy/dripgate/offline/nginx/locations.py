@@ -16,7 +16,7 @@ from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
 from dripgate.config.syntax import parse_location
 from dripgate.offline.nginx.regexes import escaped, translate_regex
-from dripgate.offline.nginx.tree import PASSES, Directive, Report, UntranslatableError
+from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport, UntranslatableError
 
 MAX_LOCATIONS = 2000
 
@@ -25,7 +25,7 @@ Regex = tuple[str, bool]
 
 
 @dataclass(frozen=True)
-class Place:
+class RouteBlock:
     """A route's `path`, and the block whose settings hold there."""
 
     path: str
@@ -56,7 +56,7 @@ def modifier_and_path(location: Directive) -> tuple[str, str]:
     return modifier, text.removeprefix(modifier)
 
 
-def places_of(server: Directive, report: Report) -> list[Place]:
+def places_of(server: Directive, report: ImportReport) -> list[RouteBlock]:
     if sum(each.name == "location" for each in server.walk()) > MAX_LOCATIONS:
         raise server.error(f"it has more than {MAX_LOCATIONS:,} locations")
     return _Flattener(server, report).places()
@@ -75,7 +75,7 @@ def _is_spellable(path: str) -> bool:
 
 
 class _Flattener:
-    def __init__(self, server: Directive, report: Report) -> None:
+    def __init__(self, server: Directive, report: ImportReport) -> None:
         self._server = server
         self._report = report
         outermost = (server,) if _regex_locations(server) else ()
@@ -92,23 +92,25 @@ class _Flattener:
             if not (has_stand_ins or each.regex_levels) and self._is_under_a_caret(each.block)
         }
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[RouteBlock]:
         rewrites = [(each, self._regex(each, each.args[0], False)) for each in self._rewrites]
         plain, first, last = [], [], []
         for each in self._statics:
             redirect_to = quote(each.path + "/") if each.kind == "redirect" else None
             if each.kind == "prefix" and _is_spellable(each.path):
                 caret = "^~ " if each.path in self._shielded else ""
-                plain.append(Place(caret + each.path, each.block))
+                plain.append(RouteBlock(caret + each.path, each.block))
             elif each.kind == "prefix":
                 others = {other.path for other in self._prefixes} - {each.path}
-                last.append(Place(f"~ ^{_guard(each.path, {each.path}, others)}", each.block))
+                last.append(RouteBlock(f"~ ^{_guard(each.path, {each.path}, others)}", each.block))
             elif not _is_spellable(each.path):
-                first.append(Place(rf"~ ^{escaped(each.path)}\z", each.block, None, redirect_to))
+                first.append(
+                    RouteBlock(rf"~ ^{escaped(each.path)}\z", each.block, None, redirect_to)
+                )
             elif not any(not r or compile_regex(*r).search(each.path) for _, r in rewrites):
-                plain.append(Place(f"= {each.path}", each.block, None, redirect_to))
-        diverted = [Place(_path("", [r] if r else []), self._server, by) for by, r in rewrites]
-        by_path: dict[str, Place] = {}
+                plain.append(RouteBlock(f"= {each.path}", each.block, None, redirect_to))
+        diverted = [RouteBlock(_path("", [r] if r else []), self._server, by) for by, r in rewrites]
+        by_path: dict[str, RouteBlock] = {}
         for place in (*plain, *diverted, *first, *self._regex_places(), *last):
             by_path.setdefault(place.path, place)
         return list(by_path.values())
@@ -164,7 +166,7 @@ class _Flattener:
             block = block.parent
         return False
 
-    def _regex_places(self) -> Iterator[Place]:
+    def _regex_places(self) -> Iterator[RouteBlock]:
         levels = dict.fromkeys(level for each in self._prefixes for level in each.regex_levels)
         bases = {
             level: "" if level is self._server else modifier_and_path(level)[1] for level in levels
@@ -175,16 +177,16 @@ class _Flattener:
             skipped = {each.path for each in self._prefixes} - tried - self._shielded
             yield from self._regexes_in(level, _guard(bases[level], tried, skipped), [])
 
-    def _regexes_in(self, level: Directive, guard: str, outer: list[Regex]) -> Iterator[Place]:
+    def _regexes_in(self, level: Directive, guard: str, outer: list[Regex]) -> Iterator[RouteBlock]:
         for block in _regex_locations(level):
             modifier, source = modifier_and_path(block)
             if regex := self._regex(block, source, modifier == "~*"):
                 yield from self._regexes_in(block, guard, [*outer, regex])
                 path = _path(guard, [*outer, regex])
                 if self._regex(block, path.partition(" ")[2], False):
-                    yield Place(path, block)
+                    yield RouteBlock(path, block)
                     continue
-            yield Place(_path(guard, outer), block, obstacle=block)
+            yield RouteBlock(_path(guard, outer), block, obstacle=block)
 
     def _regex(self, directive: Directive, source: str, ignore_case: bool) -> Regex | None:
         try:

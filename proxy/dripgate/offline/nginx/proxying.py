@@ -8,16 +8,23 @@ from pathlib import Path
 from dripgate.config.addresses import parse_server_url
 from dripgate.config.problems import BadValueError
 from dripgate.config.routes import FRAMING_HEADERS
-from dripgate.config.units import format_duration, parse_duration, parse_integer
+from dripgate.config.units import parse_duration, parse_integer
 from dripgate.config.values import parse_header_name, parse_header_value
-from dripgate.offline.nginx.locations import Place, modifier_and_path
-from dripgate.offline.nginx.tree import Directive, Entry, Report, Settings, UntranslatableError
-from dripgate.offline.nginx.variables import Variables
+from dripgate.limits.units import format_duration
+from dripgate.offline.nginx.locations import RouteBlock, modifier_and_path
+from dripgate.offline.nginx.tree import (
+    CommentedEntry,
+    Directive,
+    ImportReport,
+    Settings,
+    UntranslatableError,
+)
+from dripgate.offline.nginx.variables import VariableTranslator
 from dripgate.offline.nginx.writer import objection_to
 from dripgate.offline.nginx.zones import free_name
 
 _TARGET = re.compile(r"(?i:(https?))://(unix:[^:]+|[^/]+):?(/.*)?")
-# Variables whose values the configuration settles.
+# VariableTranslator whose values the configuration settles.
 _FIXED = re.compile(r"\$(?:(proxy_host|server_name)\b|\{(proxy_host|server_name)\})")
 _TIMEOUTS = {
     "proxy_connect_timeout": "connect",
@@ -37,14 +44,16 @@ _parse_weight = partial(parse_integer, least=1, most=1000)
 
 
 class Proxying:
-    def __init__(self, http: Directive, folder: Path, variables: Variables, report: Report) -> None:
-        self.upstreams: dict[str, Entry] = {}
+    def __init__(
+        self, http: Directive, folder: Path, variables: VariableTranslator, report: ImportReport
+    ) -> None:
+        self.upstreams: dict[str, CommentedEntry] = {}
         self._groups = {block.args[0].lower(): block for block in http.own("upstream")}
         self._folder = folder
         self._variables = variables
         self._report = report
 
-    def settings(self, proxy_pass: Directive, place: Place) -> Settings:
+    def settings(self, proxy_pass: Directive, place: RouteBlock) -> Settings:
         """Raises UntranslatableError unless the backend would get the path that nginx sends."""
         block = proxy_pass.parent or place.block
         url = proxy_pass.args[0].removesuffix("$request_uri")
@@ -65,7 +74,7 @@ class Proxying:
         }
         return {name: value for name, value in settings.items() if value}
 
-    def _strips_prefix(self, proxy_pass: Directive, uri: str, place: Place) -> bool:
+    def _strips_prefix(self, proxy_pass: Directive, uri: str, place: RouteBlock) -> bool:
         block = place.block
         modifier, path = modifier_and_path(block) if block.name == "location" else ("", "/")
         if uri == path:
@@ -79,9 +88,9 @@ class Proxying:
 
     def _upstream(self, proxy_pass: Directive, block: Directive, scheme: str, name: str) -> str:
         if group := self._groups.get(name.lower()):
-            entry = Entry(self._group(group, scheme), [group.place])
+            entry = CommentedEntry(self._group(group, scheme), [group.place])
         else:
-            entry = Entry({"servers": [_url(proxy_pass, scheme, name)]})
+            entry = CommentedEntry({"servers": [_url(proxy_pass, scheme, name)]})
             if re.fullmatch(r"[\w-]+", name) and name != "localhost":
                 self._report.note(
                     proxy_pass, f"no upstream is named {name}; it is taken for a host."

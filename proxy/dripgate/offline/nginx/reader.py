@@ -17,7 +17,7 @@ from crossplane.errors import (  # type: ignore[import-untyped]
 )
 
 from dripgate.offline.nginx.tokens import END, Token, tokens_of
-from dripgate.offline.nginx.tree import PASSES, Directive, NginxError, Report, one_line
+from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport, NginxError, one_line
 
 MAX_BYTES = 4 << 20
 MAX_DIRECTIVES = 100_000
@@ -49,7 +49,7 @@ def prefix_of(path: Path) -> Path:
     return above if is_above else path.parent
 
 
-def read_http(path: Path, report: Report) -> Directive:
+def read_http(path: Path, report: ImportReport) -> Directive:
     """The `http` block. A fragment gets the blocks that it lacks."""
     root = Directive("http", [], str(path), 1)
     try:
@@ -81,7 +81,7 @@ def _with_a_server(block: Directive) -> Directive:
 
 
 class _Reader:
-    def __init__(self, folder: Path, report: Report) -> None:
+    def __init__(self, folder: Path, report: ImportReport) -> None:
         self._folder = folder
         self._report = report
         self._open_files: list[Path] = []

@@ -6,11 +6,18 @@ checks, so a denied request is still counted, and last the content.
 
 from dataclasses import dataclass, field, replace
 
-from dripgate.config.units import format_size, parse_integer, parse_size
+from dripgate.config.units import parse_integer, parse_size
+from dripgate.limits.units import format_size
 from dripgate.offline.nginx import access
-from dripgate.offline.nginx.locations import Place, places_of
+from dripgate.offline.nginx.locations import RouteBlock, places_of
 from dripgate.offline.nginx.proxying import Proxying
-from dripgate.offline.nginx.tree import PASSES, Directive, Report, Settings, UntranslatableError
+from dripgate.offline.nginx.tree import (
+    PASSES,
+    Directive,
+    ImportReport,
+    Settings,
+    UntranslatableError,
+)
 from dripgate.offline.nginx.zones import Use, Zones
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -34,9 +41,9 @@ def max_body_size_of(block: Directive) -> str:
     return format_size(given.parsed(given.args[0], parse_size)) if given else "1m"
 
 
-class Routes:
+class RouteTranslator:
     def __init__(
-        self, zones: Zones, proxying: Proxying, fallback_url: str | None, report: Report
+        self, zones: Zones, proxying: Proxying, fallback_url: str | None, report: ImportReport
     ) -> None:
         self._zones = zones
         self._proxying = proxying
@@ -57,7 +64,7 @@ class Routes:
             self._close(copy, obstacle, access.why_closed(obstacle))
         return copy
 
-    def _draft(self, place: Place, server: Directive, server_step: Directive | None) -> Draft:
+    def _draft(self, place: RouteBlock, server: Directive, server_step: Directive | None) -> Draft:
         block = place.block
         draft = Draft(place.path, {}, [block.place], max_body_size=max_body_size_of(block))
         step = None if block is server else access.first_script_step(block, self._report)
@@ -78,7 +85,7 @@ class Routes:
             self._close(draft, obstacle, access.why_closed(obstacle))
         return draft
 
-    def _serve(self, draft: Draft, place: Place, server: Directive) -> Directive | None:
+    def _serve(self, draft: Draft, place: RouteBlock, server: Directive) -> Directive | None:
         """Returns what stands between some clients and the content, if anything does."""
         block = place.block
         fallback = self._named_fallback(block, server)

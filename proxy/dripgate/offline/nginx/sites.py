@@ -8,12 +8,19 @@ a public one.
 from dataclasses import dataclass
 from pathlib import Path
 
-from dripgate.config.addresses import Address, parse_address, parse_host, parse_network
+from dripgate.config.addresses import parse_address, parse_host, parse_network
 from dripgate.config.problems import BadValueError, one_of
 from dripgate.config.values import parse_header_name
 from dripgate.offline.nginx.access import turns_some_away
-from dripgate.offline.nginx.tree import Directive, NginxError, Report, Settings, UntranslatableError
+from dripgate.offline.nginx.tree import (
+    Directive,
+    ImportReport,
+    NginxError,
+    Settings,
+    UntranslatableError,
+)
 from dripgate.offline.nginx.writer import objection_to
+from dripgate.sockets import SocketAddress
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 _REAL_IP = ("set_real_ip_from", "real_ip_header")
@@ -24,12 +31,12 @@ Listens = dict[Directive, Directive]
 
 @dataclass
 class Site:
-    addresses: dict[Address, Listens]
+    addresses: dict[SocketAddress, Listens]
     servers: list[Directive]
     default: Directive
 
 
-def choose_site(http: Directive, wanted: Address | None, report: Report) -> Site:
+def choose_site(http: Directive, wanted: SocketAddress | None, report: ImportReport) -> Site:
     """The servers at the wanted address, or else those with the most limits."""
     by_address = _listens(http, report)
     if wanted and wanted not in by_address:
@@ -49,8 +56,8 @@ def choose_site(http: Directive, wanted: Address | None, report: Report) -> Site
     return site
 
 
-def _listens(http: Directive, report: Report) -> dict[Address, Listens]:
-    by_address: dict[Address, Listens] = {}
+def _listens(http: Directive, report: ImportReport) -> dict[SocketAddress, Listens]:
+    by_address: dict[SocketAddress, Listens] = {}
     for server in http.own("server"):
         implied = Directive("server", ["80"], server.file, server.line)
         for listen in server.own("listen") or [implied]:
@@ -77,7 +84,7 @@ def _default_server(listens: Listens) -> Directive:
     return next(marked, next(iter(listens)))
 
 
-def hosts_of(site: Site, report: Report) -> dict[Directive, list[str]]:
+def hosts_of(site: Site, report: ImportReport) -> dict[Directive, list[str]]:
     """Each server's names. As in nginx, the first server to claim a name keeps it."""
     owners: dict[str, Directive] = {}
     for server in site.servers:
@@ -108,7 +115,7 @@ def guarded_pattern(site: Site) -> Directive | None:
     return None
 
 
-def client_settings(site: Site, report: Report) -> Settings:
+def client_settings(site: Site, report: ImportReport) -> Settings:
     """`trusted_proxies` and its header. dripgate has one pair for all its routes."""
     model = next((each for each in site.servers if each.inherited(*_REAL_IP)), site.default)
     _report_other_real_ip(site, model, report)
@@ -132,7 +139,7 @@ def client_settings(site: Site, report: Report) -> Settings:
     return {"trusted_proxies": trusted, "client_ip_header": header}
 
 
-def _report_other_real_ip(site: Site, model: Directive, report: Report) -> None:
+def _report_other_real_ip(site: Site, model: Directive, report: ImportReport) -> None:
     def real_ip(block: Directive) -> list[list[str]]:
         return [each.args for name in _REAL_IP for each in block.inherited(name)]
 
@@ -144,11 +151,11 @@ def _report_other_real_ip(site: Site, model: Directive, report: Report) -> None:
                 )
 
 
-def listeners(site: Site, folder: Path, trusts_proxies: bool, report: Report) -> list[object]:
+def listeners(site: Site, folder: Path, trusts_proxies: bool, report: ImportReport) -> list[object]:
     """One that cannot be set up as it was is left out, and never opened in plain text."""
     found: list[object] = []
     for address, listens in site.addresses.items():
-        wildcard = Address(_EVERY_INTERFACE[":" in address.host], address.port)
+        wildcard = SocketAddress(_EVERY_INTERFACE[":" in address.host], address.port)
         if address != wildcard and wildcard in site.addresses:
             continue
         listen = listens[site.default]
@@ -173,7 +180,7 @@ def listeners(site: Site, folder: Path, trusts_proxies: bool, report: Report) ->
     return found
 
 
-def _certificate(site: Site, folder: Path, report: Report) -> Settings:
+def _certificate(site: Site, folder: Path, report: ImportReport) -> Settings:
     cert, key = (
         site.default.value(name, "") for name in ("ssl_certificate", "ssl_certificate_key")
     )

@@ -103,7 +103,7 @@ class Directive:
         return NginxError(one_line(f"{self.place}: {self.name}: {reason}."))
 
 
-class Report:
+class ImportReport:
     """What was not carried over, or not exactly."""
 
     def __init__(self) -> None:
@@ -117,7 +117,7 @@ class Report:
 
 
 @dataclass
-class Entry:
+class CommentedEntry:
     """A zone, a map or a route, with the comments that stand above it."""
 
     settings: Settings

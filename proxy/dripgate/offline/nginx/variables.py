@@ -12,14 +12,11 @@ from dripgate.config.addresses import parse_network
 from dripgate.config.maps import MAX_MAP_CHAIN
 from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
-from dripgate.config.syntax import (
-    LiteralPattern,
-    captures_of,
-    is_request_variable,
-    parse_pattern,
-)
+from dripgate.config.syntax import parse_pattern
+from dripgate.engine.patterns import LiteralPattern, captures_of
+from dripgate.engine.variables import find_built_in
 from dripgate.offline.nginx.regexes import escaped, translate_regex
-from dripgate.offline.nginx.tree import Directive, Entry, Report, UntranslatableError
+from dripgate.offline.nginx.tree import CommentedEntry, Directive, ImportReport, UntranslatableError
 
 # A regex is tried on every request, and a literal costs one look-up however many there are.
 MAX_LITERALS_AS_REGEXES = 100
@@ -41,9 +38,9 @@ _CASELESS = ("$request_method", "$host", "$scheme", "$remote_addr")
 Values = dict[str, str]
 
 
-class Variables:
-    def __init__(self, http: Directive, report: Report) -> None:
-        self.maps: dict[str, Entry] = {}
+class VariableTranslator:
+    def __init__(self, http: Directive, report: ImportReport) -> None:
+        self.maps: dict[str, CommentedEntry] = {}
         self._report = report
         self._blocks = {
             block.args[-1].removeprefix("$").lower(): block for block in http.own("map", "geo")
@@ -74,12 +71,12 @@ class Variables:
             raise UntranslatableError(f"${name} comes from {by.name} at {by.place}")
         if name in self._blocks:
             return self._map(name)
-        if is_request_variable(name := _SYNONYMS.get(name, name)):
+        if find_built_in(name := _SYNONYMS.get(name, name)):
             return name
         raise UntranslatableError(f"dripgate has no ${name}")
 
     def _map(self, name: str) -> str:
-        is_free = re.fullmatch(r"[a-z_]\w{0,63}", name) and not is_request_variable(name)
+        is_free = re.fullmatch(r"[a-z_]\w{0,63}", name) and not find_built_in(name)
         own_name = name if is_free else f"map_{name[:60]}"
         if own_name not in self.maps and name not in self._failed:
             if name in self._pending or len(self._pending) == MAX_MAP_CHAIN:
@@ -96,9 +93,9 @@ class Variables:
             raise UntranslatableError(f"${name} is left out")
         return own_name
 
-    def _entry(self, block: Directive, name: str) -> Entry:
+    def _entry(self, block: Directive, name: str) -> CommentedEntry:
         source = self.template(block.args[0]) if len(block.args) == 2 else "$remote_addr"
-        entry = Entry({"from": source}, [block.place])
+        entry = CommentedEntry({"from": source}, [block.place])
         default, values = _geo(block) if block.name == "geo" else self._table(block, source, entry)
         if values and _BINARY_ADDRESS.fullmatch(block.args[0]):
             raise UntranslatableError("it matches an address's bytes, and dripgate has its text")
@@ -110,7 +107,7 @@ class Variables:
             self._fixed_results[f"${name}"] = {default, *values.values()}
         return entry
 
-    def _table(self, block: Directive, source: str, entry: Entry) -> tuple[str, Values]:
+    def _table(self, block: Directive, source: str, entry: CommentedEntry) -> tuple[str, Values]:
         default = ""
         literals: Values = {}
         wildcards: Values = {}
@@ -139,7 +136,9 @@ class Variables:
             values.setdefault(pattern, result)
         return default, values
 
-    def _literals(self, block: Directive, literals: Values, source: str, entry: Entry) -> Values:
+    def _literals(
+        self, block: Directive, literals: Values, source: str, entry: CommentedEntry
+    ) -> Values:
         """nginx compares them in any case, and dripgate as they stand."""
         cased = {text for text in literals if self._case_matters(text, source)}
         if len(cased) > MAX_LITERALS_AS_REGEXES:

@@ -7,7 +7,7 @@ from textwrap import indent, wrap
 import yaml
 
 from dripgate.config import ConfigError, parse_config
-from dripgate.offline.nginx.tree import Entry, Settings, one_line
+from dripgate.offline.nginx.tree import CommentedEntry, Settings, one_line
 
 _WIDTH = 100
 # These may be long, so they get a line for each entry.
@@ -40,7 +40,7 @@ def objection_to(settings: Settings) -> str | None:
     return None
 
 
-def named_section(title: str, entries: Mapping[str, Entry]) -> str:
+def named_section(title: str, entries: Mapping[str, CommentedEntry]) -> str:
     return _section(
         title,
         (
@@ -50,13 +50,13 @@ def named_section(title: str, entries: Mapping[str, Entry]) -> str:
     )
 
 
-def listed_section(title: str, entries: Iterable[Entry]) -> str:
+def listed_section(title: str, entries: Iterable[CommentedEntry]) -> str:
     return _section(
         title, ((each, "- " + indent(block(each.settings), "  ")[2:]) for each in entries)
     )
 
 
-def _section(title: str, entries: Iterable[tuple[Entry, str]]) -> str:
+def _section(title: str, entries: Iterable[tuple[CommentedEntry, str]]) -> str:
     parts = [
         "".join(comment(line, margin=2) for line in entry.comments) + indent(text, "  ")
         for entry, text in entries

@@ -11,9 +11,16 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
 
-from dripgate.config.units import format_size, parse_integer, parse_size
-from dripgate.offline.nginx.tree import Directive, Entry, Report, Settings, UntranslatableError
-from dripgate.offline.nginx.variables import Variables
+from dripgate.config.units import parse_integer, parse_size
+from dripgate.limits.units import format_size
+from dripgate.offline.nginx.tree import (
+    CommentedEntry,
+    Directive,
+    ImportReport,
+    Settings,
+    UntranslatableError,
+)
+from dripgate.offline.nginx.variables import VariableTranslator
 
 NGINX_STATUS = 503
 _SMALLEST_ZONE_BYTES = 32 << 10
@@ -40,8 +47,10 @@ def free_name(wanted: str, taken: Collection[str]) -> str:
 
 
 class Zones:
-    def __init__(self, http: Directive, variables: Variables, report: Report) -> None:
-        self.entries: dict[str, Entry] = {}
+    def __init__(
+        self, http: Directive, variables: VariableTranslator, report: ImportReport
+    ) -> None:
+        self.entries: dict[str, CommentedEntry] = {}
         self.status = NGINX_STATUS
         self._variables = variables
         self._report = report
@@ -161,7 +170,7 @@ class Zones:
         size_bytes = directive.parsed(options["zone"].partition(":")[2], parse_size)
         size = format_size(max(size_bytes, _SMALLEST_ZONE_BYTES))
         return self._add(
-            name, Entry({"key": key, "size": size, **rule}, [directive.place, *comments])
+            name, CommentedEntry({"key": key, "size": size, **rule}, [directive.place, *comments])
         )
 
     def _add_pacer(self, bytes_per_s: int, burst_bytes: int) -> str:
@@ -169,9 +178,9 @@ class Zones:
         settings: Settings = {"key": "$remote_addr", "algorithm": "bandwidth", "rate": f"{rate}/s"}
         if burst_bytes:
             settings["burst"] = format_size(burst_bytes)
-        return self._add(f"limit_rate_{rate}", Entry(settings))
+        return self._add(f"limit_rate_{rate}", CommentedEntry(settings))
 
-    def _add(self, wanted: str, entry: Entry) -> str:
+    def _add(self, wanted: str, entry: CommentedEntry) -> str:
         name = free_name(wanted, self.entries)
         key = str(entry.settings["key"])
         if any(each in key for each in ("remote_addr", *self._variables.maps)):

@@ -11,19 +11,18 @@ zones become.
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import Any
 
 import yaml
 
-from dripgate.config.algorithms import LeakyBucketZone, TokenBucketZone
-from dripgate.config.zones import Zone, ZoneUse
-from dripgate.offline.simulate.replay import Limiter
+from dripgate.config.zones import Zone
+from dripgate.engine.limiter import Limiter
+from dripgate.engine.policy import Policy
+from dripgate.offline.simulate.replay import Schedule, private_store
 from dripgate.offline.simulate.statistics import MAX_CLIENTS
 from dripgate.offline.simulate.summary import Advice, Choice
-from dripgate.stores.claim import Claim
+from dripgate.stores.store import Charge, Receipt
 
 UNTOUCHED_PERCENTS = ("99", "99.9", "100")
 NO_CEILING = 10**15
@@ -36,16 +35,12 @@ Row = tuple[int, int, int, str]
 class Advisor:
     """Spools one zone's requests to a nameless file, so that no log is read twice."""
 
-    def __init__(self, name: str, zone: Zone, uses: Sequence[ZoneUse]) -> None:
-        self._name = name
-        self._zone = zone
-        self._uses = uses
-        self._setting = _setting_of(zone)
-        # A burst of N admits N + 1.
-        self._headroom = int(self._setting == "burst")
-        # With the rest replaced by the advice, uses differ only in these.
-        self._variants = {_variant_of(use): use for use in uses}
-        self._places = {variant: place for place, variant in enumerate(self._variants)}
+    def __init__(self, settings: Zone, policy: Policy, name: str) -> None:
+        self._settings = settings
+        self._spec = policy.zones[name].spec
+        # Each different rule and cost that the zone is used with, and its number in a row.
+        amounts = dict.fromkeys((use.rule, use.cost) for use in policy.uses_of(name))
+        self._places = {each: place for place, each in enumerate(amounts)}
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         self._batch: list[Row] = []
         self._batches = 0
@@ -53,8 +48,10 @@ class Advisor:
     def close(self) -> None:
         self._spool.close()
 
-    def add(self, claim: Claim, time_ms: int, service_ms: int) -> None:
-        self._batch.append((time_ms, service_ms, self._places[_variant_of(claim.use)], claim.key))
+    def add(self, charge: Charge, time_ms: int, service_ms: int) -> None:
+        self._batch.append(
+            (time_ms, service_ms, self._places[charge.rule, charge.cost], charge.key)
+        )
         if len(self._batch) == BATCH_REQUESTS:
             pickle.dump(self._batch, self._spool)
             self._batches += 1
@@ -66,7 +63,8 @@ class Advisor:
         clients_by_need = self._clients_by_need(lambda: on_progress(step))
         if not clients_by_need:
             return None
-        curve = _curve(clients_by_need, least=max(use.cost for use in self._uses) - self._headroom)
+        least = max(cost for _, cost in self._places) - self._settings.size_offset
+        curve = _curve(clients_by_need, least)
         trials: dict[int, tuple[int, int]] = {}
         choices = []
         for percent in UNTOUCHED_PERCENTS:
@@ -75,18 +73,19 @@ class Advisor:
             if value not in trials:
                 trials[value] = self._try(value, lambda: on_progress(step))
             choices.append(Choice(float(percent), value, self._yaml(value), *trials[value]))
-        current = getattr(self._zone, self._setting)
-        return Advice(self._setting, current, choices, curve, list(self._notes()))
+        setting = self._settings.size_setting
+        notes = self._settings.advice_notes({rule for rule, _ in self._places})
+        return Advice(setting, getattr(self._settings, setting), choices, curve, notes)
 
     def _clients_by_need(self, on_batch: Callable[[], None]) -> Counter[int]:
         needs: dict[bytes, int] = {}
         highest = -1
-        for claim in self._replay(NO_CEILING, on_batch):
-            need = NO_CEILING - claim.verdict.remaining
-            if need > needs.get(claim.fingerprint, -1):
+        for receipt in self._replay(NO_CEILING, on_batch):
+            need = NO_CEILING - receipt.verdict.remaining
+            if need > needs.get(receipt.fingerprint, -1):
                 # Past the bound, only a client that sets a record gets in.
-                if len(needs) < MAX_CLIENTS or claim.fingerprint in needs or need > highest:
-                    needs[claim.fingerprint] = need
+                if len(needs) < MAX_CLIENTS or receipt.fingerprint in needs or need > highest:
+                    needs[receipt.fingerprint] = need
                 highest = max(highest, need)
         return Counter(needs.values())
 
@@ -94,27 +93,26 @@ class Advisor:
         """How many clients and how many requests are hit."""
         clients: set[bytes] = set()
         requests = 0
-        for claim in self._replay(value, on_batch):
-            if claim.verdict.wait_ms or not claim.verdict.admitted:
+        for receipt in self._replay(value, on_batch):
+            if receipt.verdict.wait_ms or not receipt.verdict.admitted:
                 requests += 1
                 if len(clients) < MAX_CLIENTS:
-                    clients.add(claim.fingerprint)
+                    clients.add(receipt.fingerprint)
         return len(clients), requests
 
-    def _replay(self, value: int, on_batch: Callable[[], None]) -> Iterator[Claim]:
-        settings = self._settings(value)
-        uses = [
-            replace(use, rule=use.zone.overridden(settings).rule(), dry_run=False)
-            for use in self._variants.values()
-        ]
-        limiter = Limiter({self._name: self._zone}, max_delayed=NO_CEILING)
+    def _replay(self, value: int, on_batch: Callable[[], None]) -> Iterator[Receipt]:
+        spec, size = self._spec, value + self._settings.size_offset
+        amounts = [(rule.resized(size), cost) for rule, cost in self._places]
+        limiter = Limiter(Policy((), {}, {}, max_delayed=NO_CEILING), private_store([spec]))
+        schedule = Schedule([spec])
         for batch in self._spooled():
             for time_ms, service_ms, place, key in batch:
-                claim = Claim(uses[place], key)
-                limiter.decide((claim,), time_ms, service_ms)
+                schedule.advance_to(time_ms)
+                ticket = limiter.check_charges([Charge(spec, key, *amounts[place], False)], time_ms)
+                schedule.add(ticket, time_ms, service_ms)
                 # A full table says nothing of what a client needs.
-                if claim.ground != "unavailable" or value != NO_CEILING:
-                    yield claim
+                if ticket.refusal != "unavailable" or value != NO_CEILING:
+                    yield ticket.receipts[0]
             on_batch()
 
     def _spooled(self) -> Iterator[list[Row]]:
@@ -123,35 +121,8 @@ class Advisor:
             yield pickle.load(self._spool)
         yield self._batch
 
-    def _settings(self, value: int) -> dict[str, Any]:
-        """No burst is large enough to spare a client its delays, so `nodelay` goes with it."""
-        return {self._setting: value} | ({"nodelay": True} if self._setting == "burst" else {})
-
     def _yaml(self, value: int) -> str:
-        return yaml.safe_dump(self._settings(value), sort_keys=False).strip()
-
-    def _notes(self) -> Iterator[str]:
-        zone = self._zone
-        if isinstance(zone, LeakyBucketZone) and not zone.nodelay and zone.burst:
-            yield (
-                "This zone delays. nodelay takes the place of any delay setting; without it the "
-                "same burst refuses the same requests, and goes on holding others."
-            )
-        own = ("burst", "nodelay", "delay") if isinstance(zone, LeakyBucketZone) else ()
-        if any(
-            getattr(use.zone, name) != getattr(zone, name) for use in self._uses for name in own
-        ):
-            yield "An entry of limits has its own burst, nodelay or delay. Change that too."
-
-
-def _setting_of(zone: Zone) -> str:
-    if isinstance(zone, LeakyBucketZone):
-        return "burst"
-    return "capacity" if isinstance(zone, TokenBucketZone) else "limit"
-
-
-def _variant_of(use: ZoneUse) -> tuple[int, int]:
-    return use.cost, getattr(use.rule, "max_wait_ms", 0)
+        return yaml.safe_dump(self._settings.advised_settings(value), sort_keys=False).strip()
 
 
 def _curve(clients_by_need: Counter[int], least: int) -> list[tuple[int, int]]:

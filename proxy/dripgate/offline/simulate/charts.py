@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from math import log1p
 
-from dripgate.config.units import format_duration
+from dripgate.limits.units import format_duration
 from dripgate.offline.simulate.measures import STEPS_S
 from dripgate.offline.simulate.summary import Advice, Timeline
 from dripgate.offline.simulate.wording import counted, describe_target, moment

@@ -15,15 +15,14 @@ import click
 from rich.progress import Progress
 
 from dripgate.config import load_config
+from dripgate.engine.request import BadRequestError, host_of
 from dripgate.errors import OperatorError
-from dripgate.limits.leaky_bucket import LeakyBucket, excess_milli
 from dripgate.offline.simulate.files import Log
 from dripgate.offline.simulate.ordering import WINDOW_LINES
 from dripgate.offline.simulate.replay import Result
 from dripgate.offline.simulate.report import render_report
 from dripgate.offline.simulate.simulation import Options, simulate
 from dripgate.offline.simulate.text import make_console, render_caveats, render_summary
-from dripgate.policy.request import BadRequestError, host_of
 from dripgate.printing import printable
 
 STANDARD_INPUT = "-"
@@ -134,15 +133,14 @@ def _open(name: str) -> BinaryIO:
 
 
 def _print_result(result: Result) -> None:
-    decision = result.decision
-    cause = decision and decision.cause
-    is_leaky = cause and isinstance(cause.use.rule, LeakyBucket)
+    ticket = result.ticket
+    cause = ticket.cause if ticket else None
     line = {
         "time": result.entry.time_ms / 1000,
         "remote_addr": result.entry.address.text,
-        "limit_status": decision.outcome if decision else None,
-        "delay_ms": decision.delay_ms if decision else 0,
-        "zone": cause.use.name if cause else None,
-        "excess": excess_milli(cause.verdict) if cause and is_leaky else None,
+        "limit_status": ticket.outcome if ticket else None,
+        "delay_ms": ticket.delay_ms if ticket else 0,
+        "zone": cause.charge.zone.name if cause else None,
+        "excess": cause.charge.rule.excess_milli(cause.verdict) if cause else None,
     }
     sys.stdout.write(_to_json(line) + "\n")

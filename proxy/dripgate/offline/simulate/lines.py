@@ -13,8 +13,8 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from dripgate.policy.address import Address, TrustedProxies, parse_address
-from dripgate.policy.decision import DELAYED, REJECTED_DRY_RUN
+from dripgate.engine.address import Address, TrustedProxies, parse_address
+from dripgate.engine.ticket import DELAYED, REJECTED_DRY_RUN
 
 Headers = Sequence[tuple[str, str]]
 

@@ -13,7 +13,7 @@ MAX_STEPS = 240
 STEPS_S = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 86_400)
 
 
-class Histogram:
+class Percentiles:
     """Whole numbers, rounded up to three significant digits."""
 
     def __init__(self) -> None:

@@ -1,8 +1,8 @@
-"""The proxy's request path without sockets: match, decide, and hold on the log's clock."""
+"""Plays a log's requests through the limiter, with the log's times for a clock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from itertools import count
 from typing import Final
@@ -10,21 +10,21 @@ from typing import Final
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from dripgate.config.settings import Config
-from dripgate.config.zones import Zone
-from dripgate.limits.concurrency import Concurrency
+from dripgate.engine.limiter import Limiter
+from dripgate.engine.policy import Policy
+from dripgate.engine.request import BadRequestError, Request, host_of, split_absolute
+from dripgate.engine.ticket import Ticket
+from dripgate.limits.rule import Lifetime
 from dripgate.offline.simulate.lines import Entry
-from dripgate.policy.decision import REJECTED, Decision, conclude
-from dripgate.policy.request import BadRequestError, Request, host_of, split_absolute
-from dripgate.policy.routing import Router
-from dripgate.policy.zones import compile_limits
-from dripgate.stores.claim import Claim
-from dripgate.stores.folder import ZoneFolder
-from dripgate.stores.local import PrivateStore
+from dripgate.stores.local.folder import ZoneFolder
+from dripgate.stores.local.store import LocalStore
+from dripgate.stores.store import ZoneSpec
 
-# The fates of requests that get no outcome: 400 and the like, 404, and 503 from `max_delayed`.
+# The results of requests that get no outcome: 400 and the like, 404, and 503 from `max_delayed`.
 MALFORMED: Final = "MALFORMED"
 UNROUTED: Final = "UNROUTED"
-CROWDED_OUT: Final = "CROWDED_OUT"
+OVER_MAX_DELAYED: Final = "OVER_MAX_DELAYED"
+_BY_REFUSAL = {"no_route": UNROUTED, "delay_queue_full": OVER_MAX_DELAYED}
 
 NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 
@@ -32,87 +32,87 @@ NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 @dataclass(slots=True)
 class Result:
     entry: Entry
-    # The decision's outcome, or why there is none.
-    fate: str
-    decision: Decision | None = None
-    claims: Sequence[Claim] = ()
+    # The ticket's outcome, or why there is none.
+    outcome: str
+    ticket: Ticket | None = None
     is_for_backend: bool = False
 
 
-class Limiter:
-    """A store of its own, and the requests that are waiting or in flight."""
+def private_store(zones: Collection[ZoneSpec]) -> LocalStore:
+    # Mapped tables outlive their files, so nothing is left behind however the replay ends.
+    with closing(ZoneFolder.temporary(zones)) as folder:
+        folder.prepare(zones, now_ms=0)
+        return LocalStore(folder.path, zones, is_shared=False)
 
-    def __init__(self, zones: Mapping[str, Zone], max_delayed: int) -> None:
-        # Mapped tables outlive their files, so nothing is left behind however the replay ends.
-        with closing(ZoneFolder.temporary(zones)) as folder:
-            folder.prepare(zones, now_ms=0)
-            self.store = PrivateStore(folder.path, zones)
-        self._max_delayed = max_delayed
-        self._holds_slots = any(isinstance(zone.rule(), Concurrency) for zone in zones.values())
-        # Heaps, by the time at which each ends.
-        self._waits_ms: list[int] = []
-        self._slots: list[tuple[int, int, Claim]] = []
-        self._tiebreak = count()
 
-    def decide(self, claims: Sequence[Claim], now_ms: int, service_ms: int) -> Decision | None:
-        """None if the request would have to wait, and `max_delayed` others already do."""
-        while self._slots and self._slots[0][0] <= now_ms:
-            self.store.refund(heappop(self._slots)[2])
-        self.store.decide(claims, now_ms)
-        decision = conclude(claims)
-        if decision.outcome == REJECTED:
-            return decision
-        if decision.wait_ms and not self._finds_room_to_wait(now_ms, decision.wait_ms):
-            for claim in claims:
-                if claim.charged:
-                    self.store.refund(claim)
-            return None
-        if self._holds_slots:
-            end_ms = now_ms + decision.wait_ms + service_ms
-            for claim in claims:
-                if claim.charged and isinstance(claim.use.rule, Concurrency):
-                    heappush(self._slots, (end_ms, next(self._tiebreak), claim))
-        return decision
+class Schedule:
+    """Ends each ticket's wait, and settles it, when the log's time gets there."""
 
-    def _finds_room_to_wait(self, now_ms: int, wait_ms: int) -> bool:
-        while self._waits_ms and self._waits_ms[0] <= now_ms:
-            heappop(self._waits_ms)
-        if len(self._waits_ms) >= self._max_delayed:
-            return False
-        heappush(self._waits_ms, now_ms + wait_ms)
-        return True
+    def __init__(self, zones: Collection[ZoneSpec]) -> None:
+        self._holds_slots = any(zone.rule.lifetime is Lifetime.HELD for zone in zones)
+        # A heap of when, a tie-breaker, whether the request ends or only its wait, and its ticket.
+        self._events: list[tuple[int, int, bool, Ticket]] = []
+        self._order = count()
+
+    def advance_to(self, now_ms: int) -> None:
+        while self._events and self._events[0][0] <= now_ms:
+            at_ms, _, is_end, ticket = heappop(self._events)
+            if is_end:
+                ticket.settle(at_ms)
+            else:
+                ticket.end_wait()
+
+    def add(self, ticket: Ticket, now_ms: int, service_ms: int) -> None:
+        # Without slots to hold, nothing depends on how long the backend took.
+        service_ms = service_ms if self._holds_slots else 0
+        if ticket.refusal or not (ticket.wait_ms or service_ms):
+            ticket.settle(now_ms)
+            return
+        due_ms = now_ms + ticket.wait_ms
+        if ticket.wait_ms and service_ms:
+            heappush(self._events, (due_ms, next(self._order), False, ticket))
+        heappush(self._events, (due_ms + service_ms, next(self._order), True, ticket))
 
 
 class Replay:
-    """Plays entries, which must come in time order, against those zones that can be judged."""
+    """Plays entries, which must come in time order, against the named zones."""
 
-    def __init__(self, config: Config, zones: Mapping[str, Zone], host: str, scheme: str) -> None:
-        self.limiter = Limiter(zones, config.max_delayed * (config.workers or 1))
+    def __init__(
+        self, config: Config, policy: Policy, zones: Collection[str], host: str, scheme: str
+    ) -> None:
+        policy = _with_only(policy, zones, config.max_delayed * (config.workers or 1))
+        self.store = private_store(policy.zone_specs)
+        self._limiter = Limiter(policy, self.store)
+        self._schedule = Schedule(policy.zone_specs)
+        self._forwards = [route.respond is None for route in config.routes]
         self._host = host
         self._scheme = scheme
-        endpoints = []
-        for route, limits in compile_limits(config):
-            limits.zones = [(use, selector) for use, selector in limits.zones if use.name in zones]
-            endpoints.append((route, (limits, route.respond is None)))
-        self._router = Router(endpoints)
 
     def play(self, entry: Entry) -> Result:
+        self._schedule.advance_to(entry.time_ms)
         try:
-            request = self._request_of(entry)
-            if not (endpoint := self._router.find(request.host, request.uri)):
-                return Result(entry, UNROUTED)
-            limits, is_for_backend = endpoint
-            claims = limits.claims(request)
+            ticket = self._limiter.check(self.request_of(entry), entry.time_ms)
         except (BadRequestError, UnicodeError):
             return Result(entry, MALFORMED)
-        decision = self.limiter.decide(claims, entry.time_ms, entry.service_ms)
-        fate = decision.outcome if decision else CROWDED_OUT
-        return Result(entry, fate, decision, claims, is_for_backend)
+        self._schedule.add(ticket, entry.time_ms, entry.service_ms)
+        outcome = ticket.outcome or _BY_REFUSAL.get(ticket.refusal or "", MALFORMED)
+        if ticket.route is None or outcome == MALFORMED:
+            return Result(entry, outcome)
+        return Result(entry, outcome, ticket, self._forwards[ticket.route.index])
 
-    def _request_of(self, entry: Entry) -> Request:
+    def request_of(self, entry: Entry) -> Request:
         authority, target = entry.authority, entry.target
         if target[:1] != "/":
             authority, target = split_absolute(target)
         host = host_of(authority) if authority else self._host
         headers = CIMultiDict(entry.headers) if entry.headers else NO_HEADERS
         return Request(entry.address, entry.method, self._scheme, host, target, headers)
+
+
+def _with_only(policy: Policy, zones: Collection[str], max_delayed: int) -> Policy:
+    routes = tuple(
+        replace(route, uses=tuple(use for use in route.uses if use.name in zones))
+        for route in policy.routes
+    )
+    kept = {name: policy.zones[name] for name in zones}
+    return replace(policy, routes=routes, zones=kept, max_delayed=max_delayed)

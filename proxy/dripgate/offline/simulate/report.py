@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
-from dripgate.config.units import format_duration
+from dripgate.limits.units import format_duration
 from dripgate.offline.simulate import wording
 from dripgate.offline.simulate.charts import curve_chart, traffic_chart
 from dripgate.offline.simulate.summary import Advice, Client, Summary, ZoneSummary

@@ -5,8 +5,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 
+from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
-from dripgate.config.zones import ZoneUse
+from dripgate.engine.address import TrustedProxies
 from dripgate.offline.simulate import gaps
 from dripgate.offline.simulate.advice import Advisor
 from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log
@@ -16,7 +17,6 @@ from dripgate.offline.simulate.replay import Replay, Result
 from dripgate.offline.simulate.statistics import MAX_CLIENTS, Statistics
 from dripgate.offline.simulate.summary import Lines, PeakRate, Summary
 from dripgate.offline.simulate.wording import counted
-from dripgate.policy.address import TrustedProxies
 from dripgate.printing import printable
 
 
@@ -41,7 +41,7 @@ def simulate(
     simulation = _Simulation(config, logs, options)
     with ExitStack() as stack:
         advisors = {
-            name: stack.enter_context(closing(Advisor(name, zone, _uses_of(config, name))))
+            name: stack.enter_context(closing(Advisor(zone, simulation.policy, name)))
             for name, zone in simulation.zones.items()
             if options.advises
         }
@@ -50,10 +50,10 @@ def simulate(
             count(result)
             if on_result:
                 on_result(result)
-            if advisors:
-                for claim in result.claims:
+            if advisors and result.ticket:
+                for charge in result.ticket.charges:
                     entry = result.entry
-                    advisors[claim.use.name].add(claim, entry.time_ms, entry.service_ms)
+                    advisors[charge.zone.name].add(charge, entry.time_ms, entry.service_ms)
         summary = simulation.summary()
         for name, advisor in advisors.items():
             advice = advisor.advise(lambda share: on_advice(share / len(advisors)))
@@ -64,10 +64,11 @@ def simulate(
 class _Simulation:
     def __init__(self, config: Config, logs: Sequence[Log], options: Options) -> None:
         self._config, self._logs, self._options = config, logs, options
+        self.policy = policy = policy_of(config)
         self._proxies = TrustedProxies(config.trusted_proxies, "X-Forwarded-For")
         self._parser = parser = LineParser(
             self._proxies if config.trusted_proxies else None,
-            gaps.headers_read_by(config, *config.zones.values()),
+            gaps.headers_read_by(policy, *policy.zones.values()),
         )
         self._ordering = Ordering(options.window_lines)
         entries = self._ordering.sort([log.entries(parser) for log in logs])
@@ -78,11 +79,13 @@ class _Simulation:
         self._first = next(entries)
         given = {"host": options.host, "scheme": options.scheme}
         self._revealed = parser.revealed | {name for name, value in given.items() if value}
-        self._unjudged = gaps.unjudged_zones(config, self._revealed)
+        self._unjudged = gaps.unjudged_zones(policy, self._revealed)
         self.zones = {
             name: zone for name, zone in config.zones.items() if name not in self._unjudged
         }
-        self._replay = Replay(config, self.zones, options.host or "", options.scheme or "http")
+        self._replay = Replay(
+            config, policy, self.zones, options.host or "", options.scheme or "http"
+        )
         self.results = map(self._replay.play, chain([self._first], entries))
         self.statistics = Statistics(self.zones, self._first.time_ms)
 
@@ -103,7 +106,7 @@ class _Simulation:
             peak_rate=PeakRate(statistics.load.before, statistics.load.after),
             zones={
                 name: statistics.zones[name].summary(
-                    zone, dry_run=any(use.dry_run for use in _uses_of(self._config, name))
+                    zone, dry_run=any(use.dry_run for use in self.policy.uses_of(name))
                 )
                 for name, zone in self.zones.items()
             },
@@ -143,14 +146,14 @@ class _Simulation:
 
     def _notes_on_zones(self) -> Iterator[str]:
         for name, statistics in self.statistics.zones.items():
-            unseen = gaps.headers_read_by(self._config, self.zones[name])
+            unseen = gaps.headers_read_by(self.policy, self.policy.zones[name])
             unseen &= self._parser.unseen_headers
             if unseen and EVERY_HEADER in self._revealed:
                 yield (
                     f"Zone {name} reads {', '.join(sorted(unseen))}, which no line's headers have. "
                     "Its figures hold only if no client sent that."
                 )
-            if gaps.may_miss_a_hashed_query(self._config, self.zones[name], self._revealed):
+            if gaps.may_miss_a_hashed_query(self.policy, self.policy.zones[name], self._revealed):
                 yield (
                     f"Zone {name} matches on $request_uri, and dripgate's log hides the values in "
                     "its query behind hashes. A pattern that looks for one matched nothing."
@@ -160,12 +163,8 @@ class _Simulation:
                     f"Zone {name} has over {MAX_CLIENTS:,} clients. Its counts of clients, and the "
                     "shares in its advice, cover the first so many and those that stood out later."
                 )
-            if evictions := self._replay.limiter.store.zones[name].keys.evictions:
+            if evictions := self._replay.store.zones[name].keys.evictions:
                 yield (
                     f"Zone {name} was full, and forgot {counted(evictions, 'key')} too early. The "
                     "proxy would too, though not the same ones. Raise its size."
                 )
-
-
-def _uses_of(config: Config, name: str) -> list[ZoneUse]:
-    return [use for route in config.routes for use in config.uses_of(route) if use.name == name]

@@ -1,4 +1,4 @@
-"""What the fates of requests add up to. A zone's clients are its keys."""
+"""What the outcomes of requests add up to. A zone's clients are its keys."""
 
 import heapq
 from collections.abc import Iterable
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from math import inf
 
 from dripgate.config.zones import Zone
-from dripgate.offline.simulate.measures import Histogram, Peaks, Series
-from dripgate.offline.simulate.replay import CROWDED_OUT, MALFORMED, UNROUTED, Result
+from dripgate.engine.ticket import DELAYED, DELAYED_DRY_RUN, PASSED, REJECTED, REJECTED_DRY_RUN
+from dripgate.offline.simulate.measures import Peaks, Percentiles, Series
+from dripgate.offline.simulate.replay import MALFORMED, OVER_MAX_DELAYED, UNROUTED, Result
 from dripgate.offline.simulate.summary import (
     Client,
     Delays,
@@ -16,9 +17,8 @@ from dripgate.offline.simulate.summary import (
     Timeline,
     ZoneSummary,
 )
-from dripgate.policy.decision import DELAYED, DELAYED_DRY_RUN, PASSED, REJECTED, REJECTED_DRY_RUN
 from dripgate.printing import printable
-from dripgate.stores.claim import Claim
+from dripgate.stores.store import Receipt
 
 # For each zone. Beyond it requests are still decided and counted, and new clients are not.
 MAX_CLIENTS = 500_000
@@ -37,7 +37,7 @@ class ZoneStatistics:
     def __init__(self) -> None:
         self.passed = self.delayed = self.refused = self.refused_elsewhere = self.bans = 0
         self.load = Peaks()
-        self._delays_ms = Histogram()
+        self._delays_ms = Percentiles()
         # Both by fingerprint. Those hit have room of their own, so a latecomer is still named.
         self._requests: dict[bytes, int] = {}
         self._hits: dict[bytes, Hits] = {}
@@ -46,8 +46,8 @@ class ZoneStatistics:
     def has_lost_count(self) -> bool:
         return len(self._requests) >= MAX_CLIENTS
 
-    def add(self, claim: Claim, is_served: bool) -> None:
-        verdict, client, requests = claim.verdict, claim.fingerprint, self._requests
+    def add(self, receipt: Receipt, is_served: bool) -> None:
+        verdict, client, requests = receipt.verdict, receipt.fingerprint, self._requests
         if client in requests:
             requests[client] += 1
         elif len(requests) < MAX_CLIENTS:
@@ -55,23 +55,23 @@ class ZoneStatistics:
 
         if not verdict.admitted:
             self.refused += 1
-            self.bans += claim.ground == "ban" and claim.begins_ban
-            self._hits_on(claim).refused += 1
+            self.bans += receipt.begins_ban
+            self._hits_on(receipt).refused += 1
         elif not is_served:
             self.refused_elsewhere += 1
         elif verdict.wait_ms:
             self.delayed += 1
             self._delays_ms.add(verdict.wait_ms)
-            self._hits_on(claim).delayed += 1
+            self._hits_on(receipt).delayed += 1
         else:
             self.passed += 1
 
-    def _hits_on(self, claim: Claim) -> Hits:
-        if not (hits := self._hits.get(claim.fingerprint)):
-            hits = Hits(claim.label)
+    def _hits_on(self, receipt: Receipt) -> Hits:
+        if not (hits := self._hits.get(receipt.fingerprint)):
+            hits = Hits(receipt.charge.label)
             if len(self._hits) < MAX_CLIENTS:
-                self._hits[claim.fingerprint] = hits
-                self._requests.setdefault(claim.fingerprint, 1)
+                self._hits[receipt.fingerprint] = hits
+                self._requests.setdefault(receipt.fingerprint, 1)
         return hits
 
     def summary(self, zone: Zone, dry_run: bool) -> ZoneSummary:
@@ -106,27 +106,28 @@ class Statistics:
         self.load = Peaks()
         self.first_ms = self.last_ms = first_ms
         self.total = self.whole_seconds = 0
-        self._fates = Series()
+        self._outcomes = Series()
 
     def add(self, result: Result) -> None:
-        entry, decision, fate = result.entry, result.decision, result.fate
+        entry, ticket, outcome = result.entry, result.ticket, result.outcome
+        receipts = ticket.receipts if ticket else ()
         self.last_ms = now_ms = entry.time_ms
         now_s = now_ms // 1000
-        self._fates.by_second[fate][now_s] += 1
+        self._outcomes.by_second[outcome][now_s] += 1
         self.whole_seconds += entry.is_whole_second
 
-        is_served = decision is not None and fate != REJECTED
-        for claim in result.claims:
-            zone = self.zones[claim.use.name]
-            zone.add(claim, is_served)
+        is_served = ticket is not None and not ticket.refusal
+        for receipt in receipts:
+            zone = self.zones[receipt.charge.zone.name]
+            zone.add(receipt, is_served)
             zone.load.by_second[now_s] += result.is_for_backend
         if result.is_for_backend:
             self.load.by_second[now_s] += 1
-            if fate != PASSED:
-                sent_s = (now_ms + decision.wait_ms) // 1000 if decision and is_served else None
+            if outcome != PASSED:
+                sent_s = (now_ms + ticket.wait_ms) // 1000 if ticket and is_served else None
                 self.load.move(now_s, sent_s)
-                for claim in result.claims:
-                    self.zones[claim.use.name].load.move(now_s, sent_s)
+                for receipt in receipts:
+                    self.zones[receipt.charge.zone.name].load.move(now_s, sent_s)
 
         self.total += 1
         if not self.total % SETTLE_EVERY:
@@ -134,12 +135,12 @@ class Statistics:
 
     def settle(self, until_s: float = inf) -> None:
         """Call it once more after the last result."""
-        self._fates.settle(span_s=self.last_ms // 1000 - self.first_ms // 1000)
+        self._outcomes.settle(span_s=self.last_ms // 1000 - self.first_ms // 1000)
         for load in (self.load, *(zone.load for zone in self.zones.values())):
             load.settle(until_s)
 
     def requests(self) -> Requests:
-        total = self._fates.total
+        total = self._outcomes.total
         return Requests(
             total=self.total,
             passed=total(PASSED),
@@ -149,16 +150,16 @@ class Statistics:
             refused_dry_run=total(REJECTED_DRY_RUN),
             malformed=total(MALFORMED),
             unrouted=total(UNROUTED),
-            over_max_delayed=total(CROWDED_OUT),
+            over_max_delayed=total(OVER_MAX_DELAYED),
         )
 
     def timeline(self) -> Timeline:
-        step_s = self._fates.step_s
+        step_s = self._outcomes.step_s
         starts_s = range(self.first_ms // 1000 // step_s * step_s, self.last_ms // 1000 + 1, step_s)
         return Timeline(
             start=starts_s.start,
             step_s=step_s,
-            passed=self._fates.counts(starts_s, PASSED),
-            delayed=self._fates.counts(starts_s, DELAYED, DELAYED_DRY_RUN),
-            refused=self._fates.counts(starts_s, REJECTED, REJECTED_DRY_RUN, CROWDED_OUT),
+            passed=self._outcomes.counts(starts_s, PASSED),
+            delayed=self._outcomes.counts(starts_s, DELAYED, DELAYED_DRY_RUN),
+            refused=self._outcomes.counts(starts_s, REJECTED, REJECTED_DRY_RUN, OVER_MAX_DELAYED),
         )

@@ -1,0 +1,53 @@
+"""What the admin port needs of the running proxy. The supervisor provides it."""
+
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Protocol
+
+from dripgate.clock import Clock
+from dripgate.config.settings import Config
+from dripgate.engine.limiter import Limiter
+from dripgate.engine.policy import Policy
+from dripgate.stores.local.store import LocalStore
+from dripgate.telemetry.report import WorkerReport
+from dripgate.telemetry.totals import Totals
+
+
+class WorkerStatus(Protocol):
+    @property
+    def is_any_running(self) -> bool: ...
+
+    @property
+    def serving_count(self) -> int: ...
+
+    @property
+    def reports(self) -> list[WorkerReport]: ...
+
+    @property
+    def is_redis_up(self) -> bool: ...
+
+    async def refresh_reports(self) -> None:
+        """Returns once the workers have reported every request that they have answered."""
+
+
+class Runtime(Protocol):
+    config: Config
+    policy: Policy
+    # The configuration's file. The demo has none.
+    path: Path | None
+    clock: Clock
+    totals: Totals
+
+    @property
+    def workers(self) -> WorkerStatus: ...
+
+    @property
+    def local_store(self) -> LocalStore: ...
+
+    @property
+    def is_ready(self) -> bool: ...
+
+    def open_limiter(self) -> AbstractAsyncContextManager[Limiter]:
+        """A limiter on the workers' own zones, with a new connection to Redis if there is one."""
+
+    async def reload(self) -> None: ...

@@ -1,0 +1,100 @@
+"""A request as limits see it: one spelling of its host and of its path."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Protocol
+from urllib.parse import unquote
+
+from dripgate.engine.address import Address
+
+AUTHORITY = re.compile(r"((?:[\w~-]+\.)*[\w~-]+|\[[0-9a-f:.]+\])\.?(?::\d{0,5})?", re.ASCII)
+MAX_AUTHORITY_LENGTH = 260
+ABSOLUTE_FORM = re.compile(r"https?://([^/?]*)/?(.*)", re.IGNORECASE)
+BAD_ESCAPE = re.compile(r"%(?:00|(?![0-9A-Fa-f]{2}))")
+
+
+class BadRequestError(Exception):
+    """The request could be read in more than one way. The text quotes nothing from it."""
+
+
+class Headers(Protocol):
+    def getall(self, name: str, default: tuple[()], /) -> Sequence[str]:
+        """The value of each header of that name, which is given in lower case."""
+
+
+class Request:
+    __slots__ = (
+        "address",
+        "args",
+        "declared_bytes",
+        "headers",
+        "host",
+        "method",
+        "scheme",
+        "server_name",
+        "target",
+        "uri",
+    )
+
+    # Known once a route is chosen.
+    server_name: str
+
+    def __init__(
+        self,
+        address: Address,
+        method: str,
+        scheme: str,
+        host: str,
+        target: str,
+        headers: Headers,
+        declared_bytes: int = 0,
+    ) -> None:
+        self.address = address
+        self.method = method
+        self.scheme = scheme
+        self.host = host
+        self.target = target
+        self.headers = headers
+        # The length of the body, if the request says it.
+        self.declared_bytes = declared_bytes
+        if "#" in target:
+            raise BadRequestError("the target has a fragment")
+        path, _, self.args = target.partition("?")
+        self.uri = normalize_path(path) if "%" in path or "//" in path or "/." in path else path
+
+
+@lru_cache(maxsize=1024)
+def host_of(authority: str) -> str:
+    """`Example.COM.:8080` is `example.com`."""
+    if len(authority) > MAX_AUTHORITY_LENGTH or not authority.isascii():
+        raise BadRequestError("the host is malformed")
+    found = AUTHORITY.fullmatch(authority.lower())
+    if not found:
+        raise BadRequestError("the host is malformed")
+    return found[1]
+
+
+def split_absolute(target: str) -> tuple[str, str]:
+    """`http://example.com/a?b` is `example.com` and `/a?b`."""
+    if not (found := ABSOLUTE_FORM.fullmatch(target)):
+        raise BadRequestError("the target is not an http URL")
+    return found[1], "/" + found[2]
+
+
+def normalize_path(path: str) -> str:
+    """Decodes once, merges slashes and resolves dots, as nginx does before it picks a location."""
+    if BAD_ESCAPE.search(path):
+        raise BadRequestError("the path has a bad escape")
+    segments = unquote(path, errors="surrogateescape").split("/")
+    kept: list[str] = []
+    for segment in segments:
+        if segment == "..":
+            if not kept:
+                raise BadRequestError("the path climbs above the root")
+            kept.pop()
+        elif segment not in ("", "."):
+            kept.append(segment)
+    if segments[-1] in ("", ".", ".."):
+        kept.append("")
+    return "/" + "/".join(kept)

@@ -1,0 +1,196 @@
+"""The limiter's answer to one request, from the decision until the request ends."""
+
+from collections.abc import Callable
+from typing import Final, Literal
+
+from dripgate.engine.delay_queue import DelayQueue
+from dripgate.engine.route import ActiveRoute
+from dripgate.limits.rule import Lifetime
+from dripgate.stores.store import ALL, Charge, Receipt, Store, never_called
+
+# nginx's names, as in its `$limit_req_status`.
+Outcome = Literal["PASSED", "DELAYED_DRY_RUN", "DELAYED", "REJECTED_DRY_RUN", "REJECTED"]
+PASSED: Final = "PASSED"
+DELAYED_DRY_RUN: Final = "DELAYED_DRY_RUN"
+DELAYED: Final = "DELAYED"
+REJECTED_DRY_RUN: Final = "REJECTED_DRY_RUN"
+REJECTED: Final = "REJECTED"
+
+# The first three are a zone's, as on its receipt.
+RefusalReason = Literal[
+    "limit", "ban", "unavailable", "delay_queue_full", "no_route", "too_large", "ambiguous"
+]
+
+
+class Ticket:
+    """The caller reads the decision, waits for `wait_ms`, and calls `settle` once at the end.
+
+    While `is_pending`, a store has yet to answer: set `on_decided` to be told when it has.
+    """
+
+    __slots__ = (
+        "_delay_queue",
+        "_is_settled",
+        "_is_waiting",
+        "_max_delayed",
+        "_store",
+        "cause",
+        "charges",
+        "detail",
+        "empty_keys",
+        "is_pending",
+        "now_ms",
+        "on_decided",
+        "outcome",
+        "receipts",
+        "refusal",
+        "route",
+        "status",
+        "wait_ms",
+    )
+
+    def __init__(
+        self,
+        route: ActiveRoute | None,
+        now_ms: int,
+        store: Store,
+        delay_queue: DelayQueue,
+        max_delayed: int,
+    ) -> None:
+        self.route = route
+        self.now_ms = now_ms
+        self._store = store
+        self._delay_queue = delay_queue
+        self._max_delayed = max_delayed
+        self.is_pending = self._is_waiting = self._is_settled = False
+        self.on_decided: Callable[[], None] | None = None
+        # One of each for every zone that applies, in the route's order.
+        self.charges: list[Charge] = []
+        self.receipts: list[Receipt] = []
+        # The zones that would have applied, had their key not been empty.
+        self.empty_keys: tuple[str, ...] = ()
+        # What the zones made of the request. None if it was refused on other grounds.
+        self.outcome: Outcome | None = None
+        # The receipt of the zone that names the outcome. None when the request passed.
+        self.cause: Receipt | None = None
+        # None if the request is admitted. Otherwise `status` answers it, and `detail` may say more.
+        self.refusal: RefusalReason | None = None
+        self.status = 0
+        self.detail = ""
+        # How long an admitted request is held, or how long until a refused one would pass.
+        self.wait_ms = 0
+
+    @property
+    def delay_ms(self) -> int:
+        """The delay to report: the real one, or what a dry run would have imposed."""
+        if self.cause and self.outcome == DELAYED_DRY_RUN:
+            return self.cause.verdict.wait_ms
+        return 0 if self.refusal else self.wait_ms
+
+    def refuse(self, reason: RefusalReason, status: int, detail: str = "") -> None:
+        self.refusal, self.status, self.detail = reason, status, detail
+
+    def decide(self, charges: list[Charge]) -> None:
+        """Asks the store. Only the limiter calls this."""
+        self.charges, self.is_pending = charges, True
+        receipts = self._store.decide(charges, self.now_ms, ALL, self._on_receipts)
+        if receipts is not None:
+            self._on_receipts(receipts)
+
+    def end_wait(self) -> None:
+        """Gives up the request's place in the delay queue, once its wait is over."""
+        if self._is_waiting:
+            self._is_waiting = False
+            self._delay_queue.leave()
+
+    def metered_charges(self) -> list[Charge]:
+        """The charges of the zones that pace the response's body."""
+        return [
+            charge
+            for charge in self.charges
+            if charge.rule.lifetime is Lifetime.METERED and not charge.dry_run
+        ]
+
+    def meter(self, size_bytes: int, now_ms: int) -> list[Receipt]:
+        """Charges a piece of the body to those zones. It is due after their longest wait."""
+        pieces = [charge.replace(charge.rule, size_bytes) for charge in self.metered_charges()]
+        receipts = self._store.decide(pieces, now_ms, ALL, never_called)
+        assert receipts is not None
+        return receipts
+
+    def settle(self, now_ms: int) -> None:
+        """Ends the request, however it went: frees its slots and its place in the delay queue.
+
+        A request that ends before its decision is refunded in full when that arrives.
+        """
+        assert not self._is_settled, "a ticket is settled only once"
+        self._is_settled, self.on_decided = True, None
+        self.end_wait()
+        for receipt in self.receipts:
+            if receipt.charge.rule.lifetime is Lifetime.HELD:
+                receipt.refunded(now_ms)
+
+    def _on_receipts(self, receipts: list[Receipt]) -> None:
+        self.is_pending = False
+        if self._is_settled:
+            self._refund(receipts)
+            return
+        self.receipts = receipts
+        self._conclude()
+        if self.wait_ms and self.refusal is None:
+            self._enter_delay_queue()
+        if on_decided := self.on_decided:
+            self.on_decided = None
+            on_decided()
+
+    def _conclude(self) -> None:
+        """The first refusal names the outcome; among delays the longest does, the last on a tie."""
+        refuser = dry_refuser = delayer = dry_delayer = None
+        retry_ms = delay_ms = dry_delay_ms = 0
+        for receipt in self.receipts:
+            wait_ms, dry_run = receipt.verdict.wait_ms, receipt.charge.dry_run
+            if not receipt.verdict.admitted:
+                if dry_run:
+                    dry_refuser = dry_refuser or receipt
+                else:
+                    refuser, retry_ms = refuser or receipt, max(retry_ms, wait_ms)
+            elif wait_ms and dry_run and wait_ms >= dry_delay_ms:
+                dry_delayer, dry_delay_ms = receipt, wait_ms
+            elif wait_ms and not dry_run and wait_ms >= delay_ms:
+                delayer, delay_ms = receipt, wait_ms
+
+        if refuser is not None:
+            self.outcome, self.cause, self.wait_ms = REJECTED, refuser, retry_ms
+            self.refuse(refuser.reason, self._status_of(refuser))
+        elif dry_refuser is not None:
+            self.outcome, self.cause, self.wait_ms = REJECTED_DRY_RUN, dry_refuser, delay_ms
+        elif delayer is not None:
+            self.outcome, self.cause, self.wait_ms = DELAYED, delayer, delay_ms
+        elif dry_delayer is not None:
+            self.outcome, self.cause = DELAYED_DRY_RUN, dry_delayer
+        else:
+            self.outcome = PASSED
+
+    def _status_of(self, refuser: Receipt) -> int:
+        if refuser.reason == "unavailable":
+            return 503
+        return self.route.status_of(refuser.charge.zone.name) if self.route else 429
+
+    def _enter_delay_queue(self) -> None:
+        self._is_waiting = self._delay_queue.enter(self._max_delayed)
+        if not self._is_waiting:
+            self.receipts = self._refund(self.receipts)
+            self.outcome = self.cause = None
+            self.refuse("delay_queue_full", 503)
+
+    def _refund(self, receipts: list[Receipt]) -> list[Receipt]:
+        return [receipt.refunded(self.now_ms) for receipt in receipts]
+
+
+def outcome_of(receipt: Receipt) -> Outcome:
+    """What one zone made of a request."""
+    if not receipt.verdict.admitted:
+        return REJECTED_DRY_RUN if receipt.charge.dry_run else REJECTED
+    if receipt.verdict.wait_ms:
+        return DELAYED_DRY_RUN if receipt.charge.dry_run else DELAYED
+    return PASSED

@@ -1,0 +1,173 @@
+"""The registry of built-in variables. To add one, add its entry to `REGISTRY`.
+
+The parser of the configuration, the limiter, `check`, `simulate` and the masking of secrets all
+learn of variables from here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from urllib.parse import unquote_plus
+
+from dripgate.engine.request import Request
+
+Reader = Callable[[Request], str]
+ValuesReader = Callable[[Request], Sequence[str]]
+
+
+class Phase(IntEnum):
+    """When a variable's value is known."""
+
+    HEAD = 0
+    BODY = 1
+    RESPONSE = 2
+
+
+@dataclass(frozen=True, slots=True)
+class BuiltIn:
+    """One variable or, if `name` ends in `_`, a family such as `$http_NAME`.
+
+    It has one of `read` and `read_all`. Each takes the name of the family's member, and returns a
+    reader.
+    """
+
+    name: str
+    read: Callable[[str], Reader] | None = None
+    # For a variable that a request may carry more than once.
+    read_all: Callable[[str], ValuesReader] | None = None
+    phase: Phase = Phase.HEAD
+    # A client can make up new values without end.
+    is_client_text: bool = False
+    # It may be a credential, so labels, logs and `check` do not show it.
+    is_secret: bool = False
+    may_be_empty: bool = False
+    # From a member's name, the request header that it is read from, in lower case.
+    header: Callable[[str], str] | None = None
+    # It follows from the address and the target, which every access log has.
+    is_in_every_log: bool = False
+
+    @property
+    def is_family(self) -> bool:
+        return self.name.endswith("_")
+
+    def member(self, variable: str) -> str:
+        return variable.removeprefix(self.name)
+
+
+def argument_name(pair: str) -> str:
+    """The name in `name=value`, as `$arg_NAME` knows it."""
+    return unquote_plus(pair.partition("=")[0]).lower()
+
+
+def argument_value(pair: str) -> str:
+    return unquote_plus(pair.partition("=")[2], errors="surrogateescape")
+
+
+def _arguments(wanted: str) -> ValuesReader:
+    def read(request: Request) -> list[str]:
+        pairs = request.args.split("&")
+        return [argument_value(pair) for pair in pairs if argument_name(pair) == wanted]
+
+    return read
+
+
+def _header_name(member: str) -> str:
+    return member.replace("_", "-")
+
+
+def _headers(member: str) -> ValuesReader:
+    name = _header_name(member)
+    return lambda request: request.headers.getall(name, ())
+
+
+def _cookie(member: str) -> Reader:
+    wanted = member.lower()
+
+    def read(request: Request) -> str:
+        # The first, as in nginx: browsers do send one name twice, the most specific first.
+        for line in request.headers.getall("cookie", ()):
+            for pair in line.split(";"):
+                name, _, value = pair.partition("=")
+                if name.strip().lower() == wanted and value.strip():
+                    return value.strip()
+        return ""
+
+    return read
+
+
+def _single(read: Reader) -> Callable[[str], Reader]:
+    return lambda _: read
+
+
+REGISTRY = (
+    BuiltIn("remote_addr", _single(lambda request: request.address.text), is_in_every_log=True),
+    BuiltIn("host", _single(lambda request: request.host), is_client_text=True),
+    BuiltIn("server_name", _single(lambda request: request.server_name), is_in_every_log=True),
+    BuiltIn("scheme", _single(lambda request: request.scheme)),
+    BuiltIn("request_method", _single(lambda request: request.method)),
+    BuiltIn("uri", _single(lambda request: request.uri), is_client_text=True, is_in_every_log=True),
+    BuiltIn(
+        "request_uri",
+        _single(lambda request: request.target),
+        is_client_text=True,
+        is_secret=True,
+        is_in_every_log=True,
+    ),
+    BuiltIn(
+        "args",
+        _single(lambda request: request.args),
+        is_client_text=True,
+        is_secret=True,
+        may_be_empty=True,
+        is_in_every_log=True,
+    ),
+    BuiltIn(
+        "arg_",
+        read_all=_arguments,
+        is_client_text=True,
+        is_secret=True,
+        may_be_empty=True,
+        is_in_every_log=True,
+    ),
+    BuiltIn(
+        "http_",
+        read_all=_headers,
+        is_client_text=True,
+        is_secret=True,
+        may_be_empty=True,
+        header=_header_name,
+    ),
+    BuiltIn(
+        "cookie_",
+        _cookie,
+        is_client_text=True,
+        is_secret=True,
+        may_be_empty=True,
+        header=lambda _: "cookie",
+    ),
+)
+# Other spellings, as nginx has them.
+ALIASES = {"binary_remote_addr": "remote_addr"}
+
+_BY_NAME = {each.name: each for each in REGISTRY if not each.is_family}
+FAMILIES = tuple(each for each in REGISTRY if each.is_family)
+
+
+def find_built_in(variable: str) -> BuiltIn | None:
+    if found := _BY_NAME.get(ALIASES.get(variable, variable)):
+        return found
+    in_family = (each for each in FAMILIES if variable.startswith(each.name))
+    return next((each for each in in_family if each.member(variable)), None)
+
+
+def built_in(variable: str) -> BuiltIn:
+    """For a name that the configuration has accepted."""
+    if not (found := find_built_in(variable)):
+        raise LookupError(f"${variable} is not a built-in variable")
+    return found
+
+
+def header_behind(variable: str) -> str | None:
+    """The request header that a built-in variable is read from, if any."""
+    found = built_in(variable)
+    return found.header(found.member(variable)) if found.header else None

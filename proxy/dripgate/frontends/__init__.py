@@ -1,0 +1,1 @@
+"""What clients talk to: listeners, their connections, and the phases of a request."""

@@ -1,0 +1,1 @@
+"""Forwarding an admitted request to a backend, and its response to the client."""

@@ -1,0 +1,45 @@
+"""Responses of our own, as ready bytes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import formatdate
+from functools import cache, lru_cache
+from http.client import responses
+
+PLAIN_TEXT = "text/plain; charset=utf-8"
+# nginx's status for closing the connection without a reply.
+CLOSE_WITHOUT_REPLY = 444
+STATUSES_WITHOUT_BODY = (204, 304)
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    status: int
+    # The status line and header lines, without the blank line, so that more can follow.
+    head: bytes
+    body: bytes
+
+
+def make_page(status: int, body: str, headers: Mapping[str, str]) -> Page:
+    content = b"" if status in STATUSES_WITHOUT_BODY else body.encode()
+    lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
+    lines += [f"{name}: {value}" for name, value in headers.items()]
+    if content and "content-type" not in map(str.lower, headers):
+        lines.append(f"Content-Type: {PLAIN_TEXT}")
+    if status not in STATUSES_WITHOUT_BODY:
+        lines.append(f"Content-Length: {len(content)}")
+    return Page(status, "".join(f"{line}\r\n" for line in lines).encode(), content)
+
+
+@cache
+def status_page(status: int) -> Page:
+    return make_page(status, f"{status} {responses.get(status, 'Refused')}\n", {})
+
+
+def bad_request_page(reason: str) -> Page:
+    return make_page(400, f"400 Bad Request: {reason}\n", {})
+
+
+@lru_cache(maxsize=2)
+def date_line(unix_s: int) -> bytes:
+    return f"Date: {formatdate(unix_s, usegmt=True)}\r\n".encode()

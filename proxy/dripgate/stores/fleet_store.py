@@ -1,0 +1,169 @@
+"""The store of a node in a fleet: local zones, zones in Redis, and `on_failure` between them.
+
+A request's charges are split into parts: the local ones, and one for each Cluster slot. Each part
+is atomic by itself. They are asked in turn, each told what it may still charge, and what an earlier
+one charged is refunded if a later one refuses.
+"""
+
+from collections.abc import Collection
+from functools import lru_cache
+
+from dripgate.clock import Clock
+from dripgate.limits.rule import Rule
+from dripgate.stores.local.store import LocalStore
+from dripgate.stores.local.table_file import WORD_BYTES
+from dripgate.stores.redis.client import RedisClient
+from dripgate.stores.redis.store import RedisStore
+from dripgate.stores.store import (
+    NOTHING,
+    UNAVAILABLE,
+    UNCOUNTED,
+    BannedKey,
+    Charge,
+    KeyOrFingerprint,
+    KeyState,
+    OnDecided,
+    Receipt,
+    Scope,
+    Store,
+    ZoneSpec,
+    narrowed,
+    never_called,
+)
+
+
+class FleetStore(Store):
+    __slots__ = ("_share", "clock", "local", "redis")
+
+    def __init__(self, local: LocalStore, client: RedisClient, clock: Clock) -> None:
+        self.local = local
+        self.redis = RedisStore(client, clock)
+        self.clock = clock
+        self._share = lru_cache(maxsize=4096)(_share)
+
+    def decide(
+        self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
+    ) -> list[Receipt] | None:
+        for charge in charges:
+            if charge.zone.is_fleet_wide:
+                return SplitDecision(self, charges, scope, on_decided).start(now_ms)
+        return self.local.decide(charges, now_ms, scope, on_decided)
+
+    def decide_without_redis(self, charges: list[Charge], scope: Scope) -> list[Receipt]:
+        """Applies `on_failure`."""
+        client = self.redis.client
+        client.fallbacks += 1
+        if client.settings.on_failure == "local":
+            shares = [
+                each.replace(self._share(each.rule, client.nodes, each.cost), each.cost)
+                for each in charges
+            ]
+            return self.local.decide(shares, self.clock.now_ms(), scope, never_called)
+        verdict = UNCOUNTED if client.settings.on_failure == "open" else UNAVAILABLE
+        return [Receipt(charge, b"", verdict, "unavailable") for charge in charges]
+
+    def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
+        assert receipt.charged_in is not None
+        receipt.charged_in.adjust(receipt, amount, now_ms)
+
+    async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
+        return await (self.redis if _is_in_redis(zone, key) else self.local).inspect(
+            zone, key, now_ms
+        )
+
+    async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
+        # The local table first: it counts a fleet-wide zone while Redis is down.
+        fingerprints = await self.local.reset(zone, keys)
+        in_redis = [key for key in keys if _is_in_redis(zone, key)]
+        return fingerprints + await self.redis.reset(zone, in_redis)
+
+    async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
+        """A local ban in a fleet-wide zone holds only while Redis is down, and is left out."""
+        found = await self.local.list_bans(
+            [each for each in zones if not each.is_fleet_wide], now_ms
+        )
+        if fleet_wide := [each for each in zones if each.is_fleet_wide]:
+            found += await self.redis.list_bans(fleet_wide, now_ms)
+        return found
+
+
+class SplitDecision:
+    """One request's decision, as it goes from part to part."""
+
+    __slots__ = ("_charges", "_groups", "_on_decided", "_receipts", "_scope", "_store")
+
+    def __init__(
+        self, store: FleetStore, charges: list[Charge], scope: Scope, on_decided: OnDecided
+    ) -> None:
+        self._store = store
+        self._charges = charges
+        self._scope = scope
+        self._on_decided = on_decided
+        # By zone.
+        self._receipts: dict[str, Receipt] = {}
+        # What Redis has yet to answer. The last is the one that it is being asked.
+        self._groups: list[list[Charge]] = []
+
+    def start(self, now_ms: int) -> list[Receipt] | None:
+        store = self._store
+        local, remote = [], []
+        for charge in self._charges:
+            if not charge.zone.is_fleet_wide:
+                local.append(charge)
+            elif refusal := store.redis.cached_refusal(charge, now_ms):
+                self._add([refusal])
+            else:
+                remote.append(charge)
+        if self._scope == NOTHING:
+            remote = self._counting_towards_bans(remote)
+        if local:
+            self._add(store.local.decide(local, now_ms, self._scope, never_called))
+        if not remote:
+            return self._finish(now_ms)
+        self._groups = list(store.redis.groups(remote))[::-1]
+        store.redis.decide(self._groups[-1], now_ms, self._scope, self._on_redis_decided)
+        return None
+
+    def _counting_towards_bans(self, charges: list[Charge]) -> list[Charge]:
+        """For a request that is refused already, Redis is asked only where it may count a ban."""
+        counting = []
+        for charge in charges:
+            if charge.zone.ban and not charge.dry_run:
+                counting.append(charge)
+            else:
+                self._add([Receipt(charge, b"", UNCOUNTED)])
+        return counting
+
+    def _on_redis_decided(self, receipts: list[Receipt]) -> None:
+        store, group = self._store, self._groups.pop()
+        for receipt in receipts:
+            if receipt.reason == "unavailable":
+                receipts = store.decide_without_redis(group, self._scope)
+                break
+        self._add(receipts)
+        now_ms = store.clock.now_ms()
+        if self._groups:
+            store.redis.decide(self._groups[-1], now_ms, self._scope, self._on_redis_decided)
+        else:
+            self._on_decided(self._finish(now_ms))
+
+    def _add(self, receipts: list[Receipt]) -> None:
+        for receipt in receipts:
+            self._receipts[receipt.charge.zone.name] = receipt
+            self._scope = narrowed(self._scope, receipt.charge, receipt.verdict)
+
+    def _finish(self, now_ms: int) -> list[Receipt]:
+        receipts = []
+        for charge in self._charges:
+            receipt = self._receipts[charge.zone.name]
+            receipts.append(receipt if charge.is_within(self._scope) else receipt.refunded(now_ms))
+        return receipts
+
+
+def _share(rule: Rule, nodes: int, cost: int) -> Rule:
+    return rule.share(nodes, cost)
+
+
+def _is_in_redis(zone: ZoneSpec, key: KeyOrFingerprint) -> bool:
+    """A fingerprint as short as a local table's was given out while Redis was down."""
+    return zone.is_fleet_wide and (isinstance(key, str) or len(key) > WORD_BYTES)

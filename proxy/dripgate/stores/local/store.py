@@ -1,0 +1,107 @@
+"""The store for zones on this machine, which all of its workers share exactly."""
+
+import asyncio
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from dripgate.stores.local.lock import FileLock, Lock
+from dripgate.stores.local.zone import InFlightZone, LocalZone, table_specs
+from dripgate.stores.store import (
+    BannedKey,
+    Charge,
+    KeyOrFingerprint,
+    KeyState,
+    OnDecided,
+    Receipt,
+    Scope,
+    Store,
+    ZoneSpec,
+    narrowed,
+)
+
+
+class LocalStore(Store):
+    """Opens the tables that a `ZoneFolder` has prepared."""
+
+    __slots__ = ("zones",)
+
+    def __init__(
+        self,
+        folder: Path,
+        zones: Iterable[ZoneSpec],
+        before: "LocalStore | None" = None,
+        is_shared: bool = True,
+    ) -> None:
+        """Zones that a reload left in the same files are taken over from `before`.
+
+        Tables that no other process opens, as in a replay, need no locks: pass `is_shared=False`.
+        """
+        self.zones: dict[str, LocalZone] = {}
+        for zone in zones:
+            paths = {role: spec.path for role, spec in table_specs(folder, zone).items()}
+            opened = before.zones.get(zone.name) if before else None
+            if opened is None or opened.paths != paths:
+                lock = FileLock(folder, zone.name) if is_shared else Lock()
+                opened = (InFlightZone if "holders" in paths else LocalZone)(lock, paths)
+            self.zones[zone.name] = opened
+
+    def decide(
+        self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
+    ) -> list[Receipt]:
+        zones = self.zones
+        # Locks are taken in name order, so that two processes never wait for each other.
+        ordered = charges if len(charges) < 2 else sorted(charges, key=_zone_name)
+        locked, lookups = [], []
+        try:
+            for charge in ordered:
+                zone = zones[charge.zone.name]
+                zone.lock.acquire()
+                locked.append(zone)
+                lookup = zone.judge(charge, now_ms)
+                lookups.append(lookup)
+                scope = narrowed(scope, charge, lookup.verdict)
+            receipts = []
+            for charge in charges:
+                place = ordered.index(charge)
+                lookup, charged_in = lookups[place], None
+                if charge.is_within(scope):
+                    locked[place].commit(charge, lookup, now_ms)
+                    charged_in = self
+                receipts.append(lookup.receipt(charge, charged_in))
+        finally:
+            for zone in locked:
+                zone.lock.release()
+        return receipts
+
+    def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
+        zone = self.zones[receipt.charge.zone.name]
+        with zone.lock:
+            zone.adjust(receipt, amount, now_ms)
+
+    async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
+        local = self.zones[zone.name]
+        with local.lock:
+            return local.inspect(local.fingerprint_of(key), now_ms)
+
+    async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
+        local = self.zones[zone.name]
+        fingerprints = [local.fingerprint_of(key) for key in keys]
+        with local.lock:
+            for fingerprint in fingerprints:
+                local.reset(fingerprint)
+        return fingerprints
+
+    async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
+        found: list[BannedKey] = []
+        for zone in zones:
+            found += await asyncio.to_thread(self.zones[zone.name].list_bans, zone.name, now_ms)
+        return found
+
+    def release_all_of(self, dead_pids: Collection[int]) -> None:
+        """Gives back the concurrency slots that these processes held when they ended."""
+        for zone in self.zones.values():
+            zone.release_all_of(dead_pids)
+
+
+def _zone_name(charge: Charge) -> str:
+    return charge.zone.name

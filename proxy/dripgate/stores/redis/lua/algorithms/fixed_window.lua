@@ -1,0 +1,14 @@
+-- State: start_ms, count.
+return {
+  charge = function(state, cost, limit, window_ms)
+    local stored_start_ms = state[1] or 0
+    local start_ms = floor(max(now_ms, stored_start_ms) / window_ms) * window_ms
+    local count = (stored_start_ms >= start_ms and state[2] or 0) + cost
+    return { start_ms, count }, start_ms + window_ms, count <= limit
+  end,
+
+  refund = function(state, charged, cost, _, window_ms)
+    local returned = state[1] == charged[1] and cost or 0
+    return { state[1], max(0, state[2] - returned) }, state[1] + window_ms
+  end,
+}

@@ -1,0 +1,25 @@
+-- State: spent_grains, grains_per_token, last_ms.
+
+local function owed(state, at_ms, count, period_ms)
+  local spent_grains = state[1] or 0
+  if spent_grains > 0 and state[2] ~= period_ms then
+    spent_grains = ceil(spent_grains / state[2]) * period_ms
+  end
+  return max(0, spent_grains - (at_ms - (state[3] or 0)) * count)
+end
+
+return {
+  charge = function(state, cost, count, period_ms, capacity, max_wait_ms)
+    local at_ms = max(now_ms, state[3] or 0)
+    local spent_grains = owed(state, at_ms, count, period_ms) + cost * period_ms
+    local fits = spent_grains <= capacity * period_ms + max_wait_ms * count
+    return { spent_grains, period_ms, at_ms }, at_ms + ceil(spent_grains / count), fits
+  end,
+
+  refund = function(state, charged, cost, count, period_ms)
+    local last_ms = state[3]
+    local returned_grains = max(0, cost * period_ms - max(0, last_ms - charged[3]) * count)
+    local spent_grains = max(0, owed(state, last_ms, count, period_ms) - returned_grains)
+    return { spent_grains, period_ms, last_ms }, last_ms + ceil(spent_grains / count)
+  end,
+}

@@ -1,0 +1,92 @@
+-- Runs the jobs in ARGV[1] in order. `wire.py` describes their bytes, and those of the reply.
+
+local jobs, position, keys_taken = ARGV[1], 1, 0
+local reply = { pack('<i8', now_ms) }
+
+local function next_key()
+  keys_taken = keys_taken + 1
+  return KEYS[keys_taken]
+end
+
+-- A batch has many charges and few different ones, so each is unpacked once.
+local CHARGE_BYTES, charges = 66, {}
+local function next_charge()
+  local packed = jobs:sub(position, position + CHARGE_BYTES - 1)
+  position = position + CHARGE_BYTES
+  if not charges[packed] then
+    local number, dry_run, cost, a, b, c, d, after, within_ms, for_ms =
+      unpack_from('<BBi8i8i8i8i8i8i8i8', packed)
+    charges[packed] = {
+      algorithm = algorithms[number], dry_run = dry_run == 1, cost = cost,
+      a = a, b = b, c = c, d = d, after = after, within_ms = within_ms, for_ms = for_ms,
+    }
+  end
+  return charges[packed]
+end
+
+local function judge()
+  local charge, key = next_charge(), next_key()
+  local ban_key = charge.after > 0 and next_key()
+  local state, ban = load(key), not ban_key or load(ban_key)
+  if not (state and ban) then
+    return { charge = charge, state = {}, banned_until_ms = 0, flag = 'U' }
+  end
+
+  local charged, expiry_ms, admitted =
+    charge.algorithm.charge(state, charge.cost, charge.a, charge.b, charge.c, charge.d)
+  local banned_until_ms, begins_ban = 0, false
+  if ban_key then
+    admitted, banned_until_ms, begins_ban = apply_ban(ban_key, ban, charge, admitted)
+  end
+  return {
+    charge = charge, key = key, state = state, charged = charged, expiry_ms = expiry_ms,
+    admitted = admitted, banned_until_ms = banned_until_ms, flag = begins_ban and 'B' or '-',
+  }
+end
+
+-- `scope` says what may be charged: 2 for all, 1 for all but dry runs, 0 for nothing.
+local function decide(count, scope)
+  local results = {}
+  for number = 1, count do
+    local result = judge()
+    results[number] = result
+    if result.flag == 'U' then
+      scope = 0
+    elseif not result.admitted then
+      scope = min(scope, result.charge.dry_run and 1 or 0)
+    end
+  end
+  for number = 1, count do
+    local result = results[number]
+    local charge, state = result.charge, result.state
+    if scope > (charge.dry_run and 1 or 0) then
+      keep(result.key, result.charged, result.expiry_ms)
+      result.flag = 'C'
+    end
+    if charge.algorithm.summary then state = charge.algorithm.summary(state) end
+    reply[#reply + 1] = pack(
+      '<c1i8i8i8i8', result.flag, result.banned_until_ms, state[1] or 0, state[2] or 0, state[3] or 0
+    )
+  end
+end
+
+local function adjust()
+  local charge, key, charged = next_charge(), next_key(), {}
+  charged[1], charged[2], charged[3], position = unpack_from('<i8i8i8', jobs, position)
+  local state, algorithm, amount = load(key), charge.algorithm, charge.cost
+  if not state then return end
+  if amount > 0 then
+    keep(key, algorithm.charge(state, amount, charge.a, charge.b, charge.c, charge.d))
+  -- A lease is written even if Redis has lost it. Anything else that is gone owes nothing.
+  elseif #state > 0 or algorithm.summary then
+    keep(key, algorithm.refund(state, charged, -amount, charge.a, charge.b, charge.c, charge.d))
+  end
+end
+
+while position <= #jobs do
+  local kind, count, scope
+  kind, count, scope, position = unpack_from('<c1HB', jobs, position)
+  if kind == 'D' then decide(count, scope) else adjust() end
+end
+write_changes()
+return table.concat(reply)

@@ -1,0 +1,234 @@
+"""The store for zones in Redis: it sends charges, reads the results, and caches refusals."""
+
+from collections.abc import Awaitable, Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from dripgate.clock import Clock
+from dripgate.errors import OperatorError
+from dripgate.limits.ban import enforce_ban
+from dripgate.limits.rule import Lifetime, Rule
+from dripgate.stores.redis import wire
+from dripgate.stores.redis.client import RedisClient
+from dripgate.stores.redis.deadline import within
+from dripgate.stores.store import (
+    NOTHING,
+    UNAVAILABLE,
+    BannedKey,
+    Charge,
+    KeyOrFingerprint,
+    KeyState,
+    OnDecided,
+    Receipt,
+    Scope,
+    Store,
+    ZoneSpec,
+)
+
+REFUSAL_CACHE_MS = 1000
+MAX_CACHED_REFUSALS = 20_000
+# For what an operator asks, which may have to connect first.
+OPERATOR_TIMEOUT_MS = 3000
+
+
+class DecideJob:
+    """Has some of one request's charges judged together."""
+
+    __slots__ = ("_charges", "_fingerprints", "_on_decided", "_packed", "_store", "keys", "tag")
+
+    def __init__(
+        self, store: "RedisStore", charges: list[Charge], scope: Scope, on_decided: OnDecided
+    ) -> None:
+        self._store = store
+        self._charges = charges
+        self._on_decided = on_decided
+        self._fingerprints = []
+        self.keys = []
+        self._packed = wire.pack_decision(len(charges), scope)
+        names = store.client.names
+        for charge in charges:
+            fingerprint = names.fingerprint(charge.key)
+            self._fingerprints.append(fingerprint)
+            self.keys.append(key := names.key(charge.zone, fingerprint))
+            if charge.zone.ban:
+                self.keys.append(key + wire.BAN_SUFFIX)
+            self._packed += store.pack_charge(charge.rule, charge.zone, charge.dry_run, charge.cost)
+        self.tag = self._fingerprints[0][0]
+
+    def pack(self) -> bytes:
+        return self._packed
+
+    def finish(self, now_ms: int, results: Iterator[wire.Result]) -> None:
+        self._on_decided(
+            [
+                self._store.receipt_for(charge, fingerprint, next(results), now_ms)
+                for charge, fingerprint in zip(self._charges, self._fingerprints, strict=True)
+            ]
+        )
+
+    def fail(self) -> None:
+        self._on_decided(
+            [
+                Receipt(charge, fingerprint, UNAVAILABLE, "unavailable")
+                for charge, fingerprint in zip(self._charges, self._fingerprints, strict=True)
+            ]
+        )
+
+
+class AdjustJob:
+    __slots__ = ("_packed", "keys", "tag")
+
+    def __init__(self, tag: int, key: bytes, packed: bytes) -> None:
+        self.tag = tag
+        self.keys = [key]
+        self._packed = packed
+
+    def pack(self) -> bytes:
+        return self._packed
+
+    def finish(self, now_ms: int, results: Iterator[wire.Result]) -> None:
+        pass
+
+    def fail(self) -> None:
+        """The first charge stands. It is never sent again, since it may have run."""
+
+
+class RedisStore(Store):
+    """A charge that Redis could not judge gets a receipt whose reason is `unavailable`."""
+
+    __slots__ = ("_clock", "_refusals", "client", "pack_charge")
+
+    def __init__(self, client: RedisClient, clock: Clock) -> None:
+        self.client = client
+        self.pack_charge = lru_cache(maxsize=4096)(_pack_charge)
+        self._clock = clock
+        # Until when it holds, how far Redis's clock is ahead, the fingerprint, and the result.
+        self._refusals: dict[tuple[str, str, Rule, int], tuple[int, int, bytes, wire.Result]] = {}
+
+    def groups(self, charges: list[Charge]) -> Iterable[list[Charge]]:
+        """Splits charges into those that one call of `decide` can take: in a Cluster, one slot."""
+        if len(charges) == 1 or not self.client.connection.is_cluster:
+            return (charges,)
+        by_tag: dict[int, list[Charge]] = {}
+        for charge in charges:
+            by_tag.setdefault(self.client.names.fingerprint(charge.key)[0], []).append(charge)
+        return by_tag.values()
+
+    def decide(
+        self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
+    ) -> None:
+        self.client.submit(DecideJob(self, charges, scope, on_decided))
+
+    def cached_refusal(self, charge: Charge, now_ms: int) -> Receipt | None:
+        """The refusal that Redis would give, if it gave one for the same charge a moment ago."""
+        if not self._refusals or charge.dry_run:
+            return None
+        cached = self._refusals.get(_cache_key(charge))
+        if not cached or now_ms >= cached[0]:
+            return None
+        _, ahead_ms, fingerprint, (_, *found) = cached
+        return self._judge(charge, fingerprint, (wire.NOT_CHARGED, *found), now_ms + ahead_ms)
+
+    def receipt_for(
+        self, charge: Charge, fingerprint: bytes, result: wire.Result, redis_ms: int
+    ) -> Receipt:
+        """Reads the script's result for one charge, and keeps the leases and the cache in step."""
+        flag, banned_until_ms, zone, client = result[0], result[1], charge.zone, self.client
+        if flag == wire.UNREADABLE:
+            client.on_error("redis could not judge", f"a newer value in zone {zone.name}", 1)
+            return Receipt(charge, fingerprint, UNAVAILABLE, "unavailable")
+        receipt = self._judge(charge, fingerprint, result, redis_ms)
+        if flag == wire.NEWLY_BANNED:
+            client.list_ban(client.names.key(zone, fingerprint), charge.label, banned_until_ms)
+        if charge.rule.lifetime is Lifetime.HELD:
+            if flag == wire.CHARGED:
+                key, packed = client.names.key(zone, fingerprint), self._packed(charge, 0)
+                client.hold(fingerprint[0], key, packed, charge.cost)
+        elif not (receipt.verdict.admitted or charge.dry_run):
+            # Outside a ban, every refusal must reach Redis to be counted towards one.
+            holds_ms = banned_until_ms - redis_ms if zone.ban else receipt.verdict.wait_ms
+            if holds_ms > 0:
+                self._cache(receipt, result, redis_ms, min(holds_ms, REFUSAL_CACHE_MS))
+        return receipt
+
+    def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
+        charge, fingerprint = receipt.charge, receipt.fingerprint
+        key = self.client.names.key(charge.zone, fingerprint)
+        if charge.rule.lifetime is Lifetime.HELD:
+            self.client.change_lease(key, amount)
+        else:
+            packed = wire.pack_adjustment(self._packed(charge, amount), receipt.verdict.state)
+            self.client.submit(AdjustJob(fingerprint[0], key, packed))
+
+    async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
+        fingerprint = self._fingerprint_of(key)
+        name = self.client.names.key(zone, fingerprint)
+        keys = [name, name + wire.BAN_SUFFIX] if zone.ban else [name]
+        # As a dry run that may charge nothing, it counts towards no ban either.
+        job = wire.pack_decision(1, NOTHING) + wire.pack_charge(zone.rule, zone.ban, True, 0)
+        redis_ms, results = wire.unpack_reply(await self._ask(self.client.run_jobs(keys, job)))
+        _, banned_until_ms, *state = next(results)
+        state = state[: zone.rule.state_length]
+        return KeyState(fingerprint, tuple(state), banned_until_ms, redis_ms)
+
+    async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
+        fingerprints = [self._fingerprint_of(key) for key in keys]
+        for fingerprint in fingerprints:
+            name = self.client.names.key(zone, fingerprint)
+            names = [] if zone.rule.lifetime is Lifetime.HELD else [name]
+            await self._ask(self.client.connection.client.delete(*names, name + wire.BAN_SUFFIX))
+        return fingerprints
+
+    async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
+        """A sorted set lists the keys, and their own values say whether they are still banned."""
+        redis, names, listed = self.client.connection.client, self.client.names, []
+        by_name = {zone.name: zone for zone in zones}
+        lookups = redis.pipeline(transaction=False)
+        for entry in await self._ask(redis.zrange(names.bans, 0, -1)):
+            key, _, label = entry.partition(b" ")
+            zone, _, digits = key.decode().rsplit(":", 3)[1:]
+            fingerprint = bytes.fromhex(digits)
+            # A zone that has a new key or algorithm has left its old bans behind.
+            if zone in by_name and names.key(by_name[zone], fingerprint) == key:
+                listed.append((zone, fingerprint, label.decode(errors="replace")))
+                lookups.get(key + wire.BAN_SUFFIX)
+        ends_ms = map(wire.first_word, await self._ask(lookups.execute()))
+        bans = (BannedKey(*each, end_ms) for each, end_ms in zip(listed, ends_ms, strict=True))
+        return [ban for ban in bans if ban.until_ms > now_ms]
+
+    def _judge(
+        self, charge: Charge, fingerprint: bytes, result: wire.Result, redis_ms: int
+    ) -> Receipt:
+        flag, rule = result[0], charge.rule
+        verdict = rule.decide(result[2 : 2 + rule.state_length], redis_ms, charge.cost)
+        if refusal := enforce_ban(verdict, result[1], redis_ms):
+            return Receipt(charge, fingerprint, refusal, "ban", flag == wire.NEWLY_BANNED)
+        charged_in = self if flag == wire.CHARGED else None
+        return Receipt(charge, fingerprint, verdict, "limit", False, charged_in)
+
+    def _cache(self, receipt: Receipt, result: wire.Result, redis_ms: int, for_ms: int) -> None:
+        if len(self._refusals) >= MAX_CACHED_REFUSALS:
+            self._refusals.clear()
+        now_ms = self._clock.now_ms()
+        cached = now_ms + for_ms, redis_ms - now_ms, receipt.fingerprint, result
+        self._refusals[_cache_key(receipt.charge)] = cached
+
+    def _packed(self, charge: Charge, amount: int) -> bytes:
+        return self.pack_charge(charge.rule, charge.zone, charge.dry_run, amount)
+
+    def _fingerprint_of(self, key: KeyOrFingerprint) -> bytes:
+        return self.client.names.fingerprint(key) if isinstance(key, str) else key
+
+    async def _ask(self, call: Awaitable[Any]) -> Any:
+        try:
+            return await within(OPERATOR_TIMEOUT_MS, call)
+        except Exception as error:
+            raise OperatorError(f"redis failed: {self.client.connection.describe(error)}") from None
+
+
+def _pack_charge(rule: Rule, zone: ZoneSpec, dry_run: bool, cost: int) -> bytes:
+    return wire.pack_charge(rule, zone.ban, dry_run, cost)
+
+
+def _cache_key(charge: Charge) -> tuple[str, str, Rule, int]:
+    return charge.zone.name, charge.key, charge.rule, charge.cost

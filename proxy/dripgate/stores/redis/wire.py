@@ -1,0 +1,108 @@
+"""The bytes that go to the script and come back, and the names of the keys that it uses.
+
+A call's arguments are its jobs, end to end, then the worker's id as a holder of leases and their
+length. Each job takes its keys from KEYS in order.
+
+    decide   JOB("D", charges, scope), then each CHARGE; for each, its key, then its ban's key
+    adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and the STATE that was charged; its key
+
+The reply is NOW, then a RESULT for each charge of each decision.
+"""
+
+import struct
+from collections.abc import Iterator
+from hashlib import blake2b, sha1
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from dripgate.limits.ban import Ban
+from dripgate.limits.rule import Rule, State
+from dripgate.stores.store import Scope, ZoneSpec
+
+JOB = struct.Struct("<cHB")
+# The algorithm's number, dry run, cost, the rule's four numbers and the ban's three.
+CHARGE = struct.Struct("<B?8q")
+STATE = struct.Struct("<3q")
+NOW = struct.Struct("<q")
+# A flag, when the key's ban ends, and the state before this request.
+RESULT = struct.Struct("<c4q")
+CHARGED, NOT_CHARGED, NEWLY_BANNED, UNREADABLE = b"C", b"-", b"B", b"U"
+
+BAN_SUFFIX = b":ban"
+# A key's first byte is its hash tag. So zones with the same key share a Cluster slot, and a script.
+TAGS = 256
+
+Result = tuple[Any, ...]
+
+_LUA = files("dripgate.stores.redis") / "lua"
+# Each file there is one algorithm's twin. Its place in this list is its number in a CHARGE.
+ALGORITHMS = sorted(each.name.removesuffix(".lua") for each in (_LUA / "algorithms").iterdir())
+
+
+class Script(NamedTuple):
+    source: str
+    sha: str
+
+
+def lua(name: str) -> str:
+    return (_LUA / f"{name}.lua").read_text()
+
+
+def script(*parts: str) -> Script:
+    source = "\n".join([lua("clock"), *parts])
+    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+
+def batch_script() -> Script:
+    algorithms = [
+        f"algorithms[{number}] = (function()\n{lua(f'algorithms/{name}')}end)()"
+        for number, name in enumerate(ALGORITHMS)
+    ]
+    return script(lua("values"), *algorithms, lua("ban"), lua("batch"))
+
+
+class KeyNames:
+    """KeyNames in Redis. They are part of the stored format, and hold no text from any client."""
+
+    def __init__(self, prefix: str, secret: bytes) -> None:
+        self._hasher = blake2b(key=blake2b(secret).digest(), digest_size=12)
+        self._prefix = prefix
+        self.nodes = f"{prefix}:nodes".encode()
+        # Each entry is a banned key's name, a space and its label.
+        self.bans = f"{prefix}:bans".encode()
+
+    def fingerprint(self, key: str) -> bytes:
+        hasher = self._hasher.copy()
+        hasher.update(key.encode("utf-8", "surrogatepass"))
+        return hasher.digest()
+
+    def key(self, zone: ZoneSpec, fingerprint: bytes) -> bytes:
+        digits = fingerprint.hex()
+        return f"{self._prefix}:{{{digits[:2]}}}:{zone.name}:{zone.identity}:{digits}".encode()
+
+    def probe(self, tag: int) -> bytes:
+        return f"{self._prefix}:{{{tag:02x}}}:probe".encode()
+
+
+def pack_decision(charges: int, scope: Scope) -> bytes:
+    return JOB.pack(b"D", charges, scope)
+
+
+def pack_charge(rule: Rule, ban: Ban | None, dry_run: bool, cost: int) -> bytes:
+    numbers = (*rule.lua_numbers, 0, 0, 0)[:4]
+    ban_numbers = ban.lua_numbers if ban else (0, 0, 0)
+    return CHARGE.pack(ALGORITHMS.index(rule.algorithm), dry_run, cost, *numbers, *ban_numbers)
+
+
+def pack_adjustment(packed_charge: bytes, charged: State) -> bytes:
+    return JOB.pack(b"A", 1, 0) + packed_charge + STATE.pack(*(*charged, 0, 0)[:3])
+
+
+def unpack_reply(reply: bytes) -> tuple[int, Iterator[Result]]:
+    """Redis's time, and the results."""
+    return NOW.unpack_from(reply)[0], RESULT.iter_unpack(reply[NOW.size :])
+
+
+def first_word(value: bytes | None) -> int:
+    """The first integer of a stored value, which follows the format's version."""
+    return int.from_bytes(value[1:9], "little") if value else 0

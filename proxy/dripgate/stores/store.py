@@ -1,0 +1,172 @@
+"""The interface of every store: a request's charges go in, and a receipt for each comes out."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Final, Literal, NamedTuple
+
+from dripgate.limits.ban import Ban
+from dripgate.limits.rule import Rule, State, Verdict
+
+# What gave a receipt its verdict: the zone's rule, a ban, or a store that could not count.
+Reason = Literal["limit", "ban", "unavailable"]
+
+UNAVAILABLE = Verdict(admitted=False, wait_ms=1000, state=(), remaining=0, reset_ms=1000)
+UNCOUNTED = Verdict(admitted=True, wait_ms=0, state=(), remaining=0, reset_ms=0)
+MAX_LABEL_BYTES = 49
+
+# Which of a request's charges may be made.
+Scope = int
+NOTHING, ALL_BUT_DRY_RUNS, ALL = range(3)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ZoneSpec:
+    """What a store must know of a zone."""
+
+    name: str
+    # A hash of its key and algorithm. State that was stored under another is not this zone's.
+    identity: str
+    size_bytes: int
+    # As the zone itself is written. A charge may bring other amounts.
+    rule: Rule
+    ban: Ban | None
+    is_fleet_wide: bool
+    # For each entry of the zone's list of keys, whether it may be a credential.
+    secret_entries: tuple[bool, ...]
+
+
+class Charge:
+    """What one request asks of one zone. Immutable."""
+
+    __slots__ = ("cost", "dry_run", "key", "rule", "zone")
+
+    def __init__(self, zone: ZoneSpec, key: str, rule: Rule, cost: int, dry_run: bool) -> None:
+        self.zone: Final = zone
+        # As `stored_key` makes it.
+        self.key: Final = key
+        self.rule: Final = rule
+        self.cost: Final = cost
+        self.dry_run: Final = dry_run
+
+    def replace(self, rule: Rule, cost: int) -> "Charge":
+        return Charge(self.zone, self.key, rule, cost, self.dry_run)
+
+    def is_within(self, scope: Scope) -> bool:
+        return scope == ALL or (scope == ALL_BUT_DRY_RUNS and not self.dry_run)
+
+    @property
+    def label(self) -> str:
+        """Enough of the key to recognise it by, and too little of a secret one to use."""
+        entry, text = split_key(self.key)
+        if self.zone.secret_entries[entry]:
+            shown = min(4, len(text) // 4)
+            text = "***" + text[len(text) - shown :]
+        return text.encode(errors="replace")[:MAX_LABEL_BYTES].decode(errors="ignore")
+
+
+class Receipt:
+    """A store's answer to one charge. Immutable."""
+
+    __slots__ = ("begins_ban", "charge", "charged_in", "fingerprint", "reason", "verdict")
+
+    def __init__(
+        self,
+        charge: Charge,
+        fingerprint: bytes,
+        verdict: Verdict,
+        reason: Reason = "limit",
+        begins_ban: bool = False,
+        charged_in: "Store | None" = None,
+    ) -> None:
+        self.charge: Final = charge
+        # The keyed hash that stands for the key in the store.
+        self.fingerprint: Final = fingerprint
+        self.verdict: Final = verdict
+        self.reason: Final = reason
+        self.begins_ban: Final = begins_ban
+        # The store that holds the charge. None if it was not made.
+        self.charged_in: Final = charged_in
+
+    def refunded(self, now_ms: int) -> "Receipt":
+        """Takes the charge back, and returns a receipt that shows it as not made."""
+        if self.charged_in is None:
+            return self
+        self.charged_in.adjust(self, -self.charge.cost, now_ms)
+        return Receipt(self.charge, self.fingerprint, self.verdict, self.reason, self.begins_ban)
+
+
+class KeyState(NamedTuple):
+    """What a store holds for one key, and the store's own time."""
+
+    fingerprint: bytes
+    state: State
+    banned_until_ms: int
+    now_ms: int
+
+
+class BannedKey(NamedTuple):
+    zone: str
+    fingerprint: bytes
+    label: str
+    until_ms: int
+
+
+OnDecided = Callable[[list[Receipt]], None]
+# A key as `stored_key` makes it, or its fingerprint.
+KeyOrFingerprint = str | bytes
+
+
+class Store:
+    """Requests use `decide` and `adjust`, which never block. Operators use the rest."""
+
+    __slots__ = ()
+
+    def decide(
+        self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
+    ) -> list[Receipt] | None:
+        """Judges the charges together, and makes those that `narrowed` leaves within `scope`.
+
+        Returns their receipts, in order. A store that has to ask a server returns None, and calls
+        `on_decided` with them exactly once: later or, if the server is known to be down, at once.
+        """
+        raise NotImplementedError
+
+    def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
+        """Changes a charge that this store has made. Below zero it refunds."""
+        raise NotImplementedError
+
+    async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
+        """Reads a key's state, and charges nothing."""
+        raise NotImplementedError
+
+    async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
+        """Forgets what the keys have used, and their bans. Returns their fingerprints.
+
+        Requests in flight keep their concurrency slots.
+        """
+        raise NotImplementedError
+
+    async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
+        raise NotImplementedError
+
+
+def stored_key(entry: int, text: str) -> str:
+    """Marks a key with its place in the zone's list, so that two entries never share a bucket."""
+    return f"{entry:x}{text}"
+
+
+def split_key(key: str) -> tuple[int, str]:
+    """The reverse of `stored_key`."""
+    return int(key[0], 16), key[1:]
+
+
+def narrowed(scope: Scope, charge: Charge, verdict: Verdict) -> Scope:
+    """A refused request costs nothing, and dry runs pay only when no zone at all would refuse."""
+    if verdict.admitted:
+        return scope
+    return min(scope, ALL_BUT_DRY_RUNS) if charge.dry_run else NOTHING
+
+
+def never_called(receipts: list[Receipt]) -> None:
+    """The `on_decided` for charges that a store is known to decide at once."""
+    raise AssertionError("a store deferred a local decision")

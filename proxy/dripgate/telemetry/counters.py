@@ -1,0 +1,126 @@
+"""Counts of what has happened. A worker keeps them in plain dicts, and its supervisor adds them up.
+
+Every label comes from the configuration or from a short fixed list, so no client can add one. Keys
+appear only among the most refused, which are bounded.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+from dripgate.engine.ticket import DELAYED, REJECTED, Ticket, outcome_of
+from dripgate.stores.store import Receipt
+
+BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+TOP_KEYS = 256
+
+
+class Histogram:
+    __slots__ = ("counts", "sum_s")
+
+    def __init__(self) -> None:
+        # The last is for whatever is above every bucket.
+        self.counts = [0] * (len(BUCKETS_S) + 1)
+        self.sum_s = 0.0
+
+    def observe(self, duration_s: float) -> None:
+        self.counts[bisect_left(BUCKETS_S, duration_s)] += 1
+        self.sum_s += duration_s
+
+    def add(self, other: "Histogram") -> None:
+        self.counts = [own + theirs for own, theirs in zip(self.counts, other.counts, strict=True)]
+        self.sum_s += other.sum_s
+
+
+class TopKeys:
+    """The keys that are counted most, by fingerprint. A count is never too high.
+
+    When it is full it forgets all but its top quarter, so a key that is counted often stays in it
+    through any number that are counted once.
+    """
+
+    __slots__ = ("counts", "labels")
+
+    def __init__(self) -> None:
+        self.counts: dict[bytes, int] = {}
+        self.labels: dict[bytes, str] = {}
+
+    def enter(self, fingerprint: bytes, label: str, count: int) -> None:
+        if fingerprint not in self.counts and len(self.counts) >= 4 * TOP_KEYS:
+            self.counts = dict(self.most(TOP_KEYS))
+            self.labels = {kept: self.labels[kept] for kept in self.counts}
+        self.counts[fingerprint] = self.counts.get(fingerprint, 0) + count
+        self.labels[fingerprint] = label
+
+    def add(self, other: "TopKeys") -> None:
+        for fingerprint, count in other.counts.items():
+            self.enter(fingerprint, other.labels[fingerprint], count)
+
+    def most(self, how_many: int) -> list[tuple[bytes, int]]:
+        return sorted(self.counts.items(), key=itemgetter(1), reverse=True)[:how_many]
+
+
+def _counts() -> defaultdict[Any, int]:
+    return defaultdict(int)
+
+
+@dataclass(slots=True)
+class Counters:
+    # By zone and outcome.
+    decisions: defaultdict[tuple[str, str], int] = field(default_factory=_counts)
+    # By route and status.
+    requests: defaultdict[tuple[str, int], int] = field(default_factory=_counts)
+    # By the name of an event and its subject, such as a zone: whatever is rarer than a request.
+    events: defaultdict[tuple[str, str], int] = field(default_factory=_counts)
+    # By zone.
+    delays: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    refused_keys: defaultdict[str, TopKeys] = field(default_factory=lambda: defaultdict(TopKeys))
+    # By upstream.
+    latencies: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    # By zone and outcome, the address of the last client that met it. For the error log.
+    latest_clients: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def count_request(self, ticket: Ticket | None, status: int, client: str) -> None:
+        """Counts a request that has ended. One that never reached the limiter has no ticket."""
+        self.requests[ticket.route.name if ticket and ticket.route else "", status] += 1
+        if ticket is None:
+            return
+        for zone in ticket.empty_keys:
+            self.events["empty_keys", zone] += 1
+        if ticket.outcome is None:
+            return
+        for receipt in ticket.receipts:
+            if not receipt.verdict.admitted:
+                self._count_refusal(receipt, client)
+            # A zone that would have admitted a refused request has passed nothing.
+            elif ticket.outcome != REJECTED:
+                self.decisions[receipt.charge.zone.name, outcome_of(receipt)] += 1
+        if ticket.cause and ticket.outcome == DELAYED:
+            self.delays[ticket.cause.charge.zone.name].observe(ticket.wait_ms / 1000)
+
+    def _count_refusal(self, receipt: Receipt, client: str) -> None:
+        zone = receipt.charge.zone.name
+        labels = zone, outcome_of(receipt)
+        self.decisions[labels] += 1
+        # The address, never the key, which may be a secret.
+        self.latest_clients[labels] = client
+        if receipt.reason == "unavailable":
+            return
+        if receipt.begins_ban:
+            self.events["bans", zone] += 1
+        keys = self.refused_keys[zone]
+        if receipt.fingerprint in keys.counts:
+            keys.counts[receipt.fingerprint] += 1
+        else:
+            keys.enter(receipt.fingerprint, receipt.charge.label, 1)
+
+    def add(self, other: "Counters") -> None:
+        """Adds all but the keys and clients, which are not kept for long."""
+        for name in ("decisions", "requests", "events"):
+            for labels, count in getattr(other, name).items():
+                getattr(self, name)[labels] += count
+        for name in ("delays", "latencies"):
+            for label, histogram in getattr(other, name).items():
+                getattr(self, name)[label].add(histogram)

@@ -1,0 +1,73 @@
+"""What the workers have reported, added up. It outlives workers and reloads."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import filterfalse
+from typing import Any, TypeVar
+
+from dripgate.config.settings import Config
+from dripgate.telemetry.counters import Counters, TopKeys
+from dripgate.telemetry.error_log import ErrorSummary
+from dripgate.telemetry.report import WorkerReport
+
+K = TypeVar("K")
+
+# The most-refused keys are those of this period and the one before it.
+KEYS_PERIOD_MS = 5 * 60_000
+
+_REFUSAL_TOPICS = {"REJECTED": "refused", "REJECTED_DRY_RUN": "(dry run) would have refused"}
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.counters = Counters()
+        self.errors = ErrorSummary()
+        self.loaded_at_ms = 0
+        self.reload_error: str | None = None
+        # By period and zone.
+        self._refused_keys: defaultdict[tuple[int, str], TopKeys] = defaultdict(TopKeys)
+
+    def add(self, report: WorkerReport, now_ms: int) -> None:
+        self.errors.add(report.errors)
+        self.counters.add(report.counters)
+        for (zone, outcome), client in report.counters.latest_clients.items():
+            count = report.counters.decisions[zone, outcome]
+            self.errors.note(f"zone {zone} {_REFUSAL_TOPICS[outcome]}", client, count)
+
+        period = now_ms // KEYS_PERIOD_MS
+        for zone, keys in report.counters.refused_keys.items():
+            self._refused_keys[period, zone].add(keys)
+        _keep(self._refused_keys, lambda labels: labels[0] >= period - 1)
+
+    def most_refused(self, zone: str, how_many: int) -> list[tuple[bytes, str, int]]:
+        """Each key's fingerprint, label and count."""
+        merged = TopKeys()
+        for (_, name), keys in self._refused_keys.items():
+            if name == zone:
+                merged.add(keys)
+        return [(each, merged.labels[each], count) for each, count in merged.most(how_many)]
+
+    def forget_key(self, fingerprint: bytes, zone: str) -> None:
+        for (_, name), keys in self._refused_keys.items():
+            if name == zone:
+                keys.counts.pop(fingerprint, None)
+                keys.labels.pop(fingerprint, None)
+
+    def note_load(self, config: Config, now_ms: int) -> None:
+        self.loaded_at_ms, self.reload_error = now_ms, None
+        # Drop the counts of whatever is gone, or a file that keeps changing would pile them up.
+        upstreams = config.upstreams_in_use
+        servers = {str(server.url) for each in upstreams.values() for server in each.servers}
+        routes = {route.name for route in config.routes}
+        known = {"", *config.zones, *routes, *upstreams, *servers}
+        counters = self.counters
+        _keep(counters.decisions, lambda labels: labels[0] in known)
+        _keep(counters.requests, lambda labels: labels[0] in known)
+        _keep(counters.events, lambda labels: labels[1] in known)
+        _keep(counters.delays, known.__contains__)
+        _keep(counters.latencies, known.__contains__)
+
+
+def _keep(table: dict[K, Any], is_wanted: Callable[[K], bool]) -> None:
+    for labels in list(filterfalse(is_wanted, table)):
+        del table[labels]

@@ -1,0 +1,1 @@
+"""The backends: which server gets a request, and the connections to each."""
