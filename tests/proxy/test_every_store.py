@@ -7,6 +7,7 @@ from textwrap import dedent
 
 import pytest
 
+from tests.support.fleet import decide
 from tests.support.wire import PATIENCE_S, request, until
 
 # Each admits three at once, and then none for several seconds.
@@ -151,6 +152,15 @@ async def test_a_request_waits_for_its_token_up_to_max_wait(limited, clock):
     assert (refusal.status, refusal.header("retry-after")) == (429, "1")
     clock.advance(2000)
     assert [answer.status for answer in await asyncio.gather(*waiting)] == [200, 200]
+
+
+@each_timed_zone
+@pytest.mark.parametrize(("amount", "left"), [(-1, 3), (1, 1), (9, 0)])
+async def test_a_charge_can_be_refunded_or_raised_afterwards(limited, clock, zone, amount, left):
+    proxy = await limited({"z": zone})
+    (receipt,) = (await decide(proxy)).receipts
+    proxy.limiter.store.adjust(receipt, amount, clock.now_ms())
+    assert await proxy.statuses(left + 1) == [200] * left + [429]
 
 
 # Dry runs
