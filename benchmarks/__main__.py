@@ -11,6 +11,7 @@ import click
 
 from benchmarks import bystander, comparison, replay, store, streaming, throughput, waiting
 from benchmarks.peers import PEERS, Peer, dripgate
+from benchmarks.peers.past import PastDripgate, against_option
 from benchmarks.plan import Plan
 from benchmarks.processes import Cores
 from benchmarks.report import Report
@@ -36,8 +37,14 @@ def _named_peers(context: click.Context, option: click.Parameter, text: str) -> 
 @click.option("--rounds", default=5, type=click.IntRange(1, 100), help="Turns for each proxy.")
 @click.option("--seconds", default=2, type=click.IntRange(1, LONGEST_ROUND_S), help="Of a round.")
 @click.option("--body-mib", default=1024, type=click.IntRange(1, 65536), help="For `stream`.")
+@against_option
 def main(
-    names: Collection[str], peers: list[Peer], rounds: int, seconds: int, body_mib: int
+    names: Collection[str],
+    peers: list[Peer],
+    rounds: int,
+    seconds: int,
+    body_mib: int,
+    against: PastDripgate | None,
 ) -> None:
     """Measure dripgate beside its peers, in the named scenarios or in all.
 
@@ -47,7 +54,9 @@ def main(
     present = [peer for peer in peers if shutil.which(peer.PROGRAM)]
     if dripgate not in present:
         raise click.ClickException(f"{dripgate.PROGRAM} is missing; `make bench` installs it")
-    plan = Plan(present, Cores.choose(), rounds, seconds, body_mib)
+    if against:
+        present.append(against)
+    plan = Plan(present, Cores.choose(), rounds, seconds, body_mib, against)
     os.sched_setaffinity(0, {plan.cores.load})  # in some scenarios, this process makes the load
 
     versions = [f"{peer.NAME} {peer.version()}" for peer in present]
@@ -81,12 +90,14 @@ def _attempt(name: str, plan: Plan, report: Report) -> None:
 
 def _run(name: str, plan: Plan, report: Report) -> None:
     if scenario := BY_CPU_TIME.get(name):
+        if plan.against:
+            scenario = scenario.beside(plan.against)
         for table in comparison.tables(scenario, throughput.measure(scenario, plan), plan):
             report.add_table(table)
     elif name in OTHERS:
         report.add_table(OTHERS[name](plan))
     else:
-        result = replay.run(rounds=1)
+        result = replay.run(rounds=plan.rounds if plan.against else 1, against=plan.against)
         report.add_text(str(result), is_good=not result.missed_a_target)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchmarks.peers import Peer
+from benchmarks.peers.past import PastDripgate
 from benchmarks.processes import Cores
 
 
@@ -14,6 +15,7 @@ class Plan:
     rounds: int
     seconds: int
     body_mib: int
+    against: PastDripgate | None  # it is also among the peers
 
     def among(self, *peers: Peer) -> list[Peer]:
         return [peer for peer in peers if peer in self.peers]

@@ -19,6 +19,11 @@ from statistics import median
 
 import click
 
+from benchmarks.peers.past import PastDripgate, against_option
+from benchmarks.report import spread
+
+TODAY = [sys.executable, "-m", "dripgate"]
+
 SHORT_LINES = 200_000
 GROWTH = 10
 CLIENTS = 20_000
@@ -70,6 +75,7 @@ class Result:
     short: Run
     long: Run
     rounds: int
+    comparison: str = ""  # with another commit
 
     @property
     def missed_a_target(self) -> bool:
@@ -94,6 +100,7 @@ class Result:
                     f"| {name} | {figure} | {target}: {'met' if met else '**missed**'} |"
                     for name, figure, target, met in self._targets()
                 ),
+                *(["", self.comparison] if self.comparison else []),
             ]
         )
 
@@ -112,7 +119,7 @@ class Result:
             yield f"{name}, over the shorter's", f"{ratio:.2f}", f"at most {most}", ratio <= most
 
 
-def run(lines: int = SHORT_LINES, rounds: int = 3) -> Result:
+def run(lines: int = SHORT_LINES, rounds: int = 3, against: PastDripgate | None = None) -> Result:
     """Replays `lines` lines, and ten times as many from the same clients, in turns."""
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "dripgate.yaml")
@@ -121,14 +128,28 @@ def run(lines: int = SHORT_LINES, rounds: int = 3) -> Result:
         for size, path in logs.items():
             with path.open("w") as file:
                 file.writelines(islice(generated_lines(), size))
-        turns = [
-            [_replay(config, path, size) for size, path in logs.items()] for _ in range(rounds)
-        ]
+        turns = [(TODAY, lines), (TODAY, GROWTH * lines)]
+        if against:
+            turns.append((against.command, GROWTH * lines))
+        results: list[list[Run]] = [[] for _ in turns]
+        for number in range(rounds):
+            order = list(zip(turns, results, strict=True))
+            # The order turns round, so that a drift in the machine's speed favours nobody.
+            for (command, size), runs in reversed(order) if number % 2 else order:
+                runs.append(_replay(command, config, logs[size], size))
     short, long = (
         Run(runs[0].lines, median(r.cpu_s for r in runs), median(r.peak_mib for r in runs))
-        for runs in zip(*turns, strict=True)
+        for runs in results[:2]
     )
-    return Result(short, long, rounds)
+    return Result(short, long, rounds, _comparison(against.NAME, *results[1:]) if against else "")
+
+
+def _comparison(name: str, ours: list[Run], theirs: list[Run]) -> str:
+    rates = [a.lines_per_s / b.lines_per_s for a, b in zip(ours, theirs, strict=True)]
+    return (
+        f"On the longer log, {name} replays {median(r.lines_per_s for r in theirs):,.0f} lines/s."
+        f" dripgate has {spread(rates, '#.3g')} of its rate."
+    )
 
 
 def generated_lines() -> Iterator[str]:
@@ -160,8 +181,8 @@ def generated_lines() -> Iterator[str]:
             )
 
 
-def _replay(config: Path, log: Path, lines: int) -> Run:
-    command = [sys.executable, "-m", "dripgate", "simulate", "--no-advice", "--json"]
+def _replay(dripgate: list[str], config: Path, log: Path, lines: int) -> Run:
+    command = [*dripgate, "simulate", "--no-advice", "--json"]
     with subprocess.Popen([*command, "-c", config, log], stdout=subprocess.PIPE) as process:
         assert process.stdout
         output = process.stdout.read()
@@ -178,9 +199,10 @@ def _replay(config: Path, log: Path, lines: int) -> Run:
 @click.command(context_settings={"show_default": True})
 @click.option("--lines", default=SHORT_LINES, type=click.IntRange(1000), help="Of the shorter log.")
 @click.option("--rounds", default=3, type=click.IntRange(1, 100), help="Turns for each log.")
-def main(lines: int, rounds: int) -> None:
+@against_option
+def main(lines: int, rounds: int, against: PastDripgate | None) -> None:
     """Measure the replay of a generated log, and of one ten times as long."""
-    result = run(lines, rounds)
+    result = run(lines, rounds, against)
     click.echo(result)
     sys.exit(1 if result.missed_a_target else 0)
 

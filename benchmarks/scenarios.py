@@ -42,6 +42,11 @@ class Scenario:
     contenders: Sequence[Contender]  # the first is the dripgate that the others stand beside
     most_redis_calls_per_s: int | None = None
 
+    def beside(self, peer: Peer) -> "Scenario":
+        """With one more contender, which does the same work as the first."""
+        first, *others = self.contenders
+        return replace(self, contenders=[first, replace(first, peer=peer), *others])
+
 
 def _each(
     peers: Sequence[Peer],

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks import BenchmarkError, backend, checks, store
 from benchmarks.load import Load, Requests, flood
-from benchmarks.peers import dripgate, running
+from benchmarks.peers import dripgate, is_dripgate, running
 from benchmarks.plan import Plan
 from benchmarks.processes import Cores, Server
 from benchmarks.scenarios import LINGERING, Contender, Scenario
@@ -45,7 +45,7 @@ def measure(scenario: Scenario, plan: Plan) -> Results:
                 with _blaming(rig.contender):
                     results[rig.contender].append(rig.run_round(plan.seconds))
         for rig in rigs:
-            if rig.contender.peer is dripgate:
+            if is_dripgate(rig.contender.peer):
                 with _blaming(rig.contender):
                     checks.own_account(rig.contender, rig.ports, rig.responses)
     return results

@@ -15,6 +15,7 @@ from typing import Protocol
 from benchmarks import require
 from benchmarks.load import get
 from benchmarks.peers import baseline, dripgate, haproxy, nginx, traefik
+from benchmarks.peers.past import PastDripgate
 from benchmarks.processes import START_TIMEOUT_S, Server, free_ports, serving
 from benchmarks.setups import Ports, Setup
 
@@ -31,6 +32,10 @@ class Peer(Protocol):
 PEERS: list[Peer] = [dripgate, nginx, haproxy, traefik, baseline]
 
 
+def is_dripgate(peer: Peer) -> bool:
+    return peer is dripgate or isinstance(peer, PastDripgate)
+
+
 @contextmanager
 def running(
     peer: Peer, setup: Setup, core: int, backend_port: int, redis_port: int | None = None
@@ -44,7 +49,7 @@ def running(
         while (status := get(listen)[0]) == HTTPStatus.NOT_FOUND and time.monotonic() < deadline_s:
             time.sleep(0.05)
         require(status == HTTPStatus.OK, f"{peer.NAME} answered its first request with {status}")
-        if peer is dripgate:
+        if is_dripgate(peer):
             # The supervisor loads the admin port last, which would pass for a cost of the load.
             dripgate.ask(ports, "/status")
         yield proxy, ports
