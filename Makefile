@@ -3,7 +3,7 @@
 #
 #   make run [CONFIG=file]   the demo, or the proxy with that configuration
 #   make test                the test suite
-#   make lint                ruff on everything, strict mypy on the source
+#   make lint                ruff on everything; strict mypy and the layers of imports on the source
 #   make bench               the benchmarks, beside nginx, HAProxy and Traefik
 #   make soak                ten minutes of traffic, while things break
 #   make constraints         pin the dependencies again, after a change to pyproject.toml
@@ -41,6 +41,7 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: $(DEV_INSTALLED)
 	@scripts/need nginx
