@@ -90,6 +90,13 @@ def test_settings_that_would_defeat_the_advice_are_pointed_out(simulator):
     assert "has its own burst" in notes[1]
 
 
+def test_a_routes_delay_is_pointed_out_even_where_it_changes_nothing_today(simulator):
+    zone = "{key: all, rate: 1r/s, burst: 5, nodelay: true}"
+    config = f"zones: {{z: {zone}}}\nlimits: [{{zone: z, delay: 5}}]"
+    [note] = simulator.summary(combined(), config=config)["zones"]["z"]["advice"]["notes"]
+    assert "has its own burst, nodelay or delay" in note
+
+
 def test_a_zone_that_met_no_request_gets_no_advice(simulator):
     config = "zones: {z: {key: $arg_k, rate: 1r/s}}\nlimits: z"
     assert simulator.summary(combined(), config=config)["zones"]["z"]["advice"] is None

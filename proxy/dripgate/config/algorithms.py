@@ -26,7 +26,6 @@ from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.rate import Rate
-from dripgate.limits.rule import Rule
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 
@@ -78,14 +77,16 @@ class LeakyBucketZone(Zone):
         # No burst is large enough to spare a client its delays.
         return {"burst": value, "nodelay": True}
 
-    def advice_notes(self, used_rules: set[Rule]) -> list[str]:
+    def advice_notes(self, limits: list[Limit]) -> list[str]:
         notes = []
         if self.burst and not self.nodelay:
             notes.append(
                 "This zone delays. nodelay takes the place of any delay setting; without it the "
                 "same burst refuses the same requests, and goes on holding others."
             )
-        if used_rules - {self.rule()}:
+        uses = [self.overridden(limit.overrides()) for limit in limits]
+        own = self.burst, self.nodelay, self.delay
+        if any((use.burst, use.nodelay, use.delay) != own for use in uses):
             notes.append("An entry of limits has its own burst, nodelay or delay. Change that too.")
         return notes
 

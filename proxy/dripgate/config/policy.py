@@ -9,7 +9,7 @@ from hashlib import blake2b
 
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
-from dripgate.config.zones import Zone
+from dripgate.config.zones import Limit, Zone
 from dripgate.engine.policy import (
     MapPolicy,
     Policy,
@@ -55,11 +55,18 @@ def _identity(zone: Zone) -> str:
     return blake2b(json.dumps([zone.algorithm, keys]).encode(), digest_size=4).hexdigest()
 
 
-def _route(config: Config, route: Route, zones: Mapping[str, ZonePolicy]) -> RoutePolicy:
-    """The top-level limits come first. The route's own use of the same zone replaces in place."""
+def limits_of(config: Config, route: Route) -> dict[str, Limit]:
+    """Returns the entries of `limits` that apply to a route, by zone.
+
+    The top-level ones come first. The route's own entry for the same zone replaces it in place.
+    """
     inherited = config.limits if route.inherit else ()
+    return {limit.zone: limit for limit in inherited + route.limits}
+
+
+def _route(config: Config, route: Route, zones: Mapping[str, ZonePolicy]) -> RoutePolicy:
     uses = []
-    for name, limit in {limit.zone: limit for limit in inherited + route.limits}.items():
+    for name, limit in limits_of(config, route).items():
         zone = config.zones[name].overridden(limit.overrides())
         status = route.status or zone.status or config.status
         uses.append(

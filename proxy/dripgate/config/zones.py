@@ -166,6 +166,6 @@ class Zone(Section):
         """What to write so that `size_setting` has this value, and nothing within it waits."""
         return {self.size_setting: value}
 
-    def advice_notes(self, used_rules: set[Rule]) -> list[str]:
-        """What else to know before following that advice."""
+    def advice_notes(self, limits: list[Limit]) -> list[str]:
+        """Returns the caveats to that advice, given the entries of `limits` that use this zone."""
         return []

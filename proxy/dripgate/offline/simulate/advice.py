@@ -16,7 +16,8 @@ from fractions import Fraction
 
 import yaml
 
-from dripgate.config.zones import Zone
+from dripgate.config.policy import limits_of
+from dripgate.config.settings import Config
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.policy import Policy
 from dripgate.offline.simulate.replay import Schedule, private_store
@@ -35,8 +36,10 @@ Row = tuple[int, int, int, str]
 class Advisor:
     """Spools one zone's requests to a nameless file, so that no log is read twice."""
 
-    def __init__(self, settings: Zone, policy: Policy, name: str) -> None:
-        self._settings = settings
+    def __init__(self, config: Config, policy: Policy, name: str) -> None:
+        self._settings = config.zones[name]
+        by_route = (limits_of(config, route) for route in config.routes)
+        self._limits = [limits[name] for limits in by_route if name in limits]
         self._spec = policy.zones[name].spec
         # Each different rule and cost that the zone is used with, and its number in a row.
         amounts = dict.fromkeys((use.rule, use.cost) for use in policy.uses_of(name))
@@ -74,7 +77,7 @@ class Advisor:
                 trials[value] = self._try(value, lambda: on_progress(step))
             choices.append(Choice(float(percent), value, self._yaml(value), *trials[value]))
         setting = self._settings.size_setting
-        notes = self._settings.advice_notes({rule for rule, _ in self._places})
+        notes = self._settings.advice_notes(self._limits)
         return Advice(setting, getattr(self._settings, setting), choices, curve, notes)
 
     def _clients_by_need(self, on_batch: Callable[[], None]) -> Counter[int]:

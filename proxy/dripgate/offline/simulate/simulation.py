@@ -41,8 +41,8 @@ def simulate(
     simulation = _Simulation(config, logs, options)
     with ExitStack() as stack:
         advisors = {
-            name: stack.enter_context(closing(Advisor(zone, simulation.policy, name)))
-            for name, zone in simulation.zones.items()
+            name: stack.enter_context(closing(Advisor(config, simulation.policy, name)))
+            for name in simulation.zones
             if options.advises
         }
         count = simulation.statistics.add
