@@ -62,9 +62,9 @@ def test_the_errors_in_the_manual_are_real(problems_in):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("just text", "stands where a mapping should"),
-        ("zones: [a]", "a list stands where a mapping should"),
-        ("status: [429]", "a list stands where one value should"),
+        ("just text", "is given where a mapping is expected"),
+        ("zones: [a]", "a list is given where a mapping is expected"),
+        ("status: [429]", "a list is given where one value is expected"),
         ("status: 200", "from 400 to 599"),
         ("listen: []", "at least 1"),
         ("listen: [80, '0.0.0.0:80']", "is repeated"),

@@ -1,6 +1,6 @@
 """YAML to validated, frozen settings.
 
-`reader` makes a tree of text that remembers its lines. The sections (`settings`, `routes`, `zones`,
+`reader` makes a tree of text that keeps line numbers. The sections (`settings`, `routes`, `zones`,
 `maps`) give that text its types, with the parsers in `units`, `addresses` and `syntax`. Whatever is
 wrong is gathered in `problems` and raised as one error. `policy` makes the engine's plain objects
 from the settings, and `warnings` finds what is valid but probably not meant.

@@ -31,12 +31,12 @@ class ServerUrl:
 
     @property
     def authority(self) -> str:
-        """What `Host` says in a request of our own."""
+        """The `Host` header for a request that dripgate makes itself."""
         return "localhost" if self.scheme == "unix" else str(SocketAddress(self.host, self.port))
 
 
 def parse_address(text: str) -> SocketAddress:
-    """As in nginx, a bare port and `*:port` mean every IPv4 interface."""
+    """Parses a listen address. As in nginx, a bare port and `*:port` mean every IPv4 interface."""
     match = _HOST_AND_PORT.fullmatch(re.sub(r"^(\*?:)?(?=[0-9]+$)", "0.0.0.0:", text.strip()))
     if match and match[2] and int(match[2]) <= _MAX_PORT and (host := _host(match[1])):
         return SocketAddress(host.strip("[]"), int(match[2]))
@@ -83,7 +83,7 @@ def _parse_unix_url(path: str) -> ServerUrl:
 
 
 def parse_host(text: str) -> str:
-    """A host as requests name it: exact, or `*.example.com`."""
+    """Parses a host name: exact, or `*.example.com`."""
     text = text.strip()
     wildcard = "*." if text.startswith("*.") else ""
     if host := _host(text.removeprefix(wildcard)):
@@ -92,7 +92,7 @@ def parse_host(text: str) -> str:
 
 
 def parse_network(text: str) -> Network:
-    """A range, or one address. As in nginx, bits beyond the prefix are ignored."""
+    """Parses a range or one address. As in nginx, bits beyond the prefix are ignored."""
     try:
         network = ip_network(text.strip(), strict=False)
     except ValueError:
@@ -105,7 +105,7 @@ def parse_network(text: str) -> Network:
 
 
 def _host(text: str) -> str | None:
-    """The usual spelling of a name or an address, or None if it is neither."""
+    """Returns a name or an address in canonical form, or None if it is neither."""
     try:
         if text.startswith("[") and text.endswith("]"):
             return f"[{IPv6Address(text[1:-1])}]"

@@ -22,6 +22,6 @@ class Admin(Section):
 
     @property
     def bearer(self) -> bytes:
-        """The token, or nothing. One that was kept in a file tends to end in a line break."""
+        """The token, or empty. It is stripped, as one from a file often ends in a line break."""
         text = self.token.get_secret_value() if self.token else ""
         return text.strip().encode(errors="surrogateescape")

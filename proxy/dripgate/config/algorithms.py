@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, ValidationInfo
 
-from dripgate.config.crosschecks import check_one_way_to_delay
+from dripgate.config.crosschecks import check_delay_or_nodelay
 from dripgate.config.nodes import Node, Table
 from dripgate.config.problems import Problems
 from dripgate.config.section import ReportedError, Scope, parsed_by, scope_of
@@ -44,7 +44,7 @@ class LeakyBucketLimit(CountingLimit):
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        check_one_way_to_delay(table, problems)
+        check_delay_or_nodelay(table, problems)
 
 
 class LeakyBucketZone(Zone):
@@ -61,7 +61,7 @@ class LeakyBucketZone(Zone):
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        check_one_way_to_delay(table, problems)
+        check_delay_or_nodelay(table, problems)
 
     def rule(self) -> LeakyBucket:
         return LeakyBucket(self.rate, self.burst, self.burst if self.nodelay else self.delay)
@@ -74,7 +74,7 @@ class LeakyBucketZone(Zone):
         return super().overridden(overrides)
 
     def advised_settings(self, value: int) -> dict[str, Any]:
-        # No burst is large enough to spare a client its delays.
+        # Without nodelay, requests are delayed however large the burst is.
         return {"burst": value, "nodelay": True}
 
     def advice_notes(self, limits: list[Limit]) -> list[str]:
@@ -189,12 +189,12 @@ def read_zone(node: Node, scope: Scope) -> Zone:
     if table.given("algorithm") is None:
         _refuse_missing_algorithm(table, scope)
     zone = ALGORITHMS[algorithm_of(table, scope)].model_validate(table, context=scope)
-    check_is_countable(zone, table, scope)
+    check_numbers_are_exact(zone, table, scope)
     return zone
 
 
 def _refuse_missing_algorithm(table: Table, scope: Scope) -> None:
-    """Settings of another algorithm more likely mean that its name was forgotten."""
+    """Reports a setting of another algorithm, which usually means that `algorithm` was left out."""
     for setting, meant in [
         ("capacity", "token_bucket"),
         ("window", "sliding_window or fixed_window"),
@@ -206,7 +206,7 @@ def _refuse_missing_algorithm(table: Table, scope: Scope) -> None:
             raise ReportedError
 
 
-def check_is_countable(zone: Zone, node: Node, scope: Scope) -> None:
+def check_numbers_are_exact(zone: Zone, node: Node, scope: Scope) -> None:
     if zone.rule().largest_number > MAX_EXACT_NUMBER:
         message = "the limit is too large to count exactly. Use a smaller one over a shorter time."
         scope.problems.add_at(node.place, message)

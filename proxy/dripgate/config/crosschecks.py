@@ -1,7 +1,7 @@
 """Settings that are each valid but wrong together.
 
 These checks read the text, not the finished settings, so they run however many other problems the
-file has. A value that does not parse is passed over here: its own field reports it.
+file has. A value that does not parse is skipped here: its own field reports it.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -23,7 +23,7 @@ from dripgate.config.units import parse_switch
 T = TypeVar("T")
 
 
-def check_one_way_to_delay(table: Table, problems: Problems) -> None:
+def check_delay_or_nodelay(table: Table, problems: Problems) -> None:
     delay = table.given("delay")
     if delay is not None and _parsed(table.given("nodelay"), parse_switch):
         problems.add(delay, "conflicts with nodelay, which is delay equal to burst; keep one")
@@ -36,14 +36,17 @@ def check_limits(table: Table, problems: Problems) -> None:
     for entry in limits if isinstance(limits, Items) else [limits]:
         if isinstance(entry, Text) and entry.env and not all(map(str.strip, entry.split(","))):
             problems.add(entry, "would drop a limit; name a zone, or give ${env:NAME:-zone}")
-    zones = (_long_or_short(entry, "zone") for entry in entries_of(limits, commas=True))
+    zones = (_shorthand_value(entry, "zone") for entry in entries_of(limits, commas=True))
     named = ((zone, zone) for zone in zones if isinstance(zone, Text))
-    for zone, _ in _repeats(named):
+    for zone, _ in _duplicates(named):
         problems.add(zone, "is named twice in these limits; keep one use of it")
 
 
-def check_result_is_meant(result: Node | None, problems: Problems) -> None:
-    """A map's empty result exempts a request, so the environment may not make one by accident."""
+def check_result_not_emptied(result: Node | None, problems: Problems) -> None:
+    """Reports a map result that an empty environment variable has emptied.
+
+    An empty result exempts a request, which must not happen by accident.
+    """
     if result is not None and is_emptied(result):
         problems.add(result, 'could drop a limit; give ${env:NAME:-text}, or "" if that is meant')
 
@@ -57,7 +60,7 @@ def check_one_destination(route: Table, problems: Problems) -> None:
     elif given:
         return
     elif (upstream := route.get(Text("upstream"))) is not None:
-        problems.add(upstream, "is no upstream; give an upstream's name or a URL")
+        problems.add(upstream, "is not an upstream; give an upstream's name or a URL")
     elif not any(key.reported and closest(key, names) for key in route):
         problems.add_at(route.place, f"the route has neither upstream nor respond. {advice}")
 
@@ -78,20 +81,22 @@ def check_stores_exist(root: Table, problems: Problems) -> None:
 
 def check_distinct_listeners(root: Table, problems: Problems) -> None:
     listeners = entries_of(root.given("listen"), commas=True)
-    nodes = (_long_or_short(entry, "address") for entry in listeners)
+    nodes = (_shorthand_value(entry, "address") for entry in listeners)
     addresses = ((node, _parsed(node, parse_address)) for node in nodes if node is not None)
     # Each port 0 becomes a different port.
-    for node, first in _repeats((node, found) for node, found in addresses if found and found.port):
+    for node, first in _duplicates(
+        (node, found) for node, found in addresses if found and found.port
+    ):
         problems.add(node, f"is repeated; it is first given on line {first.place.line}")
 
 
-def check_admin_is_apart(root: Table, problems: Problems) -> None:
+def check_admin_has_own_port(root: Table, problems: Problems) -> None:
     if (admin := root.given("admin")) is None:
         return
-    node = _long_or_short(admin, "listen")
+    node = _shorthand_value(admin, "listen")
     address = DEFAULT_ADMIN if node is None else _parsed(node, parse_address)
     listeners = entries_of(root.given("listen"), commas=True)
-    public = [_parsed(_long_or_short(entry, "address"), parse_address) for entry in listeners]
+    public = [_parsed(_shorthand_value(entry, "address"), parse_address) for entry in listeners]
     if address and any(map(address.overlaps, filter(None, public or [DEFAULT_LISTEN]))):
         problems.add_at(admin.place, "clients connect at this address. Give admin another port.")
 
@@ -100,14 +105,16 @@ def check_proxy_protocol_has_peers(root: Table, problems: Problems) -> None:
     for listener in entries_of(root.given("listen")):
         switch = listener.given("proxy_protocol") if isinstance(listener, Table) else None
         if switch and _parsed(switch, parse_switch) and not root.given("trusted_proxies"):
-            problems.add(switch, "would turn everybody away; list the balancers in trusted_proxies")
+            problems.add(
+                switch, "would refuse every connection; list the balancers in trusted_proxies"
+            )
 
 
 def check_distinct_servers(upstream: Table, problems: Problems) -> None:
     servers = entries_of(upstream.given("servers"), commas=True)
-    nodes = (_long_or_short(entry, "url") for entry in servers)
+    nodes = (_shorthand_value(entry, "url") for entry in servers)
     urls = ((node, _parsed(node, parse_server_url)) for node in nodes if node is not None)
-    for node, _ in _repeats((node, url) for node, url in urls if url):
+    for node, _ in _duplicates((node, url) for node, url in urls if url):
         problems.add(node, "is repeated; give it once, with a weight")
 
 
@@ -121,13 +128,13 @@ def check_forwarding_settings(route: Table, problems: Problems) -> None:
 
 
 def check_distinct_routes(root: Table, problems: Problems) -> None:
-    claims = [
-        (route, claim)
+    served = [
+        (route, host_and_path)
         for route in entries_of(root.given("routes"))
         if isinstance(route, Table)
-        for claim in _claims(route)
+        for host_and_path in _hosts_and_paths(route)
     ]
-    for route, first in _repeats(claims):
+    for route, first in _duplicates(served):
         problems.add_at(
             route.place,
             f"the route on line {first.place.line} already serves this host and path. "
@@ -135,8 +142,8 @@ def check_distinct_routes(root: Table, problems: Problems) -> None:
         )
 
 
-def _claims(route: Table) -> set[Hashable]:
-    """What a route serves. As in nginx, `/a` and `^~ /a` are the same place."""
+def _hosts_and_paths(route: Table) -> set[Hashable]:
+    """Returns the hosts and paths that a route serves. As in nginx, `/a` equals `^~ /a`."""
     path = route.given("path")
     location = parse_location("/") if path is None else _parsed(path, parse_location)
     # A misspelt path or host would make the route look like another.
@@ -148,8 +155,8 @@ def _claims(route: Table) -> set[Hashable]:
     return {(host, place) for host in hosts or [""] if host is not None}
 
 
-def _repeats(entries: Iterable[tuple[Node, Hashable]]) -> Iterable[tuple[Node, Node]]:
-    """Each node whose identity was seen before, with the node that had it first."""
+def _duplicates(entries: Iterable[tuple[Node, Hashable]]) -> Iterable[tuple[Node, Node]]:
+    """Yields each node whose identity was seen before, with the node that had it first."""
     first: dict[Hashable, Node] = {}
     for node, identity in entries:
         if identity in first:
@@ -157,7 +164,7 @@ def _repeats(entries: Iterable[tuple[Node, Hashable]]) -> Iterable[tuple[Node, N
         first.setdefault(identity, node)
 
 
-def _long_or_short(entry: Node, shorthand: str) -> Node | None:
+def _shorthand_value(entry: Node, shorthand: str) -> Node | None:
     return entry.given(shorthand) if isinstance(entry, Table) else entry
 
 

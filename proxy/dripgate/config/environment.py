@@ -43,7 +43,7 @@ def substitute(text: Text, problems: Problems) -> Text:
             text.reported = True
             return match[0]
         used[name] = None
-        text.has_gap |= not value
+        text.has_empty_variable |= not value
         return value
 
     result = text.rewritten(_REFERENCE.sub(replacement, text))

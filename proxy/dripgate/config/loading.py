@@ -1,4 +1,4 @@
-"""A file to a `Config`, or to one error that lists everything wrong with it."""
+"""Loads a file as a `Config`, or raises one error that lists all its problems."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +22,7 @@ def load_config(path: Path) -> Config:
 
 
 def load_admin(path: Path) -> Admin | None:
-    """Only `admin`. The rest is for the running proxy to judge, in its own environment."""
+    """Loads only `admin`. The running proxy validates the rest, in its own environment."""
     problems = Problems()
     with suppress(OSError, ValidationError, ConfigError):
         root = read_tree(read_bytes(path), str(path), Problems())
@@ -34,7 +34,7 @@ def load_admin(path: Path) -> Admin | None:
 
 
 def parse_config(text: str, *, origin: Path = Path("dripgate.yaml")) -> Config:
-    """`origin` names the text in errors, and relative paths start from its folder."""
+    """Parses YAML text. `origin` names it in errors, and relative paths start from its folder."""
     return _config_from(text.encode(errors="surrogatepass"), origin)
 
 
@@ -55,7 +55,7 @@ def _config_from(data: bytes, origin: Path) -> Config:
     except ValidationError:
         if not problems:
             raise
-    # Outside the handler, so that no trace of the error can carry the values that pydantic saw.
+    # Outside the handler, so that no traceback can include the values that pydantic saw.
     if problems:
         raise problems.error()
     return config

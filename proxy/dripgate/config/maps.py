@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import Field, PlainValidator, ValidationError, ValidationInfo
 
-from dripgate.config.crosschecks import check_result_is_meant
+from dripgate.config.crosschecks import check_result_not_emptied
 from dripgate.config.nodes import Node, Table, Text
 from dripgate.config.problems import BadValueError, Problems, did_you_mean, env_reference
 from dripgate.config.reader import read_bytes, read_tree
@@ -34,7 +34,7 @@ class ValuesFile:
 
 
 def _read_values(node: Node, info: ValidationInfo) -> MapEntries:
-    """The entries of a mapping. `info.data` holds the fields of the map that are already read."""
+    """Reads the entries of a mapping. `info.data` holds the map's fields that are already read."""
     scope = scope_of(info)
     subject = _only_variable(info.data.get("source"))
     seen = {_identity(pattern) for pattern, _ in info.data.get("values", ())}
@@ -47,7 +47,7 @@ def _read_values(node: Node, info: ValidationInfo) -> MapEntries:
             if _identity(pattern) in seen:
                 scope.refuse(key, "is repeated: an earlier entry of this map has the same pattern")
             seen.add(_identity(pattern))
-            check_result_is_meant(value, scope.problems)
+            check_result_not_emptied(value, scope.problems)
             captures = captures_of(pattern)
             entries.append((pattern, scope.parse(value, _result, captures, scope, results)))
     return tuple(entries)
@@ -107,7 +107,7 @@ class Map(Section):
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        check_result_is_meant(table.get(Text("default")), problems)
+        check_result_not_emptied(table.get(Text("default")), problems)
 
     @property
     def entries(self) -> MapEntries:
@@ -146,11 +146,15 @@ def _read_maps(node: Node, info: ValidationInfo) -> dict[str, Map]:
 
 
 def _check_chains(maps: dict[str, Map], keys: dict[str, Text], problems: Problems) -> None:
-    feeders = {name: sorted(each.policy.variables & maps.keys()) for name, each in maps.items()}
+    dependencies = {
+        name: sorted(each.policy.variables & maps.keys()) for name, each in maps.items()
+    }
     lengths: dict[str, int] = {}
     try:
-        for name in TopologicalSorter(feeders).static_order():
-            lengths[name] = 1 + max((lengths[feeder] for feeder in feeders[name]), default=0)
+        for name in TopologicalSorter(dependencies).static_order():
+            lengths[name] = 1 + max(
+                (lengths[dependency] for dependency in dependencies[name]), default=0
+            )
             if lengths[name] == MAX_MAP_CHAIN + 1:
                 problems.add(keys[name], f"ends a chain of more than {MAX_MAP_CHAIN} maps")
     except CycleError as error:

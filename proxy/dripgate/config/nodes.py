@@ -1,4 +1,4 @@
-"""A YAML file as a tree of text, in which every node remembers where it was written."""
+"""A YAML file as a tree of text, in which every node keeps its file and line."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Place(NamedTuple):
     file: str
     line: int
-    # The way down to the node, such as `zones.login.rate`.
+    # The path to the node, such as `zones.login.rate`.
     setting: str = ""
 
 
@@ -19,14 +19,14 @@ class Text(str):
     # The environment variables that went into it. Messages name these in place of the value.
     env: tuple[str, ...] = ()
     # One of them was empty.
-    has_gap = False
+    has_empty_variable = False
     # It may be a credential, so no message repeats it.
     secret = False
     # It already has a problem; a second would only be a consequence of the first.
     reported = False
 
     def rewritten(self, text: str) -> "Text":
-        """Other text from the same source."""
+        """Returns other text with the same place and flags."""
         other = Text(text)
         vars(other).update(vars(self))
         return other
@@ -40,7 +40,7 @@ class Table(dict[Text, "Node"]):
     place: Place
 
     def given(self, key: str) -> "Node | None":
-        """The value of a setting, unless it is absent."""
+        """Returns the value of a setting, or None if it is absent."""
         node = self.get(Text(key))
         return None if node is None or is_absent(node) else node
 
@@ -49,7 +49,7 @@ Node = Text | Items | Table
 
 
 def is_emptied(node: Node) -> bool:
-    """Whether the environment left nothing of a value, or of any entry of a list."""
+    """Returns whether environment variables left a value, or every entry of a list, empty."""
     if isinstance(node, Items):
         return bool(node) and all(isinstance(item, Text) and is_emptied(item) for item in node)
     return isinstance(node, Text) and bool(node.env) and not node
@@ -60,7 +60,7 @@ def is_absent(node: Node) -> bool:
 
 
 def entries_of(node: Node | None, *, commas: bool = False) -> list[Node]:
-    """The entries of a list. A lone value is a list of one, and `commas` splits text further."""
+    """Returns a list's entries. A single value is a list of one; `commas` also splits text."""
     if node is None:
         return []
     entries: list[Node] = []

@@ -47,7 +47,7 @@ def _zone(config: Config, name: str, zone: Zone, maps: Mapping[str, MapPolicy]) 
 
 
 def _identity(zone: Zone) -> str:
-    """Follows the key and the algorithm, and nothing else. It is part of the stored format."""
+    """Returns a hash of the zone's key and algorithm. It is part of the stored format."""
     keys = [
         [part if isinstance(part, str) else [part.name] for part in template.parts]
         for template in zone.key

@@ -1,7 +1,7 @@
 """What is wrong with a configuration, gathered so that one run reports all of it.
 
 A message gives the file, the line, the setting, the value and what would be accepted. Values are
-put into words only here, which is what keeps those from the environment out of every message.
+formatted only here, which keeps those from the environment out of every message.
 """
 
 import difflib
@@ -12,7 +12,7 @@ from dripgate.errors import OperatorError
 from dripgate.printing import excerpt
 
 MAX_PROBLEMS = 100
-# Aliases can bring up one problem again and again; it is listed once, but each time is work.
+# Aliases can repeat one problem many times. It is listed once, but each repeat takes time.
 _MAX_REPORTS = 10_000
 _MAX_SHOWN_LENGTH = 80
 
@@ -24,7 +24,7 @@ class ConfigError(OperatorError):
 
 
 class BadValueError(ValueError):
-    """A parser's complaint.
+    """A value that a parser rejects.
 
     `reason` continues a sentence that begins with the value, and must not quote it. Whatever is
     derived from the value belongs in `hint`, which is dropped when the value is a secret.
@@ -46,7 +46,7 @@ class Problems:
         return len(self._found)
 
     def add(self, node: Node, reason: str, hint: str = "") -> None:
-        """Record that `node` is wrong, in a sentence that begins with its value."""
+        """Records that `node` is wrong, in a sentence that begins with its value."""
         self._count_report()
         if isinstance(node, Text):
             if node.reported:
@@ -75,8 +75,8 @@ class Problems:
 def closest(word: str, choices: Iterable[str]) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     word = word[:_MAX_SHOWN_LENGTH].lower()
-    cut_short = [choice for choice in by_lower_case if choice.startswith(f"{word}_")]
-    matches = difflib.get_close_matches(word, by_lower_case, n=1) or cut_short
+    completions = [choice for choice in by_lower_case if choice.startswith(f"{word}_")]
+    matches = difflib.get_close_matches(word, by_lower_case, n=1) or completions
     return by_lower_case[matches[0]] if matches else None
 
 
@@ -108,5 +108,5 @@ def _shown(node: Node) -> str:
 
 
 def _visible(text: str) -> str:
-    """Text cut to length, with control characters and odd spaces spelt out."""
+    """Truncates text, and escapes control characters and unusual spaces."""
     return excerpt(text, _MAX_SHOWN_LENGTH)

@@ -1,7 +1,7 @@
 """YAML bytes to a tree of text.
 
 The tree is built from the parser's events, so a file that is too large, too deep or full of
-runaway aliases is refused as soon as it crosses a limit, before anything is expanded.
+nested aliases is refused as soon as it crosses a limit, before anything is expanded.
 """
 
 import re
@@ -32,13 +32,13 @@ _PASTED = re.compile(r"^[\u2018\u201c\u201e]|^\xa0|\xa0$|:\xa0|[\u200b\ufeff]")
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file, or just enough of it for `read_tree` to see that it is too large."""
+    """Reads the file, or just enough of it for `read_tree` to see that it is too large."""
     with path.open("rb") as file:
         return file.read(MAX_FILE_BYTES + 1)
 
 
 def read_tree(data: bytes, file: str, problems: Problems, *, secret_keys: bool = False) -> Node:
-    """Raises ConfigError for what stops the reading, and adds lesser faults to `problems`."""
+    """Parses YAML into a tree. Fatal errors raise ConfigError, and others go to `problems`."""
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(
             f"{file}: the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB."
@@ -152,7 +152,7 @@ class _TreeBuilder:
             key = self._node(event, place.setting, depth, is_key=True)
             if not isinstance(key, Text):
                 advice = 'Put quotes around text that starts with [ or {, as in "[::]:8080".'
-                self.stop(_line(event), f"a list or a mapping stands where a key should. {advice}")
+                self.stop(_line(event), f"a list or a mapping is used as a key. {advice}")
             name = "entry" if key.secret else key[:64]
             value = self._node(next(self._events), f"{place.setting}.{name}".lstrip("."), depth)
             if key in table:
@@ -165,7 +165,7 @@ class _TreeBuilder:
         return table
 
     def _merge(self, table: Table) -> None:
-        """Apply `<<`. A mapping's own keys win, and then those of the earlier source."""
+        """Applies `<<`. A mapping's own keys win, and then those of the earlier source."""
         for source in entries_of(table.pop(Text("<<"), None)):
             if isinstance(source, Table):
                 for key, value in source.items():

@@ -34,10 +34,10 @@ def parse_redis_url(text: str, folder: Path, default_port: int) -> RedisUrl:
         port = default_port if parts.port is None else parts.port
         # In unix://run/redis.sock, `run` is a host, and the path would be /redis.sock.
         has_address = parts.path and not parts.hostname if is_unix else parts.hostname and port
-        is_sound = db >= 0 and has_address
+        is_valid = db >= 0 and has_address
     except ValueError:
-        is_sound = False
-    if not is_sound or parts.scheme not in ("redis", "rediss", "unix"):
+        is_valid = False
+    if not is_valid or parts.scheme not in ("redis", "rediss", "unix"):
         raise BadValueError(
             "is not a Redis URL; write redis://[user:password@]host:6379/0, rediss://… for TLS or "
             "unix:///path, with any / ? or % in the password percent-encoded"
@@ -70,7 +70,10 @@ def _tls_options(options: dict[str, str], folder: Path) -> tuple[tuple[str, str 
 
 
 def _check_tls_files(ca: Path | None, cert: Path | None, key: Path | None) -> None:
-    """redis-py reads them only as it connects, where a bad one would pass for an outage."""
+    """Checks that the TLS files load.
+
+    redis-py reads them only as it connects, where a bad one would look like an outage.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if ca:
@@ -89,12 +92,12 @@ def _check_tls_files(ca: Path | None, cert: Path | None, key: Path | None) -> No
         ) from None
 
 
-def _url(default_port: int, *, is_alone: bool = False, has_databases: bool = True) -> Read:
+def _url(default_port: int, *, allows_unix: bool = False, has_databases: bool = True) -> Read:
     def read(node: Node, scope: Scope) -> RedisUrl:
         if isinstance(node, Text):
             node.secret = True
         url = scope.parse(node, parse_redis_url, scope.folder, default_port)
-        if isinstance(url.address, Path) and not is_alone:
+        if isinstance(url.address, Path) and not allows_unix:
             scope.refuse(node, "is a Unix socket, which only url can be; write redis://host:port")
         if url.db and not has_databases:
             scope.refuse(node, "names a database, and a Cluster has only 0; use prefix instead")
@@ -129,7 +132,7 @@ class Redis(Section):
 
     shorthand = "url"
 
-    url: Annotated[RedisUrl | None, _url(DEFAULT_PORT, is_alone=True)] = Field(
+    url: Annotated[RedisUrl | None, _url(DEFAULT_PORT, allows_unix=True)] = Field(
         None, description="One server, such as redis://redis:6379/0."
     )
     cluster: Annotated[
@@ -152,7 +155,7 @@ class Redis(Section):
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        # A URL keeps its password even under the wrong setting.
+        # A URL may hold a password even under the wrong setting.
         for node in table.values():
             if isinstance(node, Text) and "://" in node:
                 node.secret = True

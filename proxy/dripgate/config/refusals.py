@@ -21,7 +21,7 @@ def _parse_style(text: str) -> str:
 
 
 def _parse_origin(text: str) -> str:
-    """As browsers send it: in lower case, with no default port and no slash."""
+    """Returns an origin as browsers send it: in lower case, with no default port or slash."""
     text = text.strip().lower()
     if text == ANY_ORIGIN:
         return text

@@ -10,7 +10,7 @@ MAX_REGEX_LENGTH = 100_000
 
 
 def compile_regex(source: str, ignore_case: bool) -> Regex:
-    """Takes some of PCRE's syntax too. Groups' names are lower-cased, as variables' are."""
+    """Compiles a regex, with some PCRE syntax. Group names are lower-cased, like variables."""
     if not source:
         raise BadValueError("has an empty regular expression; write one after the ~")
     if len(source) > MAX_REGEX_LENGTH:

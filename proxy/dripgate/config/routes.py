@@ -111,7 +111,7 @@ class RouteTimeouts(Section):
 
 
 def _parse_upstream(text: str, names: list[str]) -> str:
-    """An upstream's name, or a URL in full."""
+    """Returns an upstream's name, or a full URL."""
     if text in names:
         return str(text)
     meant = closest(text, names)

@@ -12,7 +12,7 @@ from pydantic_core import core_schema
 from dripgate.config.settings import Config
 
 
-class _SchemaOfTheFile(GenerateJsonSchema):
+class _FileSchemaGenerator(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         # An optional setting may be left blank. Its default is left out, since that is the parsed
         # value (15000) and not what one writes (15s).
@@ -23,5 +23,5 @@ class _SchemaOfTheFile(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    schema = Config.model_json_schema(schema_generator=_SchemaOfTheFile)
-    return {"$schema": _SchemaOfTheFile.schema_dialect, **schema, "title": "dripgate"}
+    schema = Config.model_json_schema(schema_generator=_FileSchemaGenerator)
+    return {"$schema": _FileSchemaGenerator.schema_dialect, **schema, "title": "dripgate"}

@@ -48,7 +48,7 @@ class Scope:
     folder: Path
     upstreams: list[str]
     maps: list[str]
-    # As written, for what a use of one may say depends on it.
+    # Not yet validated. The settings that a use may have depend on its zone's algorithm.
     zones: dict[str, Node]
 
     def refuse(self, node: Node, reason: str, hint: str = "") -> NoReturn:
@@ -57,7 +57,9 @@ class Scope:
 
     def parse(self, node: Node, parse: Callable[..., T], *arguments: object) -> T:
         if not isinstance(node, Text):
-            self.refuse(node, "stands where one value should; quote text that starts with [ or {")
+            self.refuse(
+                node, "is given where one value is expected; quote text that starts with [ or {"
+            )
         try:
             # The environment can hold bytes that are not text, which nothing could send or log.
             node.encode()
@@ -70,7 +72,7 @@ class Scope:
 
     def table(self, node: Node, example: str) -> Table:
         if not isinstance(node, Table):
-            self.refuse(node, f"stands where a mapping should, such as {example}")
+            self.refuse(node, f"is given where a mapping is expected, such as {example}")
         return node
 
 
@@ -86,12 +88,12 @@ class Section(BaseModel):
 
     # The setting that may be written alone, in place of the whole mapping.
     shorthand: ClassVar[str | None] = None
-    # Keys that start so are skipped.
-    free_prefixes: ClassVar[tuple[str, ...]] = ()
+    # Keys with these prefixes are skipped.
+    ignored_prefixes: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        """Report settings that conflict. It sees the text, so other faults do not hide these."""
+        """Reports settings that conflict. It reads the text, so other errors do not hide these."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,7 +106,7 @@ class Section(BaseModel):
 
         misspelt = set()
         for key in table:
-            if key not in fields and not key.startswith(cls.free_prefixes):
+            if key not in fields and not key.startswith(cls.ignored_prefixes):
                 misspelt.add(_report_unknown(key, list(fields), scope.problems))
         for name, field in fields.items():
             if field.is_required() and table.given(name) is None and name not in misspelt:
@@ -120,10 +122,10 @@ class Section(BaseModel):
     ) -> JsonSchemaValue:
         result = handler(schema)
         mapping = handler.resolve_ref_schema(result)
-        if cls.free_prefixes:
-            mapping["patternProperties"] = {f"^{prefix}": {} for prefix in cls.free_prefixes}
+        if cls.ignored_prefixes:
+            mapping["patternProperties"] = {f"^{prefix}": {} for prefix in cls.ignored_prefixes}
         if cls.shorthand:
-            # The keywords for objects say nothing of other types, so only the type need widen.
+            # The keywords for objects say nothing of other types, so only `type` needs to change.
             mapping["type"] = ["object", *ANY_SCALAR["type"]]
             if any(isinstance(each, Listed) for each in cls.model_fields[cls.shorthand].metadata):
                 mapping["type"].append("array")

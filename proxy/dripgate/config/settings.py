@@ -15,7 +15,7 @@ from dripgate.config.addresses import (
 from dripgate.config.admin import Admin
 from dripgate.config.algorithms import AnyZone
 from dripgate.config.crosschecks import (
-    check_admin_is_apart,
+    check_admin_has_own_port,
     check_distinct_listeners,
     check_distinct_routes,
     check_limits,
@@ -84,7 +84,7 @@ def _parse_access_log(text: str, folder: Path) -> LogDestination:
         return None
     if word == "stdout":
         return "stdout"
-    # A slip here would quietly make a file of that name.
+    # A typo here would silently create a file of that name.
     if not re.search(r"/|\.\w", word):
         raise BadValueError(
             "is not a place for the log; write off, stdout or a file's path, such as ./access",
@@ -110,7 +110,7 @@ class Config(Section):
     """The configuration of dripgate, a rate-limiting reverse proxy."""
 
     # Somewhere to keep anchors, as in a Compose file.
-    free_prefixes = ("x-",)
+    ignored_prefixes = ("x-",)
 
     listen: Annotated[tuple[Listener, ...], Listed(commas=True, least=1)] = Field(
         (Listener.model_construct(address=DEFAULT_LISTEN),),
@@ -155,7 +155,7 @@ class Config(Section):
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        check_admin_is_apart(table, problems)
+        check_admin_has_own_port(table, problems)
         check_distinct_listeners(table, problems)
         check_distinct_routes(table, problems)
         check_limits(table, problems)
@@ -177,7 +177,7 @@ class Config(Section):
         }
 
     def upstream_of(self, route: Route) -> Upstream:
-        """Where a route forwards to. It must be one that does."""
+        """Returns the upstream of a route, which must have one."""
         assert route.upstream is not None
         if route.upstream in self.upstreams:
             return self.upstreams[route.upstream]
@@ -186,7 +186,7 @@ class Config(Section):
 
     @property
     def upstreams_in_use(self) -> dict[str, Upstream]:
-        """By name or, where a route gives only a URL, by that."""
+        """The upstreams that routes use, by name or, where a route gives a URL, by that URL."""
         return {route.upstream: self.upstream_of(route) for route in self.routes if route.upstream}
 
     def timeouts_of(self, route: Route) -> Timeouts:

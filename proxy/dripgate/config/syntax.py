@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"\$(?:(\$)|\{([\w.-]+)\}|([0-9]|\w+))?", re.ASCII)
 
 
 def parse_template(text: str, defined: Collection[str] = ()) -> Template:
-    """`defined` names the maps and captures that it may use beside the request's variables."""
+    """Parses text with variables. `defined` names the maps and captures that it may also use."""
     parts: list[str | Variable] = []
     literal, position = "", 0
     for match in _REFERENCE.finditer(text):
@@ -45,7 +45,7 @@ def parse_variable(text: str, defined: Collection[str] = ()) -> Variable:
     match parse_template(text.strip(), defined).parts:
         case (Variable() as variable,):
             return variable
-    hint = did_you_mean(closest(f"${text}", _spellings(defined)))
+    hint = did_you_mean(closest(f"${text}", _variable_names(defined)))
     raise BadValueError("is not one variable, such as $request_method", hint)
 
 
@@ -60,12 +60,14 @@ def _variable(written: str, defined: Collection[str]) -> Variable:
 
     family, _, member = name.partition("_")
     near_family = member and closest(f"{family}_", _FAMILY_PREFIXES)
-    meant = closest(f"${name}", _spellings(defined)) or (near_family and f"${near_family}{member}")
-    known = [*_spellings(()), *(f"${family}NAME" for family in _FAMILY_PREFIXES), "a map"]
+    meant = closest(f"${name}", _variable_names(defined)) or (
+        near_family and f"${near_family}{member}"
+    )
+    known = [*_variable_names(()), *(f"${family}NAME" for family in _FAMILY_PREFIXES), "a map"]
     raise BadValueError(f"has an unknown variable; use {one_of(known)}", did_you_mean(meant))
 
 
-def _spellings(defined: Collection[str]) -> list[str]:
+def _variable_names(defined: Collection[str]) -> list[str]:
     singles = (each.name for each in REGISTRY if not each.is_family)
     return [f"${name}" for name in (*singles, *defined)]
 
@@ -83,7 +85,7 @@ _LOOKS_LIKE_RANGE = re.compile(r"([0-9]+(\.[0-9]+){3}|([0-9A-Fa-f]*:){2,}[0-9A-F
 
 
 def parse_pattern(text: str, subject: str | None = None) -> Pattern:
-    """`subject` is the variable that the pattern is compared with, if it is a single one."""
+    """Parses a pattern. `subject` is the variable that it is compared with, if only one."""
     text = str(text)
     if text.startswith("~"):
         modifier = "~*" if text.startswith("~*") else "~"
@@ -94,14 +96,14 @@ def parse_pattern(text: str, subject: str | None = None) -> Pattern:
     if re.match(r"\$[A-Za-z_{]", text):
         raise BadValueError(
             "is a pattern, and patterns hold no variables; "
-            "write ${env:NAME} for the environment, or start with \\ for this very text"
+            "write ${env:NAME} for the environment, or start with \\ for literal text"
         )
     if _LOOKS_LIKE_RANGE.fullmatch(text) or (subject == "remote_addr" and "/" in text):
         return RangePattern(text, parse_network(text))
-    return LiteralPattern(text and _as_requests_spell_it(text, subject))
+    return LiteralPattern(text and _normalize_literal(text, subject))
 
 
-def _as_requests_spell_it(literal: str, subject: str | None) -> str:
+def _normalize_literal(literal: str, subject: str | None) -> str:
     match subject:
         case "remote_addr":
             return str(parse_network(literal).network_address)
@@ -112,7 +114,7 @@ def _as_requests_spell_it(literal: str, subject: str | None) -> str:
         case "host":
             if "*" in literal:
                 meant = f"~{re.escape(literal.rpartition('*')[2])}$"
-                reason = "is compared as it stands; for a wildcard write a regex"
+                reason = "is compared literally; for a wildcard write a regex"
                 raise BadValueError(reason, did_you_mean(meant))
             return parse_host(literal)
         case "uri" if unquote(literal) != literal:

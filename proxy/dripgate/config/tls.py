@@ -1,7 +1,7 @@
 """Certificates.
 
-They are read with the configuration and travel with it. So a bad one has a line to its name, and a
-worker that starts later serves what the others do, whatever is on the disk by then.
+They are read with the configuration and sent to the workers with it. So a bad one is reported with
+its line, and a worker that starts later serves the same ones, whatever is on the disk by then.
 """
 
 import os
@@ -42,7 +42,7 @@ class PemFile:
 
     @contextmanager
     def copy(self) -> Iterator[str]:
-        """The path of a private copy with no name on any disk, as `ssl` loads only files."""
+        """Yields the path of a private, unnamed copy, as `ssl` loads only files."""
         in_memory = hasattr(os, "memfd_create")
         with os.fdopen(os.memfd_create("pem"), "r+b") if in_memory else TemporaryFile() as file:
             file.write(self.contents)
@@ -73,7 +73,7 @@ Authorities = Annotated[CaFile, Read(_read_ca_file, {"type": "string"})]
 
 
 class ListenerTls(Section):
-    """What a listener proves itself with."""
+    """A listener's certificate and key."""
 
     cert: FilePath = Field(description="A PEM file with the certificate, then its chain.")
     key: FilePath = Field(description="A PEM file with the private key, with no passphrase.")
@@ -89,7 +89,7 @@ class ListenerTls(Section):
         return context
 
     def _load(self) -> str | None:
-        """What is wrong, if anything."""
+        """Loads the certificate and the key. Returns what is wrong with them, or None."""
         for path in (self.cert, self.key):
             try:
                 self._files.append(PemFile.read(path))

@@ -34,7 +34,7 @@ def parse_integer(text: str, least: int, most: int) -> int:
 
 
 def parse_duration(text: str) -> int:
-    """Milliseconds, above zero."""
+    """Returns milliseconds, above zero."""
     match = re.fullmatch(rf"{_NUMBER}\s*(ms|[smhd]|)", text.strip().lower())
     if not match:
         raise BadValueError("is not a duration; write 50ms, 10s, 5m, 1h, 1d or a number of seconds")
@@ -46,12 +46,12 @@ def parse_duration(text: str) -> int:
 
 
 def parse_wait(text: str) -> int:
-    """A duration that may be zero."""
+    """Like `parse_duration`, but accepts zero."""
     return 0 if re.fullmatch(r"0+\s*(ms|[smhd])?", text.strip().lower()) else parse_duration(text)
 
 
 def parse_size(text: str, least: int = 0, most: int = 1 << 50) -> int:
-    """Bytes. As in nginx, the units are powers of 1,024."""
+    """Returns bytes. As in nginx, the units are powers of 1,024."""
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmg])(?:i?b)?|b?)", text.strip().lower())
     if not match or ("." in match[1] and not match[2]):
         raise BadValueError("is not a size; write 64k, 10m, 1g or a number of bytes")
@@ -66,7 +66,7 @@ def parse_rate(text: str) -> Rate:
     match = re.fullmatch(rf"{_NUMBER}\s*r\s*/\s*([{RATE_UNITS}])", text)
     if not match:
         reason = "is not a rate; write 10r/s, 0.5r/s, 30r/m, 2r/h or 1000r/d"
-        raise BadValueError(reason, did_you_mean(_rate_meant_by(text)))
+        raise BadValueError(reason, did_you_mean(_suggested_rate(text)))
     count = Fraction(match[1])
     if not 0 < count <= _MAX_RATE_COUNT:
         raise BadValueError(f"is not a rate above 0 and up to {_MAX_RATE_COUNT} requests")
@@ -75,7 +75,7 @@ def parse_rate(text: str) -> Rate:
 
 
 def parse_byte_rate(text: str) -> int:
-    """Bytes a second."""
+    """Returns bytes a second."""
     size, slash, period = text.lower().partition("/")
     if slash and period.strip() == "s" and not _BITS.search(text):
         with suppress(BadValueError):
@@ -83,7 +83,7 @@ def parse_byte_rate(text: str) -> int:
     raise BadValueError("is not a rate in bytes (not bits) a second; write 512k/s or 10m/s")
 
 
-def _rate_meant_by(text: str) -> str | None:
+def _suggested_rate(text: str) -> str | None:
     unit = "(s|sec|second|m|min|minute|h|hr|hour|d|day)"
     match = re.fullmatch(rf"{_NUMBER} ?(?:r|req|requests?)? ?(?:/|per|p) ?{unit}", text)
     return f"{match[1]}r/{match[2][0]}" if match else None

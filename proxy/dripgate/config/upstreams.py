@@ -53,7 +53,7 @@ class UpstreamTls(Section):
 
 
 class Breaker(Section):
-    """Leaves a server alone for a while after it has failed."""
+    """A circuit breaker: takes a server out of use for a while after it has failed."""
 
     failures: Positive = Field(5, description="How many failures in a row open it.")
     open_for_ms: DurationMs = Field(10_000, alias="open_for", description="Until the next probe.")

@@ -1,4 +1,4 @@
-"""Reads the entries of `limits`. What one may say besides its zone's name depends on that zone."""
+"""Reads the entries of `limits`. The settings that one may have depend on its zone."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import PlainValidator, ValidationInfo
 
-from dripgate.config.algorithms import ALGORITHMS, algorithm_of, check_is_countable, read_zone
+from dripgate.config.algorithms import ALGORITHMS, algorithm_of, check_numbers_are_exact, read_zone
 from dripgate.config.nodes import Node, Table, Text
 from dripgate.config.problems import Problems
 from dripgate.config.section import Listed, Scope, scope_of
@@ -31,7 +31,7 @@ def _check_fits_its_zone(limit: Limit, table: Table, scope: Scope) -> None:
     with suppress(ValueError):
         zone = read_zone(scope.zones[limit.zone], replace(scope, problems=Problems()))
         zone = zone.overridden(limit.overrides())
-        check_is_countable(zone, table, scope)
+        check_numbers_are_exact(zone, table, scope)
         quota, cost = zone.rule().quota, table.given("cost")
         if quota and cost is not None and limit.cost_at_admission > quota.size:
             most = f"zone {limit.zone} admits at most {quota.size} at once"

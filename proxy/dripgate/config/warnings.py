@@ -22,7 +22,7 @@ def warnings_for(config: Config) -> list[str]:
         *_about_rules(policy),
         *_about_keys(config),
         *_about_conditions(config),
-        *_about_invented_keys(policy),
+        *_about_client_controlled_keys(policy),
         *_about_regexes(config),
         *_about_hosts(config),
         *_about_proxies(config),
@@ -62,7 +62,7 @@ def _is_always_empty(config: Config, key: Template) -> bool:
 
 
 def _fixed_results(each: Map) -> set[str] | None:
-    """All that a map can yield, unless that depends on a variable."""
+    """Returns every result that a map can give, or None if one depends on a variable."""
     results = {each.default, *(result for _, result in each.entries)}
     if any(result.variables for result in results):
         return None
@@ -89,13 +89,13 @@ def _about_literals(config: Config, variable: str, patterns: tuple[Pattern, ...]
             yield f'"{text}" must equal the whole of $uri. For a prefix, write a regex: ~^/api/'
 
 
-def _about_invented_keys(policy: Policy) -> Iterator[str]:
-    for_any_host = _InventedKeys(policy, any_host=True)
-    for_named_hosts = _InventedKeys(policy, any_host=False)
+def _about_client_controlled_keys(policy: Policy) -> Iterator[str]:
+    for_any_host = _ClientControlledKeys(policy, any_host=True)
+    for_named_hosts = _ClientControlledKeys(policy, any_host=False)
     for route in policy.routes:
-        judge = for_named_hosts if _names_every_host(route) else for_any_host
+        checker = for_named_hosts if _has_only_exact_hosts(route) else for_any_host
         enforced = [use for use in route.uses if use.rule.quota and not use.dry_run]
-        if enforced and all(judge.can_evade(use.zone) for use in enforced):
+        if enforced and all(checker.can_evade(use.zone) for use in enforced):
             keys = ", ".join(dict.fromkeys(key.text for use in enforced for key in use.zone.key))
             yield (
                 f"route {route.name}: it is limited only by keys that a client can invent "
@@ -103,25 +103,28 @@ def _about_invented_keys(policy: Policy) -> Iterator[str]:
             )
 
 
-def _names_every_host(route: RoutePolicy) -> bool:
+def _has_only_exact_hosts(route: RoutePolicy) -> bool:
     return bool(route.hosts) and not any(host.startswith("*") for host in route.hosts)
 
 
-class _InventedKeys:
-    """Whether a client can make up values without end. A map with fixed results stops that."""
+class _ClientControlledKeys:
+    """Finds keys for which a client can choose any number of values.
+
+    A map with fixed results prevents that.
+    """
 
     def __init__(self, policy: Policy, *, any_host: bool) -> None:
         self._maps = policy.maps
         self._any_host = any_host
-        self._is_free: Callable[[str], bool] = cache(self._judge)
+        self._is_controlled: Callable[[str], bool] = cache(self._find_if_controlled)
 
     def can_evade(self, zone: ZonePolicy) -> bool:
-        return any(self._any_free(key.variables) for key in zone.key)
+        return any(self._any_controlled(key.variables) for key in zone.key)
 
-    def _any_free(self, variables: set[str]) -> bool:
-        return any(map(self._is_free, variables))
+    def _any_controlled(self, variables: set[str]) -> bool:
+        return any(map(self._is_controlled, variables))
 
-    def _judge(self, variable: str) -> bool:
+    def _find_if_controlled(self, variable: str) -> bool:
         if variable not in self._maps:
             return built_in(variable).is_client_text and (self._any_host or variable != "host")
         each = self._maps[variable]
@@ -130,7 +133,7 @@ class _InventedKeys:
             passed_on |= result.variables - captures
             if result.variables & captures:
                 passed_on |= each.source.variables
-        return self._any_free(passed_on)
+        return self._any_controlled(passed_on)
 
 
 def _about_regexes(config: Config) -> Iterator[str]:

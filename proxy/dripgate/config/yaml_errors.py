@@ -30,7 +30,7 @@ _MAX_EXAMINED_LENGTH = 500
 
 
 def explain(error: yaml.YAMLError, data: bytes) -> tuple[int, str]:
-    """The line that is at fault, and a message about it."""
+    """Returns the line that is at fault, and a message about it."""
     if isinstance(error, ReaderError):
         line = data.count(b"\n", 0, error.position) + 1
         return line, f"this is not UTF-8 text ({error.reason}). Save the file as UTF-8."

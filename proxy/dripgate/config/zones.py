@@ -37,7 +37,9 @@ DEFAULT_ALGORITHM = "leaky_bucket"
 
 def _read_key(node: Node, scope: Scope) -> Template:
     if isinstance(node, Text) and (node.null or not node.strip()):
-        scope.refuse(node, "is no key, so nothing would be limited; write one such as $remote_addr")
+        scope.refuse(
+            node, "is not a key, so nothing would be limited; write one such as $remote_addr"
+        )
     return scope.parse(node, lambda text: parse_template(text.strip(), scope.maps))
 
 
@@ -48,7 +50,7 @@ def _read_conditions(node: Node, scope: Scope) -> dict[str, tuple[Pattern, ...]]
             name = scope.parse(key, parse_variable, scope.maps).name
             if name in conditions:
                 scope.refuse(key, "repeats a variable; give it once, with a list of patterns")
-            # Were it kept, an empty pattern would match every request that lacks the variable.
+            # If it were kept, an empty pattern would match every request that lacks the variable.
             if not is_emptied(value):
                 conditions[name] = _read_patterns(value, name, scope)
     return conditions
@@ -65,7 +67,7 @@ def _read_patterns(node: Node, variable: str, scope: Scope) -> tuple[Pattern, ..
         with suppress(ReportedError):
             if isinstance(entry, Text) and entry.null:
                 scope.refuse(entry, 'is not a pattern; write "" for an empty value, or add quotes')
-            if isinstance(entry, Text) and entry.has_gap and entry.startswith("~"):
+            if isinstance(entry, Text) and entry.has_empty_variable and entry.startswith("~"):
                 scope.refuse(entry, "is partly empty, so the regex would match too much; set it")
             patterns.append(scope.parse(entry, parse_pattern, variable))
     return tuple(patterns)
@@ -124,7 +126,7 @@ class BanSettings(Section):
 class Zone(Section):
     """What every zone has, whatever its algorithm."""
 
-    # What an entry of `limits` may say of such a zone.
+    # The settings that an entry of `limits` may have for such a zone.
     use_settings: ClassVar[type[Limit]] = CountingLimit
     # The setting that `simulate` advises on, and how much more than its value passes at once.
     size_setting: ClassVar[str] = "limit"
@@ -159,11 +161,11 @@ class Zone(Section):
         return Ban(self.ban.after, self.ban.within_ms, self.ban.for_ms) if self.ban else None
 
     def overridden(self, overrides: dict[str, Any]) -> Self:
-        """This zone as one use of it sees it."""
+        """Returns a copy of this zone with one use's overrides."""
         return self.model_copy(update=overrides)
 
     def advised_settings(self, value: int) -> dict[str, Any]:
-        """What to write so that `size_setting` has this value, and nothing within it waits."""
+        """Returns the settings that give `size_setting` this value, with no request delayed."""
         return {self.size_setting: value}
 
     def advice_notes(self, limits: list[Limit]) -> list[str]:
