@@ -10,9 +10,9 @@ def zone(settings, rest="limits: z"):
     return f"zones: {{z: {{{settings}}}}}\n{rest}"
 
 
-@pytest.mark.parametrize("settle_every", [1, 8192])
-def test_a_zones_figures(simulator, monkeypatch, settle_every):
-    monkeypatch.setattr(statistics, "SETTLE_EVERY", settle_every)
+@pytest.mark.parametrize("flush_every", [1, 8192])
+def test_a_zones_figures(simulator, monkeypatch, flush_every):
+    monkeypatch.setattr(statistics, "FLUSH_EVERY", flush_every)
     log = combined(0) * 14 + combined(0, "192.0.2.2") * 2 + combined(2, "192.0.2.3")
     config = zone("key: $remote_addr, rate: 2r/s, burst: 10")
     summary = simulator.summary(log, "--no-advice", config=config)

@@ -1,1 +1,1 @@
-"""Commands that reason about a configuration without serving it."""
+"""Commands that analyse a configuration without serving it."""

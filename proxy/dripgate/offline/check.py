@@ -59,10 +59,10 @@ def describe_use(config: Config, use: ZoneUse) -> list[str]:
         sentences.append(f"Does not apply when {describe_conditions(zone.unless, ', or when ')}.")
     if all(_may_be_empty(config, key.variables) for key in zone.key):
         sentences.append("A request whose key is empty is not limited.")
-    return [f"  {use.name}, {_sharing(zone)}:", *(f"    {sentence}" for sentence in sentences)]
+    return [f"  {use.name}, {_describe_key(zone)}:", *(f"    {sentence}" for sentence in sentences)]
 
 
-def _sharing(zone: ZonePolicy) -> str:
+def _describe_key(zone: ZonePolicy) -> str:
     if not zone.key[0].variables:
         return "for all requests together"
     return "for each " + ", or else ".join(key.text for key in zone.key)
@@ -74,14 +74,15 @@ def _may_be_empty(config: Config, variables: set[str]) -> bool:
     )
 
 
-def describe_conditions(conditions: Conditions, joint: str) -> str:
-    return joint.join(
-        f"${name} " + " or ".join(dict.fromkeys(_test(name, pattern) for pattern in patterns))
+def describe_conditions(conditions: Conditions, separator: str) -> str:
+    return separator.join(
+        f"${name} "
+        + " or ".join(dict.fromkeys(_describe_pattern(name, pattern) for pattern in patterns))
         for name, patterns in conditions.items()
     )
 
 
-def _test(variable: str, pattern: Pattern) -> str:
+def _describe_pattern(variable: str, pattern: Pattern) -> str:
     if isinstance(pattern, RangePattern):
         return f"is in {pattern.network}"
     if not pattern.text:

@@ -40,14 +40,14 @@ class UsageError(OperatorError):
 
 
 def explain(config: Config, url: str, method: str, header_lines: Sequence[str], ip: str) -> str:
-    """`ip` is the other end of the connection."""
+    """Returns the explanation for one request. `ip` is the peer's address."""
     headers = CIMultiDict(map(_header, header_lines))
     if not (peer := parse_address(ip)):
         raise UsageError(f"--ip: {_quoted(ip)} is not an IP address.")
     if not _TOKEN.fullmatch(method):
         raise UsageError(f"-X: {_quoted(method)} is not a method, such as POST.")
     scheme, authority, target = _split(url.strip())
-    client, whence = _client(config, peer, headers)
+    client, origin_note = _client(config, peer, headers)
     try:
         host = host_of(headers.setdefault("Host", authority or "localhost"))
         seen = without_connection_headers(headers)
@@ -57,7 +57,7 @@ def explain(config: Config, url: str, method: str, header_lines: Sequence[str], 
     except BadRequestError as error:
         return f"It gets 400 before any route is chosen: {error}."
 
-    lines = [f"{request.method} {scheme}://{host}{target}", f"  From {client.text}{whence}."]
+    lines = [f"{request.method} {scheme}://{host}{target}", f"  From {client.text}{origin_note}."]
     if request.uri != target.partition("?")[0]:
         lines.append(f"  Its path is matched as {_quoted(request.uri)}.")
     return "\n".join([*lines, "", *_Explanation(config, request).lines()])
@@ -71,7 +71,7 @@ def _header(line: str) -> tuple[str, str]:
 
 
 def _split(url: str) -> tuple[str, str, str]:
-    """The scheme, the authority and the target. As in a browser, a fragment is not sent."""
+    """Returns the scheme, the authority and the target. As in a browser, a fragment is dropped."""
     found = _URL.fullmatch(url)
     if not (url and found and url.isprintable()) or " " in url or found[2].endswith(":"):
         raise UsageError(f"{_quoted(url)} is not a URL; write https://example.com/path or /path.")
@@ -87,8 +87,8 @@ def _client(config: Config, peer: Address, headers: CIMultiDict[str]) -> tuple[A
         return peer, ""
     if peer not in proxies:
         return peer, f", which is not a trusted proxy, so {proxies.header} is ignored"
-    whence = f", by the {proxies.header} of the trusted proxy {peer.text}"
-    return proxies.client_behind(peer, claimed), whence
+    origin_note = f", by the {proxies.header} of the trusted proxy {peer.text}"
+    return proxies.client_behind(peer, claimed), origin_note
 
 
 def _quoted(text: str) -> str:
@@ -146,7 +146,7 @@ class _Explanation:
         return bool(Locations([(path, True)]).find(self._request.uri))
 
     def _likeliest_first(self) -> list[Route]:
-        """The routes that the operator may have expected: those that match, or nearly do."""
+        """Returns all routes, starting with those that match or nearly match."""
 
         def shared_length(route: Route) -> int:
             path = route.path.path.removeprefix("^")
@@ -159,7 +159,7 @@ class _Explanation:
         )
 
     def _why_it_loses(self, route: Route, winner: Route | None, host: str | None) -> str | None:
-        """None for a route that nobody would ask about."""
+        """Returns why a route was not chosen, or None if it is not worth listing."""
         matches = self._matches(route.path)
         if host not in (route.host or [None]):
             return "it serves other hosts" if matches and (route.limits or not winner) else None
@@ -170,8 +170,12 @@ class _Explanation:
         if route.path.regex:
             return "an earlier regex matches" if winner.path.regex else "^~ keeps regexes out"
         if winner.path.regex:
-            is_shield = route.path.kind == "priority_prefix"
-            return "its ^~ counts only as the longest prefix" if is_shield else "a regex beats it"
+            is_priority_prefix = route.path.kind == "priority_prefix"
+            return (
+                "its ^~ counts only as the longest prefix"
+                if is_priority_prefix
+                else "a regex beats it"
+            )
         return "it is a shorter prefix"
 
     @staticmethod
@@ -212,7 +216,7 @@ class _Explanation:
             yield f"  Its key is {_quoted(key)}, which all requests share."
         yield from (f"  {line}" for line in self._lookups(template.variables))
         for condition in selector.conditions:
-            yield from (f"  {line}" for line in self._facts(condition))
+            yield from (f"  {line}" for line in self._condition_values(condition))
         yield from (f"  {line.strip()}" for line in describe_use(self._config, use)[1:])
 
     def _why_skipped(self, use: ZoneUse, selector: Selector) -> Iterator[str]:
@@ -226,13 +230,13 @@ class _Explanation:
                 patterns = (use.zone.unless if condition.exempts else use.zone.when)[condition.name]
                 rule = describe_conditions({condition.name: patterns}, "")
                 yield f"It {'does not apply' if condition.exempts else 'applies only'} when {rule}."
-                yield from self._facts(condition)
+                yield from self._condition_values(condition)
                 return
         keys = use.zone.key
         yield f"Its key, {' or else '.join(key.text for key in keys)}, is empty."
         yield from self._lookups({name for key in keys for name in key.variables})
 
-    def _facts(self, condition: Condition) -> Iterator[str]:
+    def _condition_values(self, condition: Condition) -> Iterator[str]:
         if condition.name in self._config.maps:
             yield from self._lookups({condition.name})
             return
@@ -240,7 +244,7 @@ class _Explanation:
         yield f"Here ${condition.name} is {' and '.join(map(_quoted, values))}."
 
     def _lookups(self, names: set[str]) -> Iterator[str]:
-        """What each map among these gave, and each map that they look up in turn."""
+        """Yields the result of each map among these names, and of each map that they read."""
         pending = sorted(names & self._config.maps.keys())
         for name in pending:
             source = self._config.maps[name].source

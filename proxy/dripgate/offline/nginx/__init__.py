@@ -4,8 +4,8 @@
 flattens each server's, and `routes` gives each a destination (`proxying`), its limits (`zones`,
 `variables`) or a refusal (`access`). `convert` joins them, and `writer` prints the result.
 
-Nothing is guessed. What cannot be carried over goes into the `ImportReport`, and where it decided
-who gets in, its route is closed.
+Nothing is guessed. What cannot be carried over goes into the `ImportReport`, and if it was
+access control, its route is closed.
 """
 
 from dripgate.offline.nginx.convert import Imported, import_nginx

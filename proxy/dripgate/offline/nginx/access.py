@@ -1,12 +1,12 @@
-"""Who gets in. dripgate checks no password and has no conditional answers.
+"""Access control. dripgate checks no password and has no conditional answers.
 
-So wherever nginx turns some requests away or sends them elsewhere, the route is closed to all.
+So wherever nginx denies or redirects some requests, the route is closed to all.
 """
 
 from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport
 
 # Each is in force unless its value is `off`.
-_GATES = (
+_ACCESS_CHECKS = (
     "auth_basic",
     "auth_request",
     "auth_jwt",
@@ -37,12 +37,15 @@ _WHY = {
 }
 
 
-def why_closed(obstacle: Directive) -> str:
-    return _WHY.get(obstacle.name, "dripgate does not make this check")
+def why_closed(unsupported: Directive) -> str:
+    return _WHY.get(unsupported.name, "dripgate does not make this check")
 
 
-def first_script_step(block: Directive, report: ImportReport) -> Directive | None:
-    """The first `return`, or whatever may divert a request before it. These precede all limits."""
+def first_rewrite_step(block: Directive, report: ImportReport) -> Directive | None:
+    """Returns the first `return`, or whatever may divert a request before it.
+
+    nginx runs these before all limits.
+    """
     for step in block.own("return", "rewrite", "if", "break"):
         if step.name == "rewrite" and block.name == "server" and not block.own("return"):
             # Only the paths that it matches are closed, by a route of their own.
@@ -51,7 +54,7 @@ def first_script_step(block: Directive, report: ImportReport) -> Directive | Non
             return step
         if any(each.args[0] != "204" for each in step.own("return")):
             return step
-        if step.own("rewrite", "break", *PASSES, *_GATES):
+        if step.own("rewrite", "break", *PASSES, *_ACCESS_CHECKS):
             return step
         if step.own("return"):
             report.note(
@@ -67,11 +70,11 @@ def is_denied_to_all(block: Directive) -> bool:
     return False
 
 
-def first_gate(block: Directive) -> Directive | None:
-    """What lets in some requests and not others."""
-    for name in (*_GATES, *_other_modules_gates(block)):
-        if (gate := block.setting(name)) and gate.args[:1] != ["off"]:
-            return gate
+def first_access_check(block: Directive) -> Directive | None:
+    """Returns the first directive that allows some requests and denies others."""
+    for name in (*_ACCESS_CHECKS, *_unknown_access_checks(block)):
+        if (check := block.setting(name)) and check.args[:1] != ["off"]:
+            return check
     if limited := block.own("limit_except"):
         return limited[0]
     if is_denied_to_all(block):
@@ -84,19 +87,19 @@ def first_gate(block: Directive) -> Directive | None:
     return None
 
 
-def _other_modules_gates(block: Directive) -> list[str]:
-    """An unknown `auth_` directive is taken for one, unless it is a setting of a known one."""
+def _unknown_access_checks(block: Directive) -> list[str]:
+    """Returns the unknown `auth_` directives, except those that configure a known one."""
     names = sorted(name for name in block.names_in_force if name.startswith("auth_"))
-    return [name for name in names if not name.startswith((*_GATES, "auth_delay"))]
+    return [name for name in names if not name.startswith((*_ACCESS_CHECKS, "auth_delay"))]
 
 
-def is_gate(name: str) -> bool:
-    return name in _GATES or name.startswith("auth_")
+def is_access_check(name: str) -> bool:
+    return name in _ACCESS_CHECKS or name.startswith("auth_")
 
 
-def turns_some_away(block: Directive) -> bool:
+def denies_some_requests(block: Directive) -> bool:
     return any(
-        is_gate(each.name)
+        is_access_check(each.name)
         or each.name in ("deny", "internal")
         or (each.name == "return" and each.args[0].startswith(("4", "5")))
         for each in block.walk()

@@ -17,9 +17,9 @@ from dripgate.offline.nginx.sites import (
     Site,
     choose_site,
     client_settings,
-    guarded_pattern,
     hosts_of,
     listeners,
+    unsupported_protected_name,
 )
 from dripgate.offline.nginx.tree import CommentedEntry, ImportReport, NginxError, Settings
 from dripgate.offline.nginx.variables import VariableTranslator
@@ -38,7 +38,10 @@ class Imported:
 
 
 def import_nginx(path: Path, upstream: str | None = None, listen: str | None = None) -> Imported:
-    """`upstream` gets what nginx serves itself, and `listen` picks the servers to import."""
+    """Converts an nginx configuration.
+
+    `upstream` gets what nginx serves itself, and `listen` picks the servers to import.
+    """
     fallback_url = _option("--upstream", upstream, lambda text: str(parse_server_url(text)))
     address = _option("--listen", listen, parse_address)
     folder = prefix_of(path).absolute()
@@ -52,7 +55,7 @@ def import_nginx(path: Path, upstream: str | None = None, listen: str | None = N
         site, RouteTranslator(zones, proxying, fallback_url, report), variables, report
     )
     uses = [use for _, draft in drafts for use in draft.uses]
-    zones.settle(uses)
+    zones.merge_common_settings(uses)
     max_body_size = max_body_size_of(http)
     routes = [_route(hosts, draft, zones, max_body_size) for hosts, draft in drafts]
 
@@ -89,12 +92,12 @@ def _option(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
 def _drafts(
     site: Site, routes: RouteTranslator, variables: VariableTranslator, report: ImportReport
 ) -> list[tuple[list[str], Draft]]:
-    """Each route with its hosts. The default server's have none, so they get all the others."""
+    """Returns each route with its hosts. The default server's have none, so they match any."""
     hosts = hosts_of(site, report)
     default_hosts = hosts.pop(site.default)
     defaults = routes.of(site.default)
     # What that server would have denied must not reach the default one's backend.
-    pattern = guarded_pattern(site)
+    pattern = unsupported_protected_name(site)
     drafts: list[tuple[list[str], Draft]] = [
         ([], routes.closed_copy(draft, pattern) if pattern else draft) for draft in defaults
     ]
@@ -117,7 +120,7 @@ def _drafts(
 
 def _route(hosts: list[str], draft: Draft, zones: Zones, usual_body_size: str) -> CommentedEntry:
     settings: Settings = {"host": hosts} if hosts else {}
-    settings |= {"path": draft.path, **draft.answer, **zones.written(draft.uses)}
+    settings |= {"path": draft.path, **draft.answer, **zones.route_settings(draft.uses)}
     if draft.max_body_size != usual_body_size:
         settings["max_body_size"] = draft.max_body_size
     return CommentedEntry(settings, draft.comments)

@@ -1,4 +1,4 @@
-"""Directives that bear on limits or routes, and that no other module translates."""
+"""Directives that affect limits or routes, and that no other module translates."""
 
 from crossplane.analyzer import DIRECTIVES  # type: ignore[import-untyped]
 
@@ -32,7 +32,7 @@ def report_leftovers(
 ) -> None:
     shared = [each for each in http.children if each.name != "server"]
     nested = [each for block in (*http.own("upstream"), *servers) for each in block.walk()]
-    guarded = " ".join(each.args[-1] for each in nested if _is_guarded_location(each))
+    protected = " ".join(each.args[-1] for each in nested if _is_protected_location(each))
     for directive in (*shared, *nested):
         name, parent = directive.name, directive.parent or http
         if name in _LEFT_OUT:
@@ -43,20 +43,24 @@ def report_leftovers(
             report.note(directive, "a rate that is set on the way is left out, and paces nothing.")
         elif name == "set" and directive.args[0] in ("$args", "$query_string"):
             report.note(directive, "the backend now gets the client's query.")
-        elif name == "index" and any(each.rpartition(".")[2] in guarded for each in directive.args):
+        elif name == "index" and any(
+            each.rpartition(".")[2] in protected for each in directive.args
+        ):
             lost = "the limits and checks of its index file's location"
             report.note(directive, f"it is not followed, so a request for a folder lacks {lost}.")
-        elif name in ("limit_req", "limit_conn") and _is_reached_only_from_inside(parent):
+        elif name in ("limit_req", "limit_conn") and _is_internal_location(parent):
             if directive not in limits_in_use:
                 report.note(directive, "it is left out, as only internal redirects lead here.")
-        elif name not in DIRECTIVES and name not in _ALSO_KNOWN and not access.is_gate(name):
+        elif (
+            name not in DIRECTIVES and name not in _ALSO_KNOWN and not access.is_access_check(name)
+        ):
             report.note(directive, "this directive is unknown, so it is left out.")
 
 
-def _is_guarded_location(block: Directive) -> bool:
+def _is_protected_location(block: Directive) -> bool:
     if block.name != "location":
         return False
-    return bool(block.own("limit_req", "limit_conn")) or access.turns_some_away(block)
+    return bool(block.own("limit_req", "limit_conn")) or access.denies_some_requests(block)
 
 
 def _sets_a_conditional_rate(directive: Directive, parent: Directive) -> bool:
@@ -65,5 +69,5 @@ def _sets_a_conditional_rate(directive: Directive, parent: Directive) -> bool:
     return directive.name == "limit_rate" and parent.name == "if"
 
 
-def _is_reached_only_from_inside(block: Directive) -> bool:
+def _is_internal_location(block: Directive) -> bool:
     return block.name == "location" and bool(block.own("internal") or block.args[0][:1] == "@")

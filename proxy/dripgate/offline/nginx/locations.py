@@ -31,12 +31,12 @@ class RouteBlock:
     path: str
     block: Directive
     # The directive that takes these requests, when dripgate cannot follow it.
-    obstacle: Directive | None = None
+    unsupported: Directive | None = None
     redirect_to: str | None = None
 
 
 @dataclass(frozen=True)
-class _Static:
+class _StaticLocation:
     """An exact or a prefix location."""
 
     kind: Literal["exact", "prefix", "redirect"]
@@ -56,18 +56,18 @@ def modifier_and_path(location: Directive) -> tuple[str, str]:
     return modifier, text.removeprefix(modifier)
 
 
-def places_of(server: Directive, report: ImportReport) -> list[RouteBlock]:
+def route_blocks_of(server: Directive, report: ImportReport) -> list[RouteBlock]:
     if sum(each.name == "location" for each in server.walk()) > MAX_LOCATIONS:
         raise server.error(f"it has more than {MAX_LOCATIONS:,} locations")
-    return _Flattener(server, report).places()
+    return _Flattener(server, report).route_blocks()
 
 
 def _regex_locations(level: Directive) -> list[Directive]:
     return [each for each in level.own("location") if modifier_and_path(each)[0].startswith("~")]
 
 
-def _is_spellable(path: str) -> bool:
-    """dripgate takes `*`, `?` and `%20` in a plain path for mistakes."""
+def _is_plain_path(path: str) -> bool:
+    """Returns whether dripgate accepts this as a plain path. It rejects `*`, `?` and `%20`."""
     try:
         return parse_location(path).text == path
     except BadValueError:
@@ -81,29 +81,32 @@ class _Flattener:
         outermost = (server,) if _regex_locations(server) else ()
         self._statics = list(self._descend(server, "", [], ()))
         if not any(each.kind == "prefix" and each.path == "/" for each in self._statics):
-            self._statics.append(_Static("prefix", "/", server, outermost))
+            self._statics.append(_StaticLocation("prefix", "/", server, outermost))
         self._rewrites = server.own("rewrite")
-        # A regex that stands in for something else must not lose to a `^~`.
-        has_stand_ins = self._rewrites or not all(_is_spellable(s.path) for s in self._statics)
+        # A regex that replaces a path or a rewrite must not lose to a `^~`.
+        has_generated_regexes = self._rewrites or not all(
+            _is_plain_path(s.path) for s in self._statics
+        )
         self._prefixes = [each for each in self._statics if each.kind == "prefix"]
-        self._shielded = {
+        self._priority_paths = {
             each.path
             for each in self._prefixes
-            if not (has_stand_ins or each.regex_levels) and self._is_under_a_caret(each.block)
+            if not (has_generated_regexes or each.regex_levels)
+            and self._is_in_priority_prefix(each.block)
         }
 
-    def places(self) -> list[RouteBlock]:
+    def route_blocks(self) -> list[RouteBlock]:
         rewrites = [(each, self._regex(each, each.args[0], False)) for each in self._rewrites]
         plain, first, last = [], [], []
         for each in self._statics:
             redirect_to = quote(each.path + "/") if each.kind == "redirect" else None
-            if each.kind == "prefix" and _is_spellable(each.path):
-                caret = "^~ " if each.path in self._shielded else ""
+            if each.kind == "prefix" and _is_plain_path(each.path):
+                caret = "^~ " if each.path in self._priority_paths else ""
                 plain.append(RouteBlock(caret + each.path, each.block))
             elif each.kind == "prefix":
                 others = {other.path for other in self._prefixes} - {each.path}
                 last.append(RouteBlock(f"~ ^{_guard(each.path, {each.path}, others)}", each.block))
-            elif not _is_spellable(each.path):
+            elif not _is_plain_path(each.path):
                 first.append(
                     RouteBlock(rf"~ ^{escaped(each.path)}\z", each.block, None, redirect_to)
                 )
@@ -111,38 +114,41 @@ class _Flattener:
                 plain.append(RouteBlock(f"= {each.path}", each.block, None, redirect_to))
         diverted = [RouteBlock(_path("", [r] if r else []), self._server, by) for by, r in rewrites]
         by_path: dict[str, RouteBlock] = {}
-        for place in (*plain, *diverted, *first, *self._regex_places(), *last):
-            by_path.setdefault(place.path, place)
+        for route_block in (*plain, *diverted, *first, *self._regex_blocks(), *last):
+            by_path.setdefault(route_block.path, route_block)
         return list(by_path.values())
 
     def _descend(
-        self, level: Directive, base: str, rivals: list[str], outer: tuple[Directive, ...]
-    ) -> Iterator[_Static]:
-        """`rivals` are the paths that an outer level gives to another location."""
+        self, level: Directive, base: str, outer_paths: list[str], outer: tuple[Directive, ...]
+    ) -> Iterator[_StaticLocation]:
+        """Yields a level's exact and prefix locations, and those nested in them.
+
+        `outer_paths` are the paths that an outer level gives to another location.
+        """
         own = (level,) if _regex_locations(level) else ()
         found = self._static_locations(level, base)
         prefixes = [path for is_exact, path in found if not is_exact]
         exacts = [f"{path}\0" for is_exact, path in found if is_exact]
         for (is_exact, path), block in found.items():
-            if (f"{path}\0" if is_exact else path).startswith(tuple(rivals)):
+            if (f"{path}\0" if is_exact else path).startswith(tuple(outer_paths)):
                 self._report.note(
                     block, "an outer location takes all its requests; it is left out."
                 )
                 continue
             if is_exact:
-                yield _Static("exact", path, block)
+                yield _StaticLocation("exact", path, block)
             else:
                 tried = outer if modifier_and_path(block)[0] == "^~" else own + outer
                 longer = [each for each in prefixes if each.startswith(path) and each != path]
-                nested = list(self._descend(block, path, [*rivals, *longer, *exacts], tried))
+                nested = list(self._descend(block, path, [*outer_paths, *longer, *exacts], tried))
                 if not any(each.kind == "prefix" and each.path == path for each in nested):
                     inner = (block,) if _regex_locations(block) else ()
-                    yield _Static("prefix", path, block, inner + tried)
+                    yield _StaticLocation("prefix", path, block, inner + tried)
                 yield from nested
             bare = path.removesuffix("/")
-            is_taken = (True, bare) in found or (False, bare) in found or f"{bare}\0" in rivals
+            is_taken = (True, bare) in found or (False, bare) in found or f"{bare}\0" in outer_paths
             if bare and bare.startswith(base) and not is_taken and block.own(*PASSES):
-                yield _Static("redirect", bare, block)
+                yield _StaticLocation("redirect", bare, block)
 
     def _static_locations(self, level: Directive, base: str) -> dict[tuple[bool, str], Directive]:
         found: dict[tuple[bool, str], Directive] = {}
@@ -159,14 +165,14 @@ class _Flattener:
         return found
 
     @staticmethod
-    def _is_under_a_caret(block: Directive | None) -> bool:
+    def _is_in_priority_prefix(block: Directive | None) -> bool:
         while block and block.name == "location":
             if modifier_and_path(block)[0] == "^~":
                 return True
             block = block.parent
         return False
 
-    def _regex_places(self) -> Iterator[RouteBlock]:
+    def _regex_blocks(self) -> Iterator[RouteBlock]:
         levels = dict.fromkeys(level for each in self._prefixes for level in each.regex_levels)
         bases = {
             level: "" if level is self._server else modifier_and_path(level)[1] for level in levels
@@ -174,7 +180,7 @@ class _Flattener:
         # Of two levels with one path, the inner was met first.
         for level in sorted(levels, key=lambda level: -len(bases[level])):
             tried = {each.path for each in self._prefixes if level in each.regex_levels}
-            skipped = {each.path for each in self._prefixes} - tried - self._shielded
+            skipped = {each.path for each in self._prefixes} - tried - self._priority_paths
             yield from self._regexes_in(level, _guard(bases[level], tried, skipped), [])
 
     def _regexes_in(self, level: Directive, guard: str, outer: list[Regex]) -> Iterator[RouteBlock]:
@@ -186,7 +192,7 @@ class _Flattener:
                 if self._regex(block, path.partition(" ")[2], False):
                     yield RouteBlock(path, block)
                     continue
-            yield RouteBlock(_path(guard, outer), block, obstacle=block)
+            yield RouteBlock(_path(guard, outer), block, unsupported=block)
 
     def _regex(self, directive: Directive, source: str, ignore_case: bool) -> Regex | None:
         try:
@@ -197,7 +203,7 @@ class _Flattener:
 
 
 def _guard(base: str, wanted: set[str], unwanted: set[str]) -> str:
-    """Lookaheads for the paths under `base`, less those whose longest prefix is unwanted."""
+    """Returns lookaheads for paths under `base`, less those whose longest prefix is unwanted."""
     below = sorted(path for path in unwanted if path.startswith(base))
     exceptions = ""
     last = None

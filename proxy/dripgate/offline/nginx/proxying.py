@@ -20,18 +20,18 @@ from dripgate.offline.nginx.tree import (
     UntranslatableError,
 )
 from dripgate.offline.nginx.variables import VariableTranslator
-from dripgate.offline.nginx.writer import objection_to
-from dripgate.offline.nginx.zones import free_name
+from dripgate.offline.nginx.writer import config_error_in
+from dripgate.offline.nginx.zones import unique_name
 
 _TARGET = re.compile(r"(?i:(https?))://(unix:[^:]+|[^/]+):?(/.*)?")
-# VariableTranslator whose values the configuration settles.
+# Variables whose values are fixed by the configuration.
 _FIXED = re.compile(r"\$(?:(proxy_host|server_name)\b|\{(proxy_host|server_name)\})")
 _TIMEOUTS = {
     "proxy_connect_timeout": "connect",
     "proxy_read_timeout": "read",
     "proxy_send_timeout": "send",
 }
-# What dripgate sends of its own accord.
+# The headers that dripgate sends by default.
 _USUAL_HEADERS = {
     "host": ("$host", "$http_host"),
     "x-real-ip": ("$remote_addr",),
@@ -54,7 +54,10 @@ class Proxying:
         self._report = report
 
     def settings(self, proxy_pass: Directive, place: RouteBlock) -> Settings:
-        """Raises UntranslatableError unless the backend would get the path that nginx sends."""
+        """Returns a route's forwarding settings.
+
+        Raises UntranslatableError unless the backend would get the path that nginx sends.
+        """
         block = proxy_pass.parent or place.block
         url = proxy_pass.args[0].removesuffix("$request_uri")
         if "$" in url:
@@ -102,7 +105,7 @@ class Proxying:
         for known, other in self.upstreams.items():
             if other == entry:
                 return known
-        name = free_name(name, self.upstreams)
+        name = unique_name(name, self.upstreams)
         self.upstreams[name] = entry
         return name
 
@@ -139,9 +142,9 @@ class Proxying:
         if roots := block.setting("proxy_ssl_trusted_certificate"):
             with_roots = {**tls, "ca": str(self._folder / roots.args[0])}
             trial = {"servers": "https://localhost", "tls": with_roots}
-            if not (objection := objection_to({"upstreams": {"trial": trial}})):
+            if not (config_error := config_error_in({"upstreams": {"trial": trial}})):
                 return with_roots
-            self._report.note(roots, f"the system's roots are used in its place. {objection}")
+            self._report.note(roots, f"the system's roots are used in its place. {config_error}")
         return tls
 
     def _headers(self, block: Directive, proxy_host: str) -> Settings:
@@ -164,7 +167,7 @@ class Proxying:
                 if name.lower() in _USUAL_HEADERS:
                     self._report.note(directive, f"{error}, so {name} has dripgate's own value.")
                     continue
-                # Else a client could send what the backend takes for the proxy's word.
+                # Otherwise a client could forge a header that the backend trusts.
                 self._report.note(directive, f"{error}, so {name} is removed.")
                 value = ""
             if value:

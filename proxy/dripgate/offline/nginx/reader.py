@@ -28,12 +28,14 @@ MAX_DEPTH = 32
 _STOCK_FILES = re.compile(r"mime\.types|fastcgi\.conf|(fastcgi|scgi|uwsgi)_params|modules(-\w+)?")
 _OTHER_PROTOCOLS = ("stream", "mail", "rtmp")
 # At the top of a fragment, these need a server around them.
-_LOOSE = (
+_SERVER_DIRECTIVES = (
     *("location", "listen", "server_name", "limit_except", "try_files"),
     *("return", "rewrite", "if", "break", *PASSES),
 )
 # nginx refuses these in the wrong block, where the import would overlook them.
-_PLACED = re.compile(r"allow|deny|auth_basic|auth_request|limit_\w+|location|server|map|geo")
+_CONTEXT_CHECKED = re.compile(
+    r"allow|deny|auth_basic|auth_request|limit_\w+|location|server|map|geo"
+)
 _CONTEXTS = {
     "server": ("http", "server"),
     "location": ("http", "location"),
@@ -43,14 +45,14 @@ _CONTEXTS = {
 
 
 def prefix_of(path: Path) -> Path:
-    """Where relative paths start: at nginx.conf, which for a site's file is one folder up."""
+    """Returns the folder of nginx.conf, where relative paths start. A site's file is one below."""
     above = Path(os.path.normpath(path.parent / ".."))
     is_above = (above / "nginx.conf").is_file() and not (path.parent / "nginx.conf").is_file()
     return above if is_above else path.parent
 
 
 def read_http(path: Path, report: ImportReport) -> Directive:
-    """The `http` block. A fragment gets the blocks that it lacks."""
+    """Returns the `http` block. A fragment gets the blocks that it lacks."""
     root = Directive("http", [], str(path), 1)
     try:
         _Reader(prefix_of(path), report).read(path, root, depth=0)
@@ -63,8 +65,8 @@ def read_http(path: Path, report: ImportReport) -> Directive:
     http, *others = root.own("http") or [root]
     if others:
         raise others[0].error("there is one already")
-    if http is not root and (strays := root.own("server", "location", "limit_req_zone")):
-        raise strays[0].error("it stands outside the http block; give nginx.conf, not nginx -T")
+    if http is not root and (outside := root.own("server", "location", "limit_req_zone")):
+        raise outside[0].error("it stands outside the http block; give nginx.conf, not nginx -T")
     return _with_a_server(http)
 
 
@@ -73,7 +75,7 @@ def _with_a_server(block: Directive) -> Directive:
     server = Directive("server", [], block.file, block.line, http)
     for child in block.children:
         if child.name not in _OTHER_PROTOCOLS:
-            child.parent = server if child.name in _LOOSE else http
+            child.parent = server if child.name in _SERVER_DIRECTIVES else http
             child.parent.children.append(child)
     if server.children or not block.own("server"):
         http.children.append(server)
@@ -113,7 +115,11 @@ class _Reader:
                 return
             directive = Directive(name, [], file, line, parent)
             if not quoted and name in ("{", "}", ";", END):
-                raise parent.error('its "}" is missing') if name == END else _stray(directive)
+                raise (
+                    parent.error('its "}" is missing')
+                    if name == END
+                    else _unexpected_token(directive)
+                )
             self._directives += 1
             if self._directives > MAX_DIRECTIVES or depth > MAX_DEPTH:
                 limits = f"{MAX_DIRECTIVES:,} directives or {MAX_DEPTH} levels"
@@ -155,7 +161,7 @@ class _Reader:
                     self._report.note(include, f"{path} cannot be read: {error.strerror}. {lost}")
 
     def _copy_of(self, pattern: Path) -> Path | None:
-        """In a copy of nginx's folder, an absolute path still leads to the original."""
+        """Returns the file in a copy of nginx's folder that an absolute path may have meant."""
         if not pattern.is_absolute() or _is_stock(pattern) or _is_stock(pattern.parent):
             return None
         named = pattern.parent if glob.has_magic(pattern.name) else pattern
@@ -168,12 +174,12 @@ def _is_stock(path: Path) -> bool:
     return bool(_STOCK_FILES.fullmatch(path.name))
 
 
-def _stray(token: Directive) -> NginxError:
+def _unexpected_token(token: Directive) -> NginxError:
     return NginxError(one_line(f'{token.place}: "{token.name}" is not expected here.'))
 
 
 def _read_arguments(tokens: Iterator[Token], directive: Directive) -> str:
-    """Returns what ends them: `;` or `{`."""
+    """Reads a directive's arguments, and returns what ends them: `;` or `{`."""
     for token, _, quoted in tokens:
         if not quoted and token in (";", "{"):
             return token
@@ -185,7 +191,7 @@ def _read_arguments(tokens: Iterator[Token], directive: Directive) -> str:
 
 def _check(directive: Directive, parent: Directive, end: str) -> None:
     statement = {"directive": directive.name, "line": directive.line, "args": directive.args}
-    context = _CONTEXTS.get(parent.name, ()) if _PLACED.fullmatch(directive.name) else ()
+    context = _CONTEXTS.get(parent.name, ()) if _CONTEXT_CHECKED.fullmatch(directive.name) else ()
     try:
         analyze(directive.file, statement, end, context, check_ctx=bool(context))
     except NgxParserDirectiveContextError:

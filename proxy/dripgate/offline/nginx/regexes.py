@@ -30,7 +30,7 @@ def escaped(text: str) -> str:
 
 
 def translate_regex(source: str, ignore_case: bool) -> tuple[str, bool]:
-    """The same regex, and whether it ignores case."""
+    """Returns the regex in Python's syntax, and whether it ignores case."""
     if source.startswith("(?i)"):
         source, ignore_case = source.removeprefix("(?i)"), True
     # dripgate strips the spaces around a regex, and refuses an empty one.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from dripgate.config.units import parse_integer, parse_size
 from dripgate.limits.units import format_size
 from dripgate.offline.nginx import access
-from dripgate.offline.nginx.locations import RouteBlock, places_of
+from dripgate.offline.nginx.locations import RouteBlock, route_blocks_of
 from dripgate.offline.nginx.proxying import Proxying
 from dripgate.offline.nginx.tree import (
     PASSES,
@@ -27,7 +27,7 @@ _FORBIDDEN: Settings = {"respond": {"status": 403}}
 
 @dataclass
 class Draft:
-    """A route, but for its hosts and the way that its limits are written."""
+    """A route without its hosts, and with its limits not yet in their final form."""
 
     path: str
     answer: Settings
@@ -51,26 +51,26 @@ class RouteTranslator:
         self._report = report
 
     def of(self, server: Directive) -> list[Draft]:
-        step = access.first_script_step(server, self._report)
+        step = access.first_rewrite_step(server, self._report)
         if step and step.name == "return":
             draft = Draft("/", {}, [step.place])
             self._return(draft, step)
             return [draft]
-        return [self._draft(place, server, step) for place in places_of(server, self._report)]
+        return [self._draft(place, server, step) for place in route_blocks_of(server, self._report)]
 
-    def closed_copy(self, draft: Draft, obstacle: Directive) -> Draft:
+    def closed_copy(self, draft: Draft, unsupported: Directive) -> Draft:
         copy = replace(draft, comments=[*draft.comments])
         if "upstream" in draft.answer:
-            self._close(copy, obstacle, access.why_closed(obstacle))
+            self._close(copy, unsupported, access.why_closed(unsupported))
         return copy
 
     def _draft(self, place: RouteBlock, server: Directive, server_step: Directive | None) -> Draft:
         block = place.block
         draft = Draft(place.path, {}, [block.place], max_body_size=max_body_size_of(block))
-        step = None if block is server else access.first_script_step(block, self._report)
-        gate = None
-        if place.obstacle:
-            gate = place.obstacle
+        step = None if block is server else access.first_rewrite_step(block, self._report)
+        check = None
+        if place.unsupported:
+            check = place.unsupported
         elif block.setting("internal"):
             draft.answer = {"respond": {"status": 404}}
             draft.comments.append("It is internal, and dripgate makes no internal redirects.")
@@ -80,13 +80,13 @@ class RouteTranslator:
         elif step and step.name == "return":
             self._return(draft, step)
         else:
-            gate = step or self._serve(draft, place, server)
-        if obstacle := server_step or gate:
-            self._close(draft, obstacle, access.why_closed(obstacle))
+            check = step or self._serve(draft, place, server)
+        if unsupported := server_step or check:
+            self._close(draft, unsupported, access.why_closed(unsupported))
         return draft
 
     def _serve(self, draft: Draft, place: RouteBlock, server: Directive) -> Directive | None:
-        """Returns what stands between some clients and the content, if anything does."""
+        """Sets a draft's limits and destination. Returns the access check on it, if any."""
         block = place.block
         fallback = self._named_fallback(block, server)
         draft.uses = self._zones.uses_in(block)
@@ -96,7 +96,7 @@ class RouteTranslator:
             later = self._zones.uses_in(fallback)
             draft.uses += [use for use in later if use.directive.name not in kinds]
         blocks = [block, fallback] if fallback else [block]
-        gate = next(filter(None, map(access.first_gate, blocks)), None)
+        check = next(filter(None, map(access.first_access_check, blocks)), None)
         if any(map(access.is_denied_to_all, blocks)):
             draft.answer = _FORBIDDEN
         elif passes := blocks[-1].own("proxy_pass"):
@@ -105,11 +105,11 @@ class RouteTranslator:
             except UntranslatableError as error:
                 self._close(draft, passes[0], str(error))
         else:
-            self._serve_for_nginx(draft, blocks[-1])
-        return gate or (fallback and access.first_script_step(fallback, self._report))
+            self._replace_own_content(draft, blocks[-1])
+        return check or (fallback and access.first_rewrite_step(fallback, self._report))
 
     def _named_fallback(self, block: Directive, server: Directive) -> Directive | None:
-        """Where `try_files` sends a request that is for no file, if that is to a backend."""
+        """Returns the named location that `try_files` falls back to, if that has a backend."""
         for try_files in block.own("try_files"):
             last = try_files.args[-1]
             named = [each for each in server.own("location") if each.args == [last]]
@@ -123,7 +123,7 @@ class RouteTranslator:
                 self._report.note(try_files, "dripgate looks for no files, so all is forwarded.")
         return None
 
-    def _serve_for_nginx(self, draft: Draft, block: Directive) -> None:
+    def _replace_own_content(self, draft: Draft, block: Directive) -> None:
         if self._fallback_url:
             draft.answer = {"upstream": self._fallback_url}
             draft.comments.append("nginx serves this itself.")
@@ -160,9 +160,9 @@ class RouteTranslator:
                 respond["headers"] = {"Content-Type": content_type}
         draft.answer = {"respond": respond}
 
-    def _close(self, draft: Draft, obstacle: Directive, why: str) -> None:
-        self._report.note(obstacle, f"{why}, so the routes that it governs are CLOSED with 403.")
-        draft.comments.append(f"CLOSED by {obstacle.name} at {obstacle.place}: {why}.")
+    def _close(self, draft: Draft, unsupported: Directive, why: str) -> None:
+        self._report.note(unsupported, f"{why}, so the routes that it governs are CLOSED with 403.")
+        draft.comments.append(f"CLOSED by {unsupported.name} at {unsupported.place}: {why}.")
         if upstream := draft.answer.get("upstream"):
             draft.comments.append(f"Its backend is {upstream}.")
         draft.answer = _FORBIDDEN

@@ -1,7 +1,7 @@
 """Listeners, the servers behind them, and who the client is.
 
 nginx has a set of servers for each address, and dripgate one set of routes for all. So one import
-takes one set, with the addresses that have exactly it: a server on a private port never turns up on
+takes one set, with the addresses that have exactly it: a server on a private port never appears on
 a public one.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from dripgate.config.addresses import parse_address, parse_host, parse_network
 from dripgate.config.problems import BadValueError, one_of
 from dripgate.config.values import parse_header_name
-from dripgate.offline.nginx.access import turns_some_away
+from dripgate.offline.nginx.access import denies_some_requests
 from dripgate.offline.nginx.tree import (
     Directive,
     ImportReport,
@@ -19,7 +19,7 @@ from dripgate.offline.nginx.tree import (
     Settings,
     UntranslatableError,
 )
-from dripgate.offline.nginx.writer import objection_to
+from dripgate.offline.nginx.writer import config_error_in
 from dripgate.sockets import SocketAddress
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
@@ -37,7 +37,7 @@ class Site:
 
 
 def choose_site(http: Directive, wanted: SocketAddress | None, report: ImportReport) -> Site:
-    """The servers at the wanted address, or else those with the most limits."""
+    """Returns the servers at the wanted address, or else those with the most limits."""
     by_address = _listens(http, report)
     if wanted and wanted not in by_address:
         choices = one_of(map(str, by_address))
@@ -85,7 +85,7 @@ def _default_server(listens: Listens) -> Directive:
 
 
 def hosts_of(site: Site, report: ImportReport) -> dict[Directive, list[str]]:
-    """Each server's names. As in nginx, the first server to claim a name keeps it."""
+    """Returns each server's names. As in nginx, a repeated name belongs to the first server."""
     owners: dict[str, Directive] = {}
     for server in site.servers:
         for directive in server.own("server_name"):
@@ -103,10 +103,10 @@ def hosts_of(site: Site, report: ImportReport) -> dict[Directive, list[str]]:
     return hosts
 
 
-def guarded_pattern(site: Site) -> Directive | None:
-    """A `server_name` that dripgate cannot match, of a server that turns some requests away."""
+def unsupported_protected_name(site: Site) -> Directive | None:
+    """Returns a `server_name` that dripgate cannot match, if its server denies some requests."""
     for server in site.servers:
-        if server is not site.default and turns_some_away(server):
+        if server is not site.default and denies_some_requests(server):
             for directive in server.own("server_name"):
                 if any(
                     name.startswith(("~", "$")) or name.endswith("*") for name in directive.args
@@ -116,22 +116,22 @@ def guarded_pattern(site: Site) -> Directive | None:
 
 
 def client_settings(site: Site, report: ImportReport) -> Settings:
-    """`trusted_proxies` and its header. dripgate has one pair for all its routes."""
-    model = next((each for each in site.servers if each.inherited(*_REAL_IP)), site.default)
-    _report_other_real_ip(site, model, report)
+    """Returns `trusted_proxies` and its header. dripgate has one pair for all its routes."""
+    reference = next((each for each in site.servers if each.inherited(*_REAL_IP)), site.default)
+    _report_other_real_ip(site, reference, report)
     trusted = []
-    for directive in model.inherited("set_real_ip_from"):
+    for directive in reference.inherited("set_real_ip_from"):
         try:
             trusted.append(str(parse_network(directive.args[0])))
         except BadValueError:
             report.note(directive, "only addresses and ranges can be trusted, so it is left out.")
     if not trusted:
         return {}
-    given = model.setting("real_ip_header")
+    given = reference.setting("real_ip_header")
     header = given.parsed(given.args[0], parse_header_name) if given else "X-Real-IP"
     if header == "proxy_protocol":
         return {"trusted_proxies": trusted}
-    if given and header.lower() == "x-forwarded-for" and not model.is_on("real_ip_recursive"):
+    if given and header.lower() == "x-forwarded-for" and not reference.is_on("real_ip_recursive"):
         risk = "A client inside a trusted range can then choose its address."
         report.note(
             given, f"dripgate skips every trusted hop, as real_ip_recursive on does. {risk}"
@@ -139,20 +139,23 @@ def client_settings(site: Site, report: ImportReport) -> Settings:
     return {"trusted_proxies": trusted, "client_ip_header": header}
 
 
-def _report_other_real_ip(site: Site, model: Directive, report: ImportReport) -> None:
+def _report_other_real_ip(site: Site, reference: Directive, report: ImportReport) -> None:
     def real_ip(block: Directive) -> list[list[str]]:
         return [each.args for name in _REAL_IP for each in block.inherited(name)]
 
     for server in site.servers:
         for block in (server, *(each for each in server.walk() if each.name == "location")):
-            if (block is server or block.own(*_REAL_IP)) and real_ip(block) != real_ip(model):
+            if (block is server or block.own(*_REAL_IP)) and real_ip(block) != real_ip(reference):
                 report.note(
-                    block, f"it now trusts the same proxies as the server at {model.place}."
+                    block, f"it now trusts the same proxies as the server at {reference.place}."
                 )
 
 
 def listeners(site: Site, folder: Path, trusts_proxies: bool, report: ImportReport) -> list[object]:
-    """One that cannot be set up as it was is left out, and never opened in plain text."""
+    """Returns the entries of `listen`.
+
+    One that cannot be set up as it was is left out, and never opened in plain text.
+    """
     found: list[object] = []
     for address, listens in site.addresses.items():
         wildcard = SocketAddress(_EVERY_INTERFACE[":" in address.host], address.port)
@@ -187,8 +190,8 @@ def _certificate(site: Site, folder: Path, report: ImportReport) -> Settings:
     if not (cert and key) or "$" in cert + key or key.startswith(("data:", "engine:")):
         raise UntranslatableError("Its default server names no certificate and key files.")
     tls: Settings = {"cert": str(folder / cert), "key": str(folder / key)}
-    if objection := objection_to({"listen": [{"address": "443", "tls": tls}]}):
-        raise UntranslatableError(objection)
+    if config_error := config_error_in({"listen": [{"address": "443", "tls": tls}]}):
+        raise UntranslatableError(config_error)
     for server in site.servers:
         for other in server.inherited("ssl_certificate"):
             if other.args[0] != cert:

@@ -1,4 +1,4 @@
-"""One file's words, split by crossplane, with its differences from nginx made good."""
+"""Splits one file into tokens with crossplane, and corrects where that differs from nginx."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from crossplane.errors import NgxParserBaseException  # type: ignore[import-unty
 
 from dripgate.offline.nginx.tree import NginxError, one_line
 
-# The last token. crossplane stops without a word inside an open quote, and then it is missing.
+# The last token. crossplane stops silently inside an open quote, and then it is missing.
 END = "\0"
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"}
 _LUA_START = re.compile(r"#.*|(?P<start>_by_lua_block\s*(?:\$\w+\s*)?\{)")
@@ -24,7 +24,7 @@ Token = tuple[str, int, bool]
 
 
 def tokens_of(text: str, file: str) -> Iterator[Token]:
-    """`text` holds no NUL."""
+    """Returns the tokens of `text`, which must hold no NUL."""
     # crossplane joins `${name}` to the next word.
     text = re.sub(r"\$\{(\w+)\}", "$\0\\1\0", _without_lua(text))
     line = 1
@@ -35,7 +35,7 @@ def tokens_of(text: str, file: str) -> Iterator[Token]:
         try:
             for token, line, quoted in crossplane.lex(copy.name):
                 if quoted or not token.startswith("#"):
-                    tokens.append((_as_nginx_reads_it(token), line, quoted))
+                    tokens.append((_unescape(token), line, quoted))
         except NgxParserBaseException as error:
             # For a block that is left open, the caller can say which.
             if not tokens or tokens[-1][0] != END:
@@ -46,7 +46,7 @@ def tokens_of(text: str, file: str) -> Iterator[Token]:
 
 
 def _without_lua(text: str) -> str:
-    """Lua blocks are emptied. crossplane would read on from a quote in `[[it's]]` to the next."""
+    """Empties Lua blocks. crossplane would take the quote in `[[it's]]` for a string's start."""
     kept, copied_to, at = [], 0, 0
     while found := _LUA_START.search(text, at):
         at = found.end()
@@ -66,6 +66,6 @@ def _end_of_lua(text: str, start: int) -> int:
     return len(text)
 
 
-def _as_nginx_reads_it(token: str) -> str:
+def _unescape(token: str) -> str:
     token = re.sub(r"\0(\w+)\0", r"{\1}", token)
     return re.sub(r"""\\(["'\\trn])""", lambda found: _ESCAPES.get(found[1], found[1]), token)

@@ -1,4 +1,4 @@
-"""Directives, how one level inherits them from another, and what there is to say about them.
+"""nginx directives, their inheritance, and the report on what was not imported.
 
 Messages name a directive and its line. They quote names and never values, which may be secrets.
 """
@@ -30,11 +30,11 @@ class NginxError(OperatorError):
 
 
 class UntranslatableError(Exception):
-    """Good nginx that dripgate has no words for. Its text is a clause that says why."""
+    """Valid nginx that dripgate cannot express. Its text is a clause that says why."""
 
 
 def one_line(text: str) -> str:
-    """Text from the input, made safe for a terminal and for a YAML comment."""
+    """Makes text from the input safe for a terminal and for a YAML comment."""
     return excerpt(text, _MAX_LINE_LENGTH)
 
 
@@ -57,13 +57,13 @@ class Directive:
         return self.name in BLOCKS and (not self.parent or self.parent.holds_directives)
 
     def own(self, *names: str) -> list["Directive"]:
-        """The children with these names. Ask only once the tree is read."""
+        """Returns the children with these names. It caches, so call it only on a complete tree."""
         if names not in self._found:
             self._found[names] = [child for child in self.children if child.name in names]
         return self._found[names]
 
     def inherited(self, *names: str) -> list["Directive"]:
-        """nginx's rule: the nearest level that has any of these hides all the levels above it."""
+        """Returns these directives from the nearest level that has any, as nginx does."""
         return self.own(*names) or (self.parent.inherited(*names) if self.parent else [])
 
     @cached_property
@@ -82,18 +82,18 @@ class Directive:
         return self.value(name, "off").lower() == "on"
 
     def walk(self) -> Iterator["Directive"]:
-        """Every directive below this one. The rows of a table are no directives."""
+        """Yields every directive below this one, but not the rows of a table such as `map`."""
         for child in self.children:
             yield child
             if child.name in BLOCKS:
                 yield from child.walk()
 
     def options(self, first: int = 0) -> dict[str, str]:
-        """Arguments such as `burst=5`, by name. A lone word has an empty value."""
+        """Returns arguments such as `burst=5`, by name. A lone word has an empty value."""
         return {name: value for name, _, value in (arg.partition("=") for arg in self.args[first:])}
 
     def parsed(self, text: str, parse: Callable[[str], T]) -> T:
-        """A value for which nginx and dripgate have one syntax."""
+        """Parses a value that has the same syntax in nginx and dripgate."""
         try:
             return parse(text)
         except BadValueError as error:

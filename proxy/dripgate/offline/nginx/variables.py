@@ -1,6 +1,6 @@
 """Text with variables, and the `map` and `geo` blocks behind them.
 
-A block is translated when something reads its variable, so those that only feed logs stay behind.
+A block is translated when something reads its variable, so those used only in logs are skipped.
 """
 
 import re
@@ -32,7 +32,7 @@ _SYNONYMS = {
     "document_uri": "uri",
     "query_string": "args",
 }
-# dripgate puts a literal for one of these in the one case that requests have.
+# dripgate normalises the case of a literal that is compared with one of these.
 _CASELESS = ("$request_method", "$host", "$scheme", "$remote_addr")
 
 Values = dict[str, str]
@@ -55,14 +55,14 @@ class VariableTranslator:
         self._fixed_results: dict[str, set[str]] = {}
 
     def template(self, text: str, captures: Collection[str] = ()) -> str:
-        """Raises UntranslatableError for a variable that dripgate does not have."""
+        """Translates text with variables. Raises UntranslatableError for an unsupported one."""
 
         def translate(found: re.Match[str]) -> str:
             if not (name := (found[1] or found[2] or "").lower()):
                 return "$$"
             name = name if name in captures else self._variable(name)
-            runs_on = re.match(r"[\w-]", text[found.end() : found.end() + 1])
-            return f"${{{name}}}" if runs_on else f"${name}"
+            needs_braces = re.match(r"[\w-]", text[found.end() : found.end() + 1])
+            return f"${{{name}}}" if needs_braces else f"${name}"
 
         return _REFERENCE.sub(translate, text)
 
@@ -139,7 +139,7 @@ class VariableTranslator:
     def _literals(
         self, block: Directive, literals: Values, source: str, entry: CommentedEntry
     ) -> Values:
-        """nginx compares them in any case, and dripgate as they stand."""
+        """Translates a map's literals. nginx ignores their case, and dripgate does not."""
         cased = {text for text in literals if self._case_matters(text, source)}
         if len(cased) > MAX_LITERALS_AS_REGEXES:
             self._report.note(block, "its literals now match only in the case that they have here.")
@@ -148,7 +148,9 @@ class VariableTranslator:
             entry.comments.append("nginx's literals ignore case, so these are regexes.")
         values: Values = {}
         for text, result in literals.items():
-            values.setdefault(_whole(text) if text in cased else _literal(text, source), result)
+            values.setdefault(
+                _exact_regex(text) if text in cased else _literal(text, source), result
+            )
         return values
 
     def _case_matters(self, literal: str, source: str) -> bool:
@@ -158,7 +160,7 @@ class VariableTranslator:
         return source not in _CASELESS and literal.lower() != literal.upper()
 
 
-def _whole(text: str) -> str:
+def _exact_regex(text: str) -> str:
     return rf"~*^{escaped(text)}\z"
 
 
@@ -166,9 +168,9 @@ def _literal(text: str, source: str) -> str:
     try:
         pattern = parse_pattern(text, source.removeprefix("$"))
     except BadValueError:
-        return _whole(text)
+        return _exact_regex(text)
     is_itself = isinstance(pattern, LiteralPattern) and pattern.text.lower() == text.lower()
-    return pattern.text if is_itself else _whole(text)
+    return pattern.text if is_itself else _exact_regex(text)
 
 
 def _regex_pattern(text: str) -> str:
@@ -182,7 +184,7 @@ def _matches_empty_text(pattern: str) -> bool:
 
 
 def _wildcard_patterns(wildcards: Values) -> list[tuple[str, str]]:
-    """In nginx's order: the longest that starts with a wildcard, then the longest that ends so."""
+    """Returns regexes in nginx's order: leading wildcards, then trailing ones, longest first."""
 
     def as_regex(name: str) -> str:
         if name.endswith(".*"):

@@ -11,7 +11,7 @@ from dripgate.offline.nginx.tree import CommentedEntry, Settings, one_line
 
 _WIDTH = 100
 # These may be long, so they get a line for each entry.
-_TALL = ("values", "listen", "servers", "trusted_proxies")
+_MULTILINE = ("values", "listen", "servers", "trusted_proxies")
 
 
 def comment(text: str, margin: int = 0, hang: str = "") -> str:
@@ -31,8 +31,8 @@ def block(settings: Settings) -> str:
     return "".join(_setting(name, value) for name, value in settings.items())
 
 
-def objection_to(settings: Settings) -> str | None:
-    """Why `check` would refuse these, such as a certificate that is not on this machine."""
+def config_error_in(settings: Settings) -> str | None:
+    """Returns why `check` would refuse these settings, such as a missing certificate, or None."""
     try:
         parse_config(block(settings))
     except ConfigError as error:
@@ -65,9 +65,9 @@ def _section(title: str, entries: Iterable[tuple[CommentedEntry, str]]) -> str:
 
 
 def _setting(name: str, value: object) -> str:
-    if name in _TALL and isinstance(value, dict):
+    if name in _MULTILINE and isinstance(value, dict):
         return f"{name}:\n" + indent("".join(_row(*each) for each in value.items()), "  ")
-    if name in _TALL and isinstance(value, list) and len(_inline(value)) > _WIDTH // 2:
+    if name in _MULTILINE and isinstance(value, list) and len(_inline(value)) > _WIDTH // 2:
         return f"{name}:\n" + "".join(f"  - {_inline(each)}\n" for each in value)
     return f"{name}: {_inline(value)}\n"
 

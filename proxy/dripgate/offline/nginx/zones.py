@@ -1,7 +1,7 @@
 """`limit_req`, `limit_conn` and `limit_rate`, as zones and their uses.
 
 nginx sets a burst or a status where a zone is used. What all the uses of a zone agree on is written
-once, in the zone, so `settle` must see every route before `written` is asked about any.
+once, in the zone, so call `merge_common_settings` on all uses before `route_settings` on any.
 """
 
 import re
@@ -39,8 +39,8 @@ class Use:
     status: int | None
 
 
-def free_name(wanted: str, taken: Collection[str]) -> str:
-    """The nearest name that dripgate accepts and that nothing has yet."""
+def unique_name(wanted: str, taken: Collection[str]) -> str:
+    """Returns the nearest name that dripgate accepts and that is not taken."""
     name = re.sub(r"^[.-]|[^\w.-]|^$", "_", wanted, flags=re.ASCII)[:56]
     numbered = (f"{name}_{number}" for number in range(2, len(taken) + 2))
     return next(each for each in chain([name], numbered) if each not in taken)
@@ -56,7 +56,7 @@ class Zones:
         self._report = report
         self._declared: dict[str, Directive] = {}
         self._conn_limits: dict[str, int] = {}
-        self._agreed: dict[str, Settings] = {}
+        self._common: dict[str, Settings] = {}
         self._bucket = cache(self._add_bucket)
         self._slots = cache(self._add_slots)
         self._pacer = cache(self._add_pacer)
@@ -70,7 +70,10 @@ class Zones:
                 self._bucket(name)
 
     def uses_in(self, block: Directive) -> list[Use]:
-        """In the order in which nginx applies them. Each kind is inherited on its own."""
+        """Returns a block's limits in the order that nginx applies them.
+
+        Each kind is inherited on its own.
+        """
         uses = [
             *(self._request_limit(each, block) for each in block.inherited("limit_req")),
             *(self._connection_limit(each, block) for each in block.inherited("limit_conn")),
@@ -181,41 +184,41 @@ class Zones:
         return self._add(f"limit_rate_{rate}", CommentedEntry(settings))
 
     def _add(self, wanted: str, entry: CommentedEntry) -> str:
-        name = free_name(wanted, self.entries)
+        name = unique_name(wanted, self.entries)
         key = str(entry.settings["key"])
         if any(each in key for each in ("remote_addr", *self._variables.maps)):
             entry.settings["ipv6_prefix"] = 128
         self.entries[name] = entry
         return name
 
-    def settle(self, uses: list[Use]) -> None:
+    def merge_common_settings(self, uses: list[Use]) -> None:
         statuses = Counter(use.status for use in uses if use.status)
         self.status = statuses.most_common(1)[0][0] if statuses else NGINX_STATUS
         by_zone: dict[str, list[Use]] = {}
         for use in uses:
             by_zone.setdefault(use.zone, []).append(use)
         for name, (first, *others) in by_zone.items():
-            agreed = self._agreed[name] = {
+            common = self._common[name] = {
                 setting: value
                 for setting, value in first.settings.items()
                 if all(use.settings.get(setting) == value for use in others)
             }
-            is_unanimous = all(use.status == first.status for use in others)
-            if is_unanimous and first.status not in (None, self.status):
-                agreed["status"] = first.status
-            self.entries[name].settings |= agreed
+            has_one_status = all(use.status == first.status for use in others)
+            if has_one_status and first.status not in (None, self.status):
+                common["status"] = first.status
+            self.entries[name].settings |= common
 
-    def written(self, uses: list[Use]) -> Settings:
-        """A route's `limits`, and its `status` if it needs one."""
+    def route_settings(self, uses: list[Use]) -> Settings:
+        """Returns a route's `limits`, and its `status` if it needs one."""
         limits = []
         for use in uses:
             own = {
-                name: v for name, v in use.settings.items() if name not in self._agreed[use.zone]
+                name: v for name, v in use.settings.items() if name not in self._common[use.zone]
             }
             limits.append({"zone": use.zone, **own} if own else use.zone)
         settings: Settings = {"limits": limits} if limits else {}
         refusing = [use for use in uses if use.status]
-        if any(use.status != self._agreed[use.zone].get("status", self.status) for use in refusing):
+        if any(use.status != self._common[use.zone].get("status", self.status) for use in refusing):
             settings["status"] = status = refusing[0].status
             for use in refusing:
                 if use.status != status:

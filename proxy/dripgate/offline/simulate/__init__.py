@@ -4,16 +4,16 @@
     files       files, gzip and standard input, and the lines that cannot be read
     ordering    entries in the order of their arrival
     gaps        the zones that a log cannot judge
-    replay      each entry's fate, from the proxy's own policy, limits and store
+    replay      each entry's outcome, from the proxy's own policy, limits and store
     measures    percentiles, peaks and a time series, each in bounded memory
-    statistics  what the fates add up to
-    advice      the smallest size that spares a share of the clients, and its proof
+    statistics  totals of the outcomes
+    advice      the smallest size that leaves a share of the clients untouched
     simulation  all of the above, in order
-    summary     the findings, which are also the JSON output
+    summary     the results, which are also the JSON output
     wording     the sentences that `text` and `report` share
-    text        the findings for a terminal
-    report      the findings as one HTML file, with `charts`
-    command     what goes to which stream
+    text        the results for a terminal
+    report      the results as one HTML file, with `charts`
+    command     the command's files and output
 
-Nothing here holds a rule of its own, and no memory grows with the number of lines.
+No limiting logic is repeated here, and memory does not grow with the number of lines.
 """

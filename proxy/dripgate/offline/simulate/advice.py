@@ -1,8 +1,8 @@
 """The smallest burst, capacity or limit that leaves a share of a zone's clients untouched.
 
 A client is untouched if none of its requests is refused or delayed. Under the zone's real rule with
-no ceiling, the most that a client ever has in use is the size it needs: with any less it is hit,
-and with that much it is not. Each value found so is then replayed, and what that gives is reported.
+an unlimited size, the most that a client ever has in use is the size it needs: with any less it is
+hit, and with that much it is not. Each advised value is then replayed, and the result is reported.
 
 A zone is judged alone, on every request it applies to. So its advice holds however loose the other
 zones become.
@@ -26,7 +26,7 @@ from dripgate.offline.simulate.summary import Advice, Choice
 from dripgate.stores.store import Charge, Receipt
 
 UNTOUCHED_PERCENTS = ("99", "99.9", "100")
-NO_CEILING = 10**15
+UNLIMITED = 10**15
 BATCH_REQUESTS = 4096
 
 # A request as one zone sees it: when, for how long, which of the zone's uses, and the key.
@@ -34,7 +34,7 @@ Row = tuple[int, int, int, str]
 
 
 class Advisor:
-    """Spools one zone's requests to a nameless file, so that no log is read twice."""
+    """Advises on one zone. It spools requests to a temporary file, so no log is read twice."""
 
     def __init__(self, config: Config, policy: Policy, name: str) -> None:
         self._settings = config.zones[name]
@@ -43,7 +43,7 @@ class Advisor:
         self._spec = policy.zones[name].spec
         # Each different rule and cost that the zone is used with, and its number in a row.
         amounts = dict.fromkeys((use.rule, use.cost) for use in policy.uses_of(name))
-        self._places = {each: place for place, each in enumerate(amounts)}
+        self._use_indexes = {each: index for index, each in enumerate(amounts)}
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         self._batch: list[Row] = []
         self._batches = 0
@@ -53,7 +53,7 @@ class Advisor:
 
     def add(self, charge: Charge, time_ms: int, service_ms: int) -> None:
         self._batch.append(
-            (time_ms, service_ms, self._places[charge.rule, charge.cost], charge.key)
+            (time_ms, service_ms, self._use_indexes[charge.rule, charge.cost], charge.key)
         )
         if len(self._batch) == BATCH_REQUESTS:
             pickle.dump(self._batch, self._spool)
@@ -61,12 +61,15 @@ class Advisor:
             self._batch = []
 
     def advise(self, on_progress: Callable[[float], None]) -> Advice | None:
-        """None if the zone met no request. `on_progress` gets each further share of the work."""
+        """Returns the advice, or None if the zone saw no request.
+
+        `on_progress` gets each further share of the work.
+        """
         step = 1 / (1 + len(UNTOUCHED_PERCENTS)) / (self._batches + 1)
         clients_by_need = self._clients_by_need(lambda: on_progress(step))
         if not clients_by_need:
             return None
-        least = max(cost for _, cost in self._places) - self._settings.size_offset
+        least = max(cost for _, cost in self._use_indexes) - self._settings.size_offset
         curve = _curve(clients_by_need, least)
         trials: dict[int, tuple[int, int]] = {}
         choices = []
@@ -83,17 +86,17 @@ class Advisor:
     def _clients_by_need(self, on_batch: Callable[[], None]) -> Counter[int]:
         needs: dict[bytes, int] = {}
         highest = -1
-        for receipt in self._replay(NO_CEILING, on_batch):
-            need = NO_CEILING - receipt.verdict.remaining
+        for receipt in self._replay(UNLIMITED, on_batch):
+            need = UNLIMITED - receipt.verdict.remaining
             if need > needs.get(receipt.fingerprint, -1):
-                # Past the bound, only a client that sets a record gets in.
+                # Past `MAX_CLIENTS`, a new client is kept only if its need is the highest yet.
                 if len(needs) < MAX_CLIENTS or receipt.fingerprint in needs or need > highest:
                     needs[receipt.fingerprint] = need
                 highest = max(highest, need)
         return Counter(needs.values())
 
     def _try(self, value: int, on_batch: Callable[[], None]) -> tuple[int, int]:
-        """How many clients and how many requests are hit."""
+        """Replays with this value. Returns how many clients and how many requests are hit."""
         clients: set[bytes] = set()
         requests = 0
         for receipt in self._replay(value, on_batch):
@@ -105,16 +108,16 @@ class Advisor:
 
     def _replay(self, value: int, on_batch: Callable[[], None]) -> Iterator[Receipt]:
         spec, size = self._spec, value + self._settings.size_offset
-        amounts = [(rule.resized(size), cost) for rule, cost in self._places]
-        limiter = Limiter(Policy((), {}, {}, max_delayed=NO_CEILING), private_store([spec]))
+        amounts = [(rule.resized(size), cost) for rule, cost in self._use_indexes]
+        limiter = Limiter(Policy((), {}, {}, max_delayed=UNLIMITED), private_store([spec]))
         schedule = Schedule([spec])
         for batch in self._spooled():
-            for time_ms, service_ms, place, key in batch:
+            for time_ms, service_ms, index, key in batch:
                 schedule.advance_to(time_ms)
-                ticket = limiter.check_charges([Charge(spec, key, *amounts[place], False)], time_ms)
+                ticket = limiter.check_charges([Charge(spec, key, *amounts[index], False)], time_ms)
                 schedule.add(ticket, time_ms, service_ms)
-                # A full table says nothing of what a client needs.
-                if ticket.refusal != "unavailable" or value != NO_CEILING:
+                # A refusal by a full table does not show what the client needs.
+                if ticket.refusal != "unavailable" or value != UNLIMITED:
                     yield ticket.receipts[0]
             on_batch()
 
@@ -129,7 +132,10 @@ class Advisor:
 
 
 def _curve(clients_by_need: Counter[int], least: int) -> list[tuple[int, int]]:
-    """It starts at `least`, the smallest value that every use's cost fits into."""
+    """Returns each size at which the number of clients hit changes, with that number.
+
+    It starts at `least`, the smallest value that every use's cost fits into.
+    """
     hit = sum(clients for need, clients in clients_by_need.items() if need > least)
     curve = [(least, hit)]
     for need in sorted(need for need in clients_by_need if need > least):

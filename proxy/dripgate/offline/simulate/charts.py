@@ -7,7 +7,7 @@ from math import log1p
 from dripgate.limits.units import format_duration
 from dripgate.offline.simulate.measures import STEPS_S
 from dripgate.offline.simulate.summary import Advice, Timeline
-from dripgate.offline.simulate.wording import counted, describe_target, moment
+from dripgate.offline.simulate.wording import counted, describe_target, format_time
 
 WIDTH = 920
 LEFT, RIGHT, TOP, BOTTOM = 56, 28, 12, 28
@@ -19,7 +19,7 @@ Scale = Callable[[float], float]
 
 
 def traffic_chart(timeline: Timeline, outcomes: tuple[str, ...], height: int) -> str:
-    """A stacked bar for each step, with the first of `outcomes` lowest."""
+    """Draws a stacked bar for each step, with the first of `outcomes` lowest."""
     steps = list(zip(*(getattr(timeline, outcome) for outcome in outcomes), strict=True))
     end_s = timeline.start + len(steps) * timeline.step_s
     y_ticks = _round_ticks(max(map(sum, steps)), most=height // 45)
@@ -30,7 +30,7 @@ def traffic_chart(timeline: Timeline, outcomes: tuple[str, ...], height: int) ->
     parts = [*_y_axis(y_ticks, y), *_x_axis(_time_ticks(timeline.start, end_s), x, height)]
     for start_s, counts in zip(count(timeline.start, timeline.step_s), steps):
         figures = ", ".join(f"{n:,} {outcome}" for outcome, n in zip(outcomes, counts, strict=True))
-        parts.append(f"<g><title>{moment(start_s)}: {figures}</title>")
+        parts.append(f"<g><title>{format_time(start_s)}: {figures}</title>")
         top = y(0)
         for outcome, requests in zip(outcomes, counts, strict=True):
             if requests:
@@ -45,7 +45,10 @@ def traffic_chart(timeline: Timeline, outcomes: tuple[str, ...], height: int) ->
 
 
 def curve_chart(advice: Advice, height: int = 280) -> str:
-    """Both axes are logarithmic, as a few clients usually need far more than the rest."""
+    """Draws the clients hit at each size.
+
+    Both axes are logarithmic, as a few clients usually need far more than the rest.
+    """
     (least, most_hit), (enough, _) = advice.curve[0], advice.curve[-1]
     marks = _marks(advice)
     x_ticks = [tick for tick in _log_ticks(max(enough, advice.current) + 1) if tick >= least]
@@ -74,16 +77,17 @@ def curve_chart(advice: Advice, height: int = 280) -> str:
 
 
 def _marks(advice: Advice) -> list[tuple[int, str, str]]:
-    """From the left, so that no line crosses the label of another."""
+    """Returns the marks from left to right, so that no line crosses the label of another."""
     # Of targets that share a value, the highest names it.
     targets = {choice.value: describe_target(choice) for choice in advice.choices}
     marks = [(value, "advised", f"{value:,} spares {target}") for value, target in targets.items()]
     return sorted([*marks, (advice.current, "current", f"{advice.current:,} now")])
 
 
-def _scale(low: float, high: float, start: float, end: float, warp: Scale = float) -> Scale:
+def _scale(low: float, high: float, start: float, end: float, transform: Scale = float) -> Scale:
     return lambda value: (
-        start + (end - start) * (warp(value) - warp(low)) / (warp(high) - warp(low))
+        start
+        + (end - start) * (transform(value) - transform(low)) / (transform(high) - transform(low))
     )
 
 
@@ -110,7 +114,7 @@ def _time_ticks(start_s: int, end_s: int) -> dict[int, str]:
     step_s = next(step for step in steps_s if step * MOST_TIME_TICKS >= end_s - start_s)
     form = "%H:%M:%S" if step_s < 60 else "%H:%M" if step_s < DAY_S else "%Y-%m-%d"
     ticks_s = range(start_s + -start_s % step_s, end_s + 1, step_s)
-    return {tick: moment(tick, form if tick % DAY_S else "%Y-%m-%d") for tick in ticks_s}
+    return {tick: format_time(tick, form if tick % DAY_S else "%Y-%m-%d") for tick in ticks_s}
 
 
 def _y_axis(ticks: range | list[int], y: Scale) -> Iterator[str]:

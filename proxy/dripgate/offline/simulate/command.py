@@ -1,4 +1,4 @@
-"""What `dripgate simulate` opens, and what goes to which stream."""
+"""The `dripgate simulate` command: opens the logs, and prints or writes the results."""
 
 import gc
 import io
@@ -50,7 +50,7 @@ def run_simulation(arguments: Arguments) -> None:
     config = load_config(arguments.config_path)
     options = _options_of(arguments)
     _check_files(arguments)
-    # The window's entries come and go by the ten thousand, and none is part of a cycle.
+    # Entries are created and freed in large numbers, and none is part of a reference cycle.
     gc.set_threshold(COLLECT_EVERY)
     with ExitStack() as stack:
         progress = Progress(
@@ -97,7 +97,7 @@ def _options_of(arguments: Arguments) -> Options:
 
 
 def _check_files(arguments: Arguments) -> None:
-    """Before the replay, which may be long."""
+    """Checks the paths of the logs and the report before the replay, which may be long."""
     logs = [os.path.realpath(name) for name in arguments.logs]
     if len(set(logs)) < len(logs):
         raise click.UsageError("A log is named twice, so its requests would count twice.")

@@ -43,7 +43,7 @@ class Log:
                         raise UnreadableLineError(f"it is over {MAX_LINE_LENGTH:,} characters long")
                     entry = parser.parse(line)
                 except UnreadableLineError as error:
-                    self._set_aside(number, line, str(error))
+                    self._note_unreadable(number, line, str(error))
                 else:
                     self.readable += 1
                     yield entry
@@ -59,11 +59,11 @@ class Log:
     def _text(self) -> io.TextIOWrapper:
         is_gzip = self.stream.peek(1).startswith(GZIP_START)
         data = gzip.GzipFile(fileobj=self.stream) if is_gzip else self.stream
-        # Kept, for a wrapper that is collected closes a stream which is not ours to close.
+        # Keep a reference: once collected, the wrapper would close the caller's stream.
         self._wrapper = io.TextIOWrapper(data, "utf-8-sig", "surrogateescape")
         return self._wrapper
 
-    def _set_aside(self, number: int, line: str, reason: str) -> None:
+    def _note_unreadable(self, number: int, line: str, reason: str) -> None:
         if line.isspace():
             return
         self.unreadable += 1

@@ -1,6 +1,6 @@
 """One line of an access log to an entry: common, combined, or dripgate's JSON Lines.
 
-Each line says for itself which it is. A line whose request is junk is still a readable line: it
+The format is detected for each line. A line whose request is malformed is still a readable line: it
 records a client that would have got 400.
 """
 
@@ -35,11 +35,11 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 # The year 2286. A time in milliseconds, taken for seconds, lies beyond it.
 LATEST_S = 10**10
 # What dripgate answers before it asks any limit, for reasons that its log does not keep.
-TURNED_AWAY_STATUSES = (400, 413, 501, 505)
-# Where `delay_ms` was really waited. One zone may hold a request that another's dry run refuses.
-HELD_OUTCOMES = (DELAYED, REJECTED_DRY_RUN)
+EARLY_ERROR_STATUSES = (400, 413, 501, 505)
+# The outcomes whose `delay_ms` was real. A zone may delay a request that a dry run would refuse.
+DELAYING_OUTCOMES = (DELAYED, REJECTED_DRY_RUN)
 
-# What a log may reveal, besides variables by their names.
+# What `logged_fields` may hold, besides the names of variables.
 DURATION, EVERY_HEADER, OWN_FORMAT = "duration", "every header", "written by dripgate"
 
 
@@ -55,7 +55,7 @@ class Entry:
     method: str
     # As the client wrote it, and empty if the log does not say.
     authority: str
-    # Empty if the request was junk.
+    # Empty if the request was malformed.
     target: str
     headers: Headers = ()
     # How long the request took, less any delay that a limit gave it then.
@@ -68,11 +68,11 @@ class LineParser:
         self._proxies = proxies
         self._keeps_headers = bool(wanted_headers)
         self._reads_trailer = self._keeps_headers or proxies is not None
-        # Those of the wanted, in lower case, that no JSON line has had a value for.
+        # The wanted headers, in lower case, that no JSON line has had a value for.
         self.unseen_headers = set(wanted_headers)
         self._has_fractions = False
-        # What any line so far has told, beyond a time, an address and a target.
-        self.revealed: set[str] = set()
+        # What any line so far has had, besides a time, an address and a target.
+        self.logged_fields: set[str] = set()
 
     def parse(self, line: str) -> Entry:
         if line[:1] == "{" or not (found := COMMON.match(line)):
@@ -84,13 +84,13 @@ class LineParser:
             if _is_address_without_port(client):
                 raise UnreadableLineError("it starts with two addresses; keep only the client's")
             authority, client = client, second_word
-            self.revealed.add("host")
+            self.logged_fields.add("host")
         if not (address := _address_or_none(client)):
             raise UnreadableLineError("its client is not an IP address")
         if "\\" in target:
             target = _unescaped(target)
         entry = Entry(_time_ms(stamp), True, address, method, authority, target)
-        self.revealed.add("request_method")
+        self.logged_fields.add("request_method")
         if self._reads_trailer and (trailer := TRAILER.match(line, found.end())):
             self._add_headers(entry, trailer.groups())
         return entry
@@ -102,7 +102,7 @@ class LineParser:
             entry.headers = headers = []
             for name, value in zip(TRAILING_HEADERS, values, strict=True):
                 if value is not None:
-                    self.revealed.add(_header_variable(name))
+                    self.logged_fields.add(_header_variable(name))
                     if value != "-":
                         headers.append((name, _unescaped(value) if "\\" in value else value))
 
@@ -121,9 +121,11 @@ class LineParser:
 
         time_ms = round(_number(fields, "time", "Unix seconds") * 1000)
         outcome = fields.get("limit_status", "unknown")
-        was_turned_away = outcome is None and fields.get("status") in TURNED_AWAY_STATUSES
-        held_ms = _number(fields, "delay_ms", "milliseconds") if outcome in HELD_OUTCOMES else 0
-        # Some writers drop a fraction of zero, so one line that has any speaks for the rest.
+        is_early_error = outcome is None and fields.get("status") in EARLY_ERROR_STATUSES
+        delayed_ms = (
+            _number(fields, "delay_ms", "milliseconds") if outcome in DELAYING_OUTCOMES else 0
+        )
+        # Some writers drop a fraction of zero, so one line with a fraction decides for the rest.
         if not (self._has_fractions or str(fields["time"]).isdigit()):
             self._has_fractions = True
         entry = Entry(
@@ -132,13 +134,13 @@ class LineParser:
             address=address,
             method=_text(fields, "method") or "GET",
             authority=_text(fields, "host"),
-            target="" if was_turned_away else _text(fields, "uri"),
+            target="" if is_early_error else _text(fields, "uri"),
             headers=_headers(fields) if self._keeps_headers else (),
-            service_ms=max(0, round(_number(fields, "duration_ms", "milliseconds") - held_ms)),
+            service_ms=max(0, round(_number(fields, "duration_ms", "milliseconds") - delayed_ms)),
         )
         if self.unseen_headers:
             self.unseen_headers -= {name.lower() for name, value in entry.headers if value}
-        self.revealed.update(
+        self.logged_fields.update(
             fact for name, fact in _OPTIONAL_FIELDS.items() if fields.get(name) is not None
         )
         return entry
@@ -157,7 +159,7 @@ _address_or_none = lru_cache(maxsize=1 << 15)(parse_address)
 
 @lru_cache(maxsize=1024)
 def _is_address_without_port(word: str) -> bool:
-    """A virtual host may be named by an address too, but comes with its port."""
+    """Returns whether this is a bare address. A virtual host's address comes with a port."""
     has_port = word.count(":") == 1 or "]:" in word
     return not has_port and parse_address(word.removesuffix(",")) is not None
 
@@ -169,7 +171,7 @@ def _header_variable(name: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _time_ms(stamp: str) -> int:
-    """Of `10/Oct/2026:13:55:36 -0700`. `strptime` would be slow, and follow the locale."""
+    """Parses `10/Oct/2026:13:55:36 -0700`. `strptime` would be slow, and follow the locale."""
     try:
         month = MONTHS.index(stamp[3:6].lower()) + 1
         iso = f"{stamp[7:11]}-{month:02}-{stamp[:2]}T{stamp[12:20]}{stamp[21:]}"
@@ -182,7 +184,7 @@ def _time_ms(stamp: str) -> int:
 
 
 def _unescaped(text: str) -> str:
-    r"""nginx writes `\x22`, Apache `\"`, and both write what is not ASCII byte by byte."""
+    r"""Decodes nginx's `\x22` and Apache's `\"`. Both escape non-ASCII text byte by byte."""
 
     def byte_of(escape: re.Match[bytes]) -> bytes:
         digits, letter = escape.groups()
@@ -200,7 +202,7 @@ def _text(fields: dict[str, Any], name: str) -> str:
 
 
 def _number(fields: dict[str, Any], name: str, unit: str) -> float:
-    """Also from text, as nginx's `escape=json` formats usually quote every value."""
+    """Reads a number, also from text, as nginx's `escape=json` formats usually quote values."""
     value: Any = fields.get(name)
     if value in (None, ""):
         return 0
@@ -211,7 +213,7 @@ def _number(fields: dict[str, Any], name: str, unit: str) -> float:
 
 
 def _headers(fields: dict[str, Any]) -> Headers:
-    """A list stands for a header that came more than once."""
+    """Reads `headers`, in which a list stands for a repeated header."""
     headers = fields.get("headers") or {}
     if isinstance(headers, dict):
         pairs = [

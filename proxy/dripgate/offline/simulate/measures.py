@@ -1,6 +1,6 @@
 """Percentiles, peaks and a time series, each in memory that does not grow with its input.
 
-For speed, callers count straight into a `by_second`, and call `settle` now and then.
+For speed, callers count straight into a `by_second`, and call `flush` now and then.
 """
 
 from collections import Counter, defaultdict
@@ -34,7 +34,7 @@ class Percentiles:
 
 
 class Peaks:
-    """The most that any one second of the clock has held, before some moved or left, and after."""
+    """The highest count in any one second, before and after some are moved or dropped."""
 
     def __init__(self) -> None:
         self.by_second: defaultdict[int, int] = defaultdict(int)
@@ -46,8 +46,8 @@ class Peaks:
         if to_s is not None:
             self._changes[to_s] += 1
 
-    def settle(self, until_s: float) -> None:
-        """Take in the seconds before `until_s`, which must be over, and forget them."""
+    def flush(self, until_s: float) -> None:
+        """Updates the peaks from the finished seconds before `until_s`, and drops those."""
         for second in {*self.by_second, *self._changes}:
             if second < until_s:
                 count = self.by_second.pop(second, 0)
@@ -65,7 +65,7 @@ class Series:
         self.step_s = 1
         self._by_step: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
-    def settle(self, span_s: int) -> None:
+    def flush(self, span_s: int) -> None:
         while span_s >= self.step_s * MAX_STEPS:
             self.step_s = next((step for step in STEPS_S if step > self.step_s), 2 * self.step_s)
         for name, fresh in self.by_second.items():

@@ -12,7 +12,7 @@ from operator import attrgetter
 from dripgate.offline.simulate.lines import Entry
 
 WINDOW_LINES = 50_000
-# Of one second. Any more go to its last millisecond.
+# How many entries of one second are spread. Any more go to its last millisecond.
 MOST_SPREAD = 200_000
 
 _time_of = attrgetter("time_ms")
@@ -21,12 +21,15 @@ _time_of = attrgetter("time_ms")
 class Ordering:
     def __init__(self, window_lines: int = WINDOW_LINES) -> None:
         self._window_lines = window_lines
-        # Entries that came after their moment had been replayed. They are left out: at any other
-        # moment they would be a burst that never happened.
+        # Entries that came after their time had been replayed. They are left out: at any other
+        # time they would be a burst that never happened.
         self.late = 0
 
     def sort(self, logs: Sequence[Iterator[Entry]]) -> Iterator[Entry]:
-        """Logs may follow each other or overlap, in any order. Equal times keep their order."""
+        """Yields the entries of all logs in time order. Equal times keep their order.
+
+        Logs may follow each other or overlap, in any order.
+        """
         entries = logs[0] if len(logs) == 1 else heapq.merge(*logs, key=_time_of)
         step_lines = max(1, self._window_lines // 5)
         held = list(islice(entries, self._window_lines))
@@ -46,7 +49,7 @@ class Ordering:
 
 
 def spread_over_seconds(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Those that share a one-second timestamp are spaced evenly across it, in their order."""
+    """Spaces the entries that share a one-second timestamp evenly across it, in their order."""
     for _, same_second in groupby(entries, lambda entry: entry.time_ms // 1000):
         group = list(islice(same_second, MOST_SPREAD))
         coarse = [entry for entry in group if entry.is_whole_second]

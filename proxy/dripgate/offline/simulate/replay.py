@@ -50,7 +50,7 @@ class Schedule:
 
     def __init__(self, zones: Collection[ZoneSpec]) -> None:
         self._holds_slots = any(zone.rule.lifetime is Lifetime.HELD for zone in zones)
-        # A heap of when, a tie-breaker, whether the request ends or only its wait, and its ticket.
+        # A heap of when, a tie-breaker, whether the request or only its wait ends, and its ticket.
         self._events: list[tuple[int, int, bool, Ticket]] = []
         self._order = count()
 

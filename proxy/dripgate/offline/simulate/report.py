@@ -1,4 +1,4 @@
-"""The findings as one HTML file, which loads nothing and runs nothing.
+"""The results as one HTML file, which loads nothing and runs nothing.
 
 `tag` escapes every child that is not `Html`, so text cannot become markup by an oversight.
 """
@@ -21,7 +21,7 @@ OPTION = re.compile(r"(?<!\S)(--[a-z]+)")
 
 
 class Html(str):
-    """Markup that is ours."""
+    """Trusted markup, which `tag` does not escape."""
 
 
 def tag(name: str, *children: str, css: str = "", style: str = "") -> Html:
@@ -58,8 +58,8 @@ def _overview(summary: Summary) -> Iterator[Html]:
     yield tag("p", f"{wording.describe_span(summary)}, replayed by dripgate simulate.")
     total, peak = summary.requests.total, summary.peak_rate
     tiles = [
-        _tile(_keyed(fate), f"{count:,}", f"{wording.share(count, total)} of requests")
-        for fate, count in wording.fates(summary)
+        _tile(_with_colour_key(label), f"{count:,}", f"{wording.share(count, total)} of requests")
+        for label, count in wording.outcome_counts(summary)
     ]
     tiles.append(_tile("backend peak", f"{peak.after:,} r/s", f"{peak.before:,} r/s before"))
     yield tag("div", *tiles, css="tiles")
@@ -69,9 +69,9 @@ def _tile(label: str, figure: str, detail: str) -> Html:
     return tag("div", tag("small", label), tag("b", figure), tag("small", detail), css="tile")
 
 
-def _keyed(fate: str) -> Html:
-    outcome = fate.partition(" ")[0]
-    return tag("span", tag("i", css=f"key {outcome}") if outcome in OUTCOMES else "", fate)
+def _with_colour_key(label: str) -> Html:
+    outcome = label.partition(" ")[0]
+    return tag("span", tag("i", css=f"key {outcome}") if outcome in OUTCOMES else "", label)
 
 
 def _traffic(summary: Summary) -> Iterator[Html]:
@@ -80,10 +80,10 @@ def _traffic(summary: Summary) -> Iterator[Html]:
     if requests.delayed_dry_run or requests.refused_dry_run:
         caption += " Dry runs are drawn as if enforced."
     yield tag("h2", "Traffic over time")
-    yield tag("p", caption, *map(_keyed, OUTCOMES), css="legend")
+    yield tag("p", caption, *map(_with_colour_key, OUTCOMES), css="legend")
     yield Html(traffic_chart(timeline, OUTCOMES, height=260))
     hit = sum(timeline.delayed) + sum(timeline.refused)
-    # When so few are hit, they are slivers in the chart above.
+    # When so few are hit, they are barely visible in the chart above.
     if 0 < hit < sum(timeline.passed) / 20:
         yield tag("h3", "Only those delayed or refused")
         yield Html(traffic_chart(timeline, OUTCOMES[1:], height=140))
@@ -99,7 +99,7 @@ def _caveats(summary: Summary) -> Iterator[Html]:
 
 
 def _with_options(sentence: str) -> Iterator[str]:
-    """As code, which is not broken after its dashes."""
+    """Marks up command-line options as code, so that no line breaks after their dashes."""
     for place, part in enumerate(OPTION.split(sentence)):
         yield tag("code", part, css="option") if place % 2 else part
 
@@ -129,7 +129,7 @@ def _advice(advice: Advice) -> Iterator[Html]:
             "div",
             tag("strong", f"{wording.describe_target(choice)} untouched", css="advised"),
             tag("pre", choice.yaml),
-            tag("small", f"Replayed: {wording.describe_proof(choice)}."),
+            tag("small", f"Replayed: {wording.describe_replay(choice)}."),
             css="tile",
         )
         for choice in advice.choices

@@ -37,7 +37,7 @@ def simulate(
     on_result: Callable[[Result], None] | None = None,
     on_advice: Callable[[float], None] = lambda share: None,
 ) -> Summary:
-    """`on_advice` is told of each further share of the advice that is done."""
+    """Replays the logs and returns the summary. `on_advice` gets the advice's progress."""
     simulation = _Simulation(config, logs, options)
     with ExitStack() as stack:
         advisors = {
@@ -78,8 +78,10 @@ class _Simulation:
         # To find the first entry a whole window is read, which shows what these logs record.
         self._first = next(entries)
         given = {"host": options.host, "scheme": options.scheme}
-        self._revealed = parser.revealed | {name for name, value in given.items() if value}
-        self._unjudged = gaps.unjudged_zones(policy, self._revealed)
+        self._logged_fields = parser.logged_fields | {
+            name for name, value in given.items() if value
+        }
+        self._unjudged = gaps.unjudged_zones(policy, self._logged_fields)
         self.zones = {
             name: zone for name, zone in config.zones.items() if name not in self._unjudged
         }
@@ -91,7 +93,7 @@ class _Simulation:
 
     def summary(self) -> Summary:
         statistics, logs = self.statistics, self._logs
-        statistics.settle()
+        statistics.flush()
         return Summary(
             files=[printable(log.name) for log in logs],
             first_time=statistics.first_ms / 1000,
@@ -136,7 +138,7 @@ class _Simulation:
                 f"Left out: {counted(late, 'line')} more than {self._options.window_lines:,} lines "
                 "out of order. Raise --window, or name logs one by one instead of joining them."
             )
-        if "host" not in self._revealed and any(route.host for route in self._config.routes):
+        if "host" not in self._logged_fields and any(route.host for route in self._config.routes):
             yield "The log names no host, so routes with a host got no requests. Give --host."
         if self._first.address in self._proxies:
             yield (
@@ -148,17 +150,19 @@ class _Simulation:
         for name, statistics in self.statistics.zones.items():
             unseen = gaps.headers_read_by(self.policy, self.policy.zones[name])
             unseen &= self._parser.unseen_headers
-            if unseen and EVERY_HEADER in self._revealed:
+            if unseen and EVERY_HEADER in self._logged_fields:
                 yield (
                     f"Zone {name} reads {', '.join(sorted(unseen))}, which no line's headers have. "
                     "Its figures hold only if no client sent that."
                 )
-            if gaps.may_miss_a_hashed_query(self.policy, self.policy.zones[name], self._revealed):
+            if gaps.may_miss_a_hashed_query(
+                self.policy, self.policy.zones[name], self._logged_fields
+            ):
                 yield (
                     f"Zone {name} matches on $request_uri, and dripgate's log hides the values in "
                     "its query behind hashes. A pattern that looks for one matched nothing."
                 )
-            if statistics.has_lost_count:
+            if statistics.has_too_many_clients:
                 yield (
                     f"Zone {name} has over {MAX_CLIENTS:,} clients. Its counts of clients, and the "
                     "shares in its advice, cover the first so many and those that stood out later."

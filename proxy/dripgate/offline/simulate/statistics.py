@@ -1,4 +1,4 @@
-"""What the outcomes of requests add up to. A zone's clients are its keys."""
+"""Totals of the requests' outcomes. A zone's clients are its keys."""
 
 import heapq
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ from dripgate.stores.store import Receipt
 # For each zone. Beyond it requests are still decided and counted, and new clients are not.
 MAX_CLIENTS = 500_000
 MOST_HIT = 20
-SETTLE_EVERY = 8192
+FLUSH_EVERY = 8192
 
 
 @dataclass(slots=True)
@@ -38,12 +38,12 @@ class ZoneStatistics:
         self.passed = self.delayed = self.refused = self.refused_elsewhere = self.bans = 0
         self.load = Peaks()
         self._delays_ms = Percentiles()
-        # Both by fingerprint. Those hit have room of their own, so a latecomer is still named.
+        # Both by fingerprint. `_hits` has its own bound, so a late client is still listed.
         self._requests: dict[bytes, int] = {}
         self._hits: dict[bytes, Hits] = {}
 
     @property
-    def has_lost_count(self) -> bool:
+    def has_too_many_clients(self) -> bool:
         return len(self._requests) >= MAX_CLIENTS
 
     def add(self, receipt: Receipt, is_served: bool) -> None:
@@ -130,14 +130,14 @@ class Statistics:
                     self.zones[receipt.charge.zone.name].load.move(now_s, sent_s)
 
         self.total += 1
-        if not self.total % SETTLE_EVERY:
-            self.settle(until_s=now_s)
+        if not self.total % FLUSH_EVERY:
+            self.flush(until_s=now_s)
 
-    def settle(self, until_s: float = inf) -> None:
-        """Call it once more after the last result."""
-        self._outcomes.settle(span_s=self.last_ms // 1000 - self.first_ms // 1000)
+    def flush(self, until_s: float = inf) -> None:
+        """Adds up the counts so far. Call it once more after the last result."""
+        self._outcomes.flush(span_s=self.last_ms // 1000 - self.first_ms // 1000)
         for load in (self.load, *(zone.load for zone in self.zones.values())):
-            load.settle(until_s)
+            load.flush(until_s)
 
     def requests(self) -> Requests:
         total = self._outcomes.total

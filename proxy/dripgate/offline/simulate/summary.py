@@ -1,4 +1,4 @@
-"""The findings of a simulation. These names are those of `--json`, and so are public.
+"""The results of a simulation. These names are those of `--json`, and so are public.
 
 Whatever came from a log is already masked and printable here.
 """
@@ -97,7 +97,7 @@ class Advice:
 class ZoneSummary:
     algorithm: str
     key: str
-    # Whether any use of it is one. Its figures then say what it would have done.
+    # Whether any use of the zone is a dry run. Its figures then say what it would have done.
     dry_run: bool
     requests: int
     passed: int

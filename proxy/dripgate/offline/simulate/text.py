@@ -1,4 +1,4 @@
-"""The findings for a terminal. No text is ever read as markup."""
+"""The results for a terminal. No text is ever read as markup."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -38,7 +38,7 @@ def render_summary(summary: Summary, console: Console) -> str:
 
 
 def render_caveats(summary: Summary) -> str:
-    """Unwrapped, so that each can be searched for and copied."""
+    """Returns the caveats unwrapped, so that each can be searched for and copied."""
     return "\n".join(
         "\n  ".join([caveat, *details]) for caveat, details in wording.caveats(summary)
     )
@@ -47,7 +47,9 @@ def render_caveats(summary: Summary) -> str:
 def _overview(summary: Summary) -> Iterator[RenderableType]:
     yield Text(wording.describe_span(summary), "bold")
     total = summary.requests.total
-    rows = [(f"{n:,}", wording.share(n, total), fate) for fate, n in wording.fates(summary)]
+    rows = [
+        (f"{n:,}", wording.share(n, total), label) for label, n in wording.outcome_counts(summary)
+    ]
     yield _indented(_table(rows, "right", "right", "left"))
     yield f"Backend peak: {wording.describe_peak(summary.peak_rate)}"
 
@@ -68,13 +70,13 @@ def _zone(zone: ZoneSummary) -> Iterator[RenderableType]:
 
 
 def _advice(advice: Advice) -> Iterator[RenderableType]:
-    """Indented as a zone's settings usually are, so that it pastes as it stands."""
+    """Yields the advice, indented like a zone's settings so that it can be pasted."""
     yield BLANK_LINE
     yield f"{wording.describe_advice(advice)}, to paste in its place:"
     for value in dict.fromkeys(choice.value for choice in advice.choices):
         choices = [choice for choice in advice.choices if choice.value == value]
         targets = ", ".join(map(wording.describe_target, choices))
-        comment = f"# {targets} untouched. Replayed: {wording.describe_proof(choices[0])}."
+        comment = f"# {targets} untouched. Replayed: {wording.describe_replay(choices[0])}."
         yield _indented(Group(Text(comment, "dim"), Text(choices[0].yaml, "green")))
     yield from advice.notes
 

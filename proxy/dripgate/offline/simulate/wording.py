@@ -17,7 +17,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """Never rounded to none or to all."""
+    """Formats a percentage, which is never rounded to 0% or 100%."""
     if part in (0, whole):
         return "100%" if part else "0%"
     percent = 100 * part / whole
@@ -28,18 +28,18 @@ def duration(duration_ms: int) -> str:
     return f"{duration_ms} ms" if duration_ms < 1000 else f"{duration_ms / 1000:,.1f} s"
 
 
-def moment(time_s: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+def format_time(time_s: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromtimestamp(time_s, UTC).strftime(form)
 
 
 def describe_span(summary: Summary) -> str:
-    first, last = moment(summary.first_time), moment(summary.last_time)
+    first, last = format_time(summary.first_time), format_time(summary.last_time)
     last = last.removeprefix(first[: len("2026-01-01 ")])
     return f"{counted(summary.requests.total, 'request')} from {first} to {last} UTC"
 
 
-def fates(summary: Summary) -> list[tuple[str, int]]:
-    """The three that every replay has, and those of the others that occurred."""
+def outcome_counts(summary: Summary) -> list[tuple[str, int]]:
+    """Returns the count of each outcome. The three main ones are listed even at zero."""
     requests = summary.requests
     others = [
         ("delayed in a dry run", requests.delayed_dry_run),
@@ -52,7 +52,7 @@ def fates(summary: Summary) -> list[tuple[str, int]]:
         ("passed", requests.passed),
         ("delayed", requests.delayed),
         ("refused", requests.refused),
-        *(fate for fate in others if fate[1]),
+        *(each for each in others if each[1]),
     ]
 
 
@@ -89,7 +89,7 @@ def describe_target(choice: Choice) -> str:
     return "all" if choice.untouched_percent == 100 else f"{choice.untouched_percent:g}%"
 
 
-def describe_proof(choice: Choice) -> str:
+def describe_replay(choice: Choice) -> str:
     if not choice.clients_hit:
         return "nobody is hit"
     return (
@@ -102,7 +102,7 @@ def describe_bad_line(line: BadLine) -> str:
 
 
 def caveats(summary: Summary) -> list[tuple[str, list[str]]]:
-    """What a reader must know to trust the figures, each with any details."""
+    """Returns what a reader must know to trust the figures, each with any details."""
     found: list[tuple[str, list[str]]] = [
         (f"Zone {name} is not judged: {reason}.", []) for name, reason in summary.unjudged.items()
     ]
