@@ -48,7 +48,7 @@ async def test_a_running_proxy_is_healthy_and_a_stuck_one_is_not(node, monkeypat
     assert await health_status(proxy.admin.port) == 0
     monkeypatch.setattr(healthcheck, "TIMEOUT_S", 0.1)
     with frozen([proxy.process.pid]):
-        assert healthcheck.complaint_about(proxy.admin.port) == "the admin port does not answer"
+        assert healthcheck.health_error(proxy.admin.port) == "the admin port does not answer"
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ async def test_reset_frees_that_key_and_no_other(proxy, page):
     await page.open(proxy)
     await page.shows(f"{VISITS} .label", f"{ALICE}|{BOB}")
     await page.click(f"{VISITS} .action")
-    await page.shows("#toast", f"{ALICE} starts afresh in visits")
+    await page.shows("#toast", f"{ALICE} was reset in visits")
     # The row stays under the pointer, so a second click does not reset the next key.
     await page.shows(f"{VISITS} .gone .label", ALICE)
     await page.click(f"{VISITS} .action")
@@ -155,9 +155,9 @@ async def test_a_key_is_looked_up_and_reset_with_the_keyboard(proxy, page):
     await proxy.get(client=ALICE)
     await page.open(proxy)
     await page.type("#key", f" {ALICE} {Keys.ENTER}")
-    await page.shows("#standings .verdict", "✕ Refused for 60 min|✓ Not limited")
-    await page.type("#standings .action", Keys.ENTER)
-    await page.shows("#standings li:first-child .verdict", "Not limited")
+    await page.shows("#allowances .verdict", "✕ Refused for 60 min|✓ Not limited")
+    await page.type("#allowances .action", Keys.ENTER)
+    await page.shows("#allowances li:first-child .verdict", "Not limited")
     assert await proxy.statuses(1, client=ALICE) == [200]
 
 
@@ -166,7 +166,7 @@ async def test_a_ban_is_listed_and_lifted(proxy, page):
     await page.open(proxy)
     await page.shows("[data-id=login] .refused .tag", "banned")
     await page.click("#bans .label")
-    await page.shows("#standings .verdict", "Banned for")
+    await page.shows("#allowances .verdict", "Banned for")
     await page.click("#bans .action")
     await page.shows("#bans .gone .label", ALICE)
     assert await proxy.statuses(1, "/login", client=ALICE) == [200]
@@ -184,8 +184,8 @@ async def test_markup_in_a_key_or_an_error_stays_text(proxy, page, tmp_path):
     await page.shows("#bans .label", key)
     await page.type("#key", key + Keys.ENTER)
     await page.shows("#asked", key)
-    await page.shows("#standings li:last-child .verdict", "Banned")
-    await page.click("#standings li:last-child .action")
+    await page.shows("#allowances li:last-child .verdict", "Banned")
+    await page.click("#allowances li:last-child .action")
     await page.shows("#toast", key)
     assert await page.evaluate("document.images.length") == 0
     assert await proxy.statuses(1, target) == [200]
@@ -250,7 +250,7 @@ async def test_the_page_fits_a_phone(proxy, page):
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     try:
         await page.type("#key", "long" * 30 + Keys.ENTER)
-        await page.shows("#standings li")
+        await page.shows("#allowances li")
         await page.shows("#bans li")
         assert await page.evaluate("document.documentElement.scrollWidth") <= phone["width"]
     finally:

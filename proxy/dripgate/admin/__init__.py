@@ -1,1 +1,1 @@
-"""The listener for operators. It runs in the supervisor, out of the way of any flood."""
+"""The listener for operators. It runs in the supervisor, so client traffic cannot block it."""

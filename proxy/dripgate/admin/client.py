@@ -1,4 +1,4 @@
-"""`dripgate reload`: asking the running proxy, and passing on its answer."""
+"""`dripgate reload`: asks the running proxy to reload, and reports the result."""
 
 import json
 from contextlib import closing
@@ -12,15 +12,15 @@ from dripgate.config.problems import ConfigError
 from dripgate.errors import OperatorError
 
 TIMEOUT_S = 120
-LOOPBACK_FOR_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-INSTEAD = "Send the proxy SIGHUP instead."
+LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+SIGHUP_HINT = "Send the proxy SIGHUP instead."
 
 
 def request_reload(path: Path) -> None:
     admin = load_admin(path)
     if not admin:
-        raise ConfigError(f"{path} has no admin, which reload goes through. {INSTEAD}")
-    host = LOOPBACK_FOR_ANY.get(admin.listen.host, admin.listen.host)
+        raise ConfigError(f"{path} has no admin, which reload goes through. {SIGHUP_HINT}")
+    host = LOOPBACK_FOR_WILDCARD.get(admin.listen.host, admin.listen.host)
     headers = {"Authorization": b"Bearer " + admin.bearer} if admin.bearer else {}
     target = f"/reload?sha256={sha256(path.read_bytes()).hexdigest()}"
     try:
@@ -28,7 +28,7 @@ def request_reload(path: Path) -> None:
             connection.request("POST", target, headers=headers)
             response = connection.getresponse()
             if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                raise OperatorError(f"the proxy has another admin token than {path}. {INSTEAD}")
+                raise OperatorError(f"the proxy has another admin token than {path}. {SIGHUP_HINT}")
             answer = json.load(response)
         if response.status == HTTPStatus.OK and answer["reloaded"]:
             return

@@ -1,4 +1,4 @@
-"""Who may use the admin routes that are not open to all."""
+"""Access control for the admin routes that are not public."""
 
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -10,7 +10,7 @@ from dripgate.engine.request import BadRequestError, host_of
 
 
 def check_access(request: web.Request, settings: Admin | None) -> None:
-    # A connection may outlast the reload that took `admin` away, and its token with it.
+    # A connection may outlast the reload that removed `admin` and its token.
     if not settings:
         raise web.HTTPForbidden(text="The admin port is closed.\n")
     if settings.bearer:
@@ -22,15 +22,17 @@ def check_access(request: web.Request, settings: Admin | None) -> None:
             )
         return
 
-    # A page in the operator's browser is a loopback peer too. It gives itself away by its Origin,
-    # or by its Host if it has pointed a name of its own at this machine.
+    # A page in the operator's browser is a loopback peer too. Origin reveals a cross-site request,
+    # and Host reveals DNS rebinding.
     authority = request.headers.get("Host", "localhost")
     is_same_origin = request.headers.get("Origin") in (None, f"http://{authority}")
-    if not (_is_loopback(request.remote or "") and _names_loopback(authority) and is_same_origin):
+    if not (
+        _is_loopback(request.remote or "") and _is_loopback_authority(authority) and is_same_origin
+    ):
         raise web.HTTPForbidden(text="Without an admin token, this answers only on localhost.\n")
 
 
-def _names_loopback(authority: str) -> bool:
+def _is_loopback_authority(authority: str) -> bool:
     try:
         host = host_of(authority)
     except BadRequestError:

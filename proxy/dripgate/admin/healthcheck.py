@@ -13,12 +13,12 @@ def admin_port() -> int:
     return int(os.environ.get("ADMIN_LISTEN", "").strip().rpartition(":")[2] or 9090)
 
 
-def complaint_about(port: int) -> str | None:
+def health_error(port: int) -> str | None:
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_S)) as connection:
             connection.request("GET", "/healthz")
-            is_ill = connection.getresponse().status == HTTPStatus.SERVICE_UNAVAILABLE
-            return "no worker is running" if is_ill else None
+            is_unhealthy = connection.getresponse().status == HTTPStatus.SERVICE_UNAVAILABLE
+            return "no worker is running" if is_unhealthy else None
     except TimeoutError:
         return "the admin port does not answer"
     except (OSError, HTTPException):
@@ -27,4 +27,4 @@ def complaint_about(port: int) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(complaint_about(admin_port()))
+    sys.exit(health_error(admin_port()))

@@ -1,4 +1,4 @@
-"""The answers about keys and bans, as JSON."""
+"""The JSON responses about keys and bans."""
 
 import re
 from typing import Any

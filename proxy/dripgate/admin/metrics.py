@@ -1,4 +1,4 @@
-"""The Prometheus metrics. Their names and labels are public, and no label is ever a client's."""
+"""The Prometheus metrics. Their names and labels are public. No label comes from a client."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -16,7 +16,7 @@ from dripgate.telemetry.counters import BUCKETS_S, Histogram
 # The route of a request that matched none.
 NO_ROUTE = "none"
 
-# Each is its labels' values, then its own.
+# Each row holds the label values, then the sample's value.
 Rows = Iterable[Sequence[Any]]
 
 
@@ -40,20 +40,22 @@ class Metrics(Collector):
             return [(zone["name"], zone[field]) for zone in zones]
 
         decisions = [(zone["name"], *each) for zone in zones for each in zone["decisions"].items()]
-        yield _counter("decisions", "What each zone made of requests.", decisions, "zone", "status")
+        yield _counter("decisions", "Requests, by zone and outcome.", decisions, "zone", "status")
         yield _counter(
             "empty_keys", "Requests with no key to limit.", by_zone("empty_keys"), "zone"
         )
         yield _counter("bans", "Bans that began.", by_zone("bans"), "zone")
-        yield _gauge("zone_fill_ratio", "The local table's live share.", by_zone("fill"), "zone")
-        yield _counter("zone_evictions", "Live keys forgotten.", by_zone("evictions"), "zone")
+        yield _gauge("zone_fill_ratio", "The share of table slots in use.", by_zone("fill"), "zone")
+        yield _counter(
+            "zone_evictions", "Keys evicted before they expired.", by_zone("evictions"), "zone"
+        )
         delays = {zone["name"]: self._counters.delays[zone["name"]] for zone in zones}
         yield _histogram("delay_seconds", "Delays, by the zone that set them.", delays, "zone")
 
     def _of_requests(self) -> Iterator[Metric]:
         config = self._overview.config
         counts = (
-            dict.fromkeys(_expected_answers(config, self._overview.policy), 0)
+            dict.fromkeys(_initial_series(config, self._overview.policy), 0)
             | self._counters.requests
         )
         # A route that a reload removed is still reported, until its last request has ended.
@@ -65,7 +67,7 @@ class Metrics(Collector):
         ]
         yield _counter("requests", "Requests that have ended.", rows, "route", "code")
         status = self._status
-        yield _gauge("waiting_requests", "Requests that a limit holds.", [[status["waiting"]]])
+        yield _gauge("waiting_requests", "Requests that a limit delays.", [[status["waiting"]]])
         yield _gauge("in_flight_requests", "Requests not yet ended.", [[status["in_flight"]]])
         yield _gauge("connections", "Open client connections.", [[status["connections"]]])
 
@@ -79,7 +81,7 @@ class Metrics(Collector):
         yield _gauge("upstream_up", "0 if any worker has it out of use.", up, "upstream", "server")
         yield _counter("upstream_failures", "Attempts that a server failed.", failures, "server")
         yield _histogram(
-            "upstream_latency_seconds", "Until an answer's head.", latencies, "upstream"
+            "upstream_latency_seconds", "Time to the response's head.", latencies, "upstream"
         )
 
     def _of_redis(self) -> Iterator[Metric]:
@@ -104,8 +106,11 @@ class Metrics(Collector):
         yield _counter("access_log_dropped_lines", "Lines that could not be written.", [[dropped]])
 
 
-def _expected_answers(config: Config, policy: Policy) -> Iterator[tuple[str, int]]:
-    """Exported at zero, to show a route that never matches, and a rise from the first refusal."""
+def _initial_series(config: Config, policy: Policy) -> Iterator[tuple[str, int]]:
+    """Yields the route and status of each series that is exported from zero.
+
+    That shows a route that never matches, and makes the first refusal count as an increase.
+    """
     for route, limited in zip(config.routes, policy.routes, strict=True):
         yield route.name, route.respond.status if route.respond else 200
         yield from ((route.name, use.status) for use in limited.uses if not use.dry_run)

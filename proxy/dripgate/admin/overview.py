@@ -11,7 +11,7 @@ MOST_REFUSED = 20
 
 
 async def take_overview(runtime: Runtime) -> "Overview":
-    """Asks the workers first, so every request that has been answered is counted."""
+    """Returns the current state. It refreshes the reports, so every answered request is counted."""
     await runtime.workers.refresh_reports()
     return Overview(runtime)
 

@@ -20,13 +20,13 @@ def status_page(status: int, headers: Mapping[str, str]) -> web.Response:
 
 @cache
 def _assemble() -> tuple[str, str]:
-    """The document, and the policy under which only its own script and style may run."""
+    """Returns the document, and a Content-Security-Policy that allows only its script and style."""
     document, style = _read("status.html"), _read("status.css")
     script = "\n".join(['"use strict";', *map(_read, SCRIPTS)])
     document = document.replace("<style></style>", f"<style>{style}</style>")
     document = document.replace("<script></script>", f"<script>{script}</script>")
     policy = (
-        f"default-src 'none'; script-src {_source(script)}; style-src {_source(style)}; "
+        f"default-src 'none'; script-src {_hash_source(script)}; style-src {_hash_source(style)}; "
         "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
         "frame-ancestors 'none'"
     )
@@ -37,5 +37,5 @@ def _read(name: str) -> str:
     return (files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
-def _source(text: str) -> str:
+def _hash_source(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"

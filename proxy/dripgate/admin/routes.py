@@ -20,7 +20,7 @@ from dripgate.errors import OperatorError
 
 log = logging.getLogger(__name__)
 
-OPEN_TO_ALL = ("/healthz", "/readyz", "/metrics")
+PUBLIC_PATHS = ("/healthz", "/readyz", "/metrics")
 KEY_ROUTE = "/zones/{zone}/keys/{key:(?s:.+)}"
 
 
@@ -31,13 +31,13 @@ class AdminRoutes:
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if request.path not in OPEN_TO_ALL:
+            if request.path not in PUBLIC_PATHS:
                 check_access(request, self._runtime.config.admin)
             return await handler(request)
         except web.HTTPUnauthorized as refusal:
             if request.path != "/":
                 raise
-            # A browser cannot send a token before it has the page, which holds no data and asks.
+            # The page holds no data, and a browser needs it in order to ask for the token.
             return status_page(refusal.status, {"WWW-Authenticate": "Bearer"})
         except OperatorError as error:
             return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
@@ -50,10 +50,10 @@ class AdminRoutes:
         return status_page(HTTPStatus.OK, {})
 
     async def healthz(self, request: web.Request) -> web.Response:
-        return _probe_answer(self._runtime.workers.is_any_running, "no worker is running")
+        return _probe_response(self._runtime.workers.is_any_running, "no worker is running")
 
     async def readyz(self, request: web.Request) -> web.Response:
-        return _probe_answer(self._runtime.is_ready, "not taking requests")
+        return _probe_response(self._runtime.is_ready, "not taking requests")
 
     async def metrics(self, request: web.Request) -> web.Response:
         body = generate_latest(Metrics(await take_overview(self._runtime)))
@@ -82,7 +82,7 @@ class AdminRoutes:
     async def reload(self, request: web.Request) -> web.Response:
         path = self._runtime.path
         try:
-            # The caller may say what it believes the file holds, and so learn if it is another.
+            # The caller may send its file's hash, to learn whether the proxy reads another file.
             expected = request.query.get("sha256")
             if path and expected and sha256(path.read_bytes()).hexdigest() != expected:
                 message = f"the proxy reads {path.absolute()}, which differs from this file"
@@ -95,7 +95,7 @@ class AdminRoutes:
         return web.json_response({"reloaded": str(path)})
 
 
-def _probe_answer(is_good: bool, otherwise: str) -> web.Response:
+def _probe_response(is_good: bool, otherwise: str) -> web.Response:
     return web.Response(text="ok\n") if is_good else web.Response(text=f"{otherwise}\n", status=503)
 
 

@@ -48,6 +48,6 @@ class Runtime(Protocol):
     def is_ready(self) -> bool: ...
 
     def open_limiter(self) -> AbstractAsyncContextManager[Limiter]:
-        """A limiter on the workers' own zones, with a new connection to Redis if there is one."""
+        """Opens a limiter on the workers' zones, with its own connection to any Redis."""
 
     async def reload(self) -> None: ...

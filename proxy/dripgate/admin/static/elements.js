@@ -1,5 +1,5 @@
 // Whatever the proxy sends is written as text, never as markup. A poll updates elements in place,
-// so that it takes neither the focus nor a button that somebody is aiming at.
+// so that it neither takes the focus nor moves a button under the pointer.
 
 const TOAST_MS = 6000;
 const TOUCH_HOLD_MS = 3000;
@@ -14,30 +14,30 @@ for (const type of ["pointerdown", "pointermove"]) {
   });
 }
 
-/** While somebody aims at a button, figures change but nothing comes, goes or moves. */
-function isAiming() {
+/** Returns whether the pointer is on a button. Until it leaves, rows stay as they are. */
+function isPointingAtButton() {
   if (performance.now() - touchedAtMs < TOUCH_HOLD_MS) return true;
   // On a touch screen, :hover stays with whatever was tapped last.
   return touchedAtMs === -Infinity && $(".rows li:hover button, #look-up button:hover") !== null;
 }
 
-/** Leaves equal text alone, so that it stays selected and is not read out again. */
+/** Sets the text only if it differs, so that it stays selected and is not read out again. */
 function write(element, text) {
   if (element.textContent !== String(text)) element.textContent = text;
 }
 
-function judge(element, isGood, text) {
+function showVerdict(element, isGood, text) {
   write(element, `${isGood ? "✓" : "✕"} ${text}`);
   element.classList.toggle("good", isGood);
   element.classList.toggle("bad", !isGood);
 }
 
-const copyOf = (template) => $(`#${template}-template`).content.firstElementChild.cloneNode(true);
+const cloneTemplate = (name) => $(`#${name}-template`).content.firstElementChild.cloneNode(true);
 
-/** Gives the list one child for each item, the same one for as long as its id is there. */
+/** Renders one child for each item, and reuses it for as long as the item's id is listed. */
 function showList(list, template, items, idOf, fill) {
   const wanted = new Map(items.map((item) => [idOf(item), item]));
-  if (!isAiming()) arrange(list, template, wanted);
+  if (!isPointingAtButton()) arrange(list, template, wanted);
   for (const child of list.children) {
     const item = wanted.get(child.dataset.id);
     child.classList.toggle("gone", !item);
@@ -45,7 +45,7 @@ function showList(list, template, items, idOf, fill) {
   }
 }
 
-/** The child that has the focus would lose it if it were moved, so the others go around it. */
+/** Adds, removes and orders the children. The focused one is not moved, to keep its focus. */
 function arrange(list, template, wanted) {
   const children = new Map([...list.children].map((child) => [child.dataset.id, child]));
   const focused = [...list.children].find((child) => child.contains(document.activeElement));
@@ -54,7 +54,7 @@ function arrange(list, template, wanted) {
   }
   let next = list.firstElementChild;
   for (const id of wanted.keys()) {
-    const child = children.get(id) ?? copyOf(template);
+    const child = children.get(id) ?? cloneTemplate(template);
     child.dataset.id = id;
     if (next === focused && !wanted.has(focused.dataset.id)) next = next.nextElementSibling;
     if (child === focused) {

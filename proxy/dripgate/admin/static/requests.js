@@ -1,11 +1,11 @@
-// Asking the admin routes. The token travels in a header, never in a URL.
+// Calls to the admin API. The token is sent in a header, never in a URL.
 
 const TIMEOUT_MS = 5000;
 
 class Unreachable extends Error {}
 class Unauthorized extends Error {}
 
-async function ask(path, method = "GET") {
+async function callApi(path, method = "GET") {
   const token = sessionStorage.getItem("token");
   // A header's characters stand for bytes.
   const bytes = token && String.fromCharCode(...new TextEncoder().encode(token));

@@ -1,7 +1,7 @@
 // The status page: what it shows, and the polling that keeps it current.
 
 const POLL_MS = 1000;
-// Listing bans walks whole tables, and Redis.
+// Listing bans scans whole tables, and Redis.
 const BANS_POLL_MS = 5000;
 const MAX_SHOWN_BANS = 100;
 
@@ -16,12 +16,12 @@ function showZone(card, zone) {
   const { decisions } = zone;
   write($(".name", card), zone.name);
   $(".dry-run", card).hidden = !zone.dry_run;
-  write($(".rule", card), sentence(
+  write($(".rule", card), joinParts(
     `${zone.algorithm.replace("_", " ")} by ${zone.key.join(" or ")}`,
     zone.store === "redis" && "shared through Redis",
   ));
   write($(".ranking", card), zone.dry_run ? "Would be refused" : "Most refused");
-  write($(".totals", card), sentence(
+  write($(".totals", card), joinParts(
     !zone.dry_run && `${count(decisions.REJECTED)} refused in all`,
     decisions.REJECTED_DRY_RUN && `${count(decisions.REJECTED_DRY_RUN)} would have been refused`,
     zone.store === "local" && `table ${Math.round(100 * zone.fill)}% full`,
@@ -42,7 +42,7 @@ function showZone(card, zone) {
   drawChart(card, history);
 
   showList($(".refused", card), "refused", zone.most_refused, (key) => key.id, (row, key) => {
-    offerKey(row, zone.name, key, "Reset");
+    bindKeyRow(row, zone.name, key, "Reset");
     write($(".count", row), count(key.refusals));
     $(".tag", row).hidden = !bans.some((ban) => ban.zone === zone.name && ban.id === key.id);
   });
@@ -53,13 +53,13 @@ function showBans(total) {
   const cut = total > shown.length ? `, the longest ${shown.length} shown` : "";
   write($("#ban-count"), total ? count(total) + cut : "");
   showList($("#bans"), "ban", shown, (ban) => `${ban.zone} ${ban.id}`, (row, ban) => {
-    offerKey(row, ban.zone, ban, "Lift");
-    write($(".note", row), sentence(ban.zone, `${duration(ban.left_ms)} left`));
+    bindKeyRow(row, ban.zone, ban, "Lift");
+    write($(".note", row), joinParts(ban.zone, `${duration(ban.left_ms)} left`));
   });
 }
 
-/** A label may be masked or cut short, so a listed key is always asked for by its id. */
-function offerKey(row, zone, { id, label }, verb) {
+/** Sets up a key's row. It refers to the key by id, as the label may be masked or truncated. */
+function bindKeyRow(row, zone, { id, label }, verb) {
   const name = $(".label", row);
   write(name, label || id);
   name.title = `Look up ${label || id}`;
@@ -67,10 +67,10 @@ function offerKey(row, zone, { id, label }, verb) {
     await lookUp(id, label || id, zones.filter((each) => each.name === zone));
     $("#answer").focus();
   };
-  offerReset(row, zone, id, label || id, verb);
+  bindResetButton(row, zone, id, label || id, verb);
 }
 
-function offerReset(row, zone, key, label, verb, onReset = () => {}) {
+function bindResetButton(row, zone, key, label, verb, onReset = () => {}) {
   const button = $(".action", row);
   write(button, verb);
   button.ariaLabel = `${verb} ${label} in ${zone}`;
@@ -80,9 +80,9 @@ function offerReset(row, zone, key, label, verb, onReset = () => {}) {
     if (button.ariaDisabled === "true") return;
     button.ariaDisabled = "true";
     try {
-      onReset(await ask(keyPath(zone, key), "DELETE"));
+      onReset(await callApi(keyPath(zone, key), "DELETE"));
       write(button, "Done");
-      announce(`✓ ${label} starts afresh in ${zone}.`);
+      announce(`✓ ${label} was reset in ${zone}.`);
       refreshBans();
     } catch (error) {
       button.ariaDisabled = "false";
@@ -94,35 +94,35 @@ function offerReset(row, zone, key, label, verb, onReset = () => {}) {
 let latestLookUp;
 
 async function lookUp(key, label, inZones) {
-  const rows = Promise.all(inZones.map((zone) => standingRow(zone, key, label)));
+  const rows = Promise.all(inZones.map((zone) => allowanceRow(zone, key, label)));
   latestLookUp = rows;
   const found = await rows;
   if (latestLookUp !== rows) return;
   write($("#asked"), `${label} at ${new Date().toLocaleTimeString()}`);
-  $("#standings").replaceChildren(...found);
+  $("#allowances").replaceChildren(...found);
 }
 
-async function standingRow(zone, key, label) {
-  const row = copyOf("standing");
-  const show = (standing) => showStanding(row, zone, standing);
+async function allowanceRow(zone, key, label) {
+  const row = cloneTemplate("allowance");
+  const show = (allowance) => showAllowance(row, zone, allowance);
   write($(".name", row), zone.name);
   try {
-    show(await ask(keyPath(zone.name, key)));
-    offerReset(row, zone.name, key, label, "Reset", show);
+    show(await callApi(keyPath(zone.name, key)));
+    bindResetButton(row, zone.name, key, label, "Reset", show);
   } catch (error) {
-    judge($(".verdict", row), false, `Unknown: ${error.message}`);
+    showVerdict($(".verdict", row), false, `Unknown: ${error.message}`);
     $(".action", row).remove();
   }
   return row;
 }
 
-function showStanding(row, zone, { limit, remaining, retry_after_ms, reset_ms, banned_for_ms }) {
+function showAllowance(row, zone, { limit, remaining, retry_after_ms, reset_ms, banned_for_ms }) {
   const refused = zone.dry_run ? "Would be refused" : "Refused";
   let verdict = "Not limited";
   if (banned_for_ms) verdict = `Banned for ${duration(banned_for_ms)}`;
   else if (retry_after_ms) verdict = `${refused} for ${duration(retry_after_ms)}`;
-  judge($(".verdict", row), !banned_for_ms && !retry_after_ms, verdict);
-  write($(".note", row), sentence(
+  showVerdict($(".verdict", row), !banned_for_ms && !retry_after_ms, verdict);
+  write($(".note", row), joinParts(
     zone.dry_run && "dry run",
     limit !== null && `${count(remaining)} of ${count(limit)} left`,
     reset_ms && `full again in ${duration(reset_ms)}`,
@@ -138,7 +138,7 @@ function showStatus(status) {
     write($(`#${name}`), figure.format(status[name]));
   }
   write($("#loaded"), `Configured ${new Date(status.loaded_at * 1000).toLocaleString()}`);
-  if (!isAiming()) {
+  if (!isPointingAtButton()) {
     $("#reload-failure").hidden = !reload_error;
     write($("#reload-error"), reload_error ?? "");
   }
@@ -147,32 +147,32 @@ function showStatus(status) {
     id: `${upstream} ${url}`,
     name: url,
     up,
-    note: sentence(upstream !== url && upstream, counted(failures, "failure")),
+    note: joinParts(upstream !== url && upstream, counted(failures, "failure")),
   }));
   if (redis) {
     const state = redis.up ? counted(redis.nodes, "node") : `on_failure: ${redis.on_failure}`;
-    const note = sentence(state, counted(redis.fallbacks, "fallback"));
+    const note = joinParts(state, counted(redis.fallbacks, "fallback"));
     services.push({ id: "redis", name: "Redis", up: redis.up, note });
   }
   showList($("#services"), "service", services, (each) => each.id, (row, { name, up, note }) => {
     write($(".label", row), name);
     $(".label", row).title = name;
     write($(".note", row), note);
-    judge($(".verdict", row), up, up ? "Up" : "Down");
+    showVerdict($(".verdict", row), up, up ? "Up" : "Down");
   });
 
   const down = servers.filter((server) => !server.up).length;
-  const trouble = sentence(
+  const trouble = joinParts(
     !status.ready && "Not taking requests",
     down && `${counted(down, "server")} down`,
     redis && !redis.up && "Redis down",
     reload_error && "Reload failed",
   );
-  showCondition(!trouble, trouble || "Taking requests");
+  showHealth(!trouble, trouble || "Taking requests");
 }
 
-function showCondition(isGood, text, isUnreachable = false) {
-  judge($("#condition"), isGood, text);
+function showHealth(isGood, text, isUnreachable = false) {
+  showVerdict($("#condition"), isGood, text);
   document.title = isGood ? "dripgate" : `${text} – dripgate`;
   document.body.classList.toggle("unreachable", isUnreachable);
 }
@@ -184,7 +184,7 @@ const isSigningIn = () => !$("#sign-in").hidden;
 function askForToken() {
   write($("#token-error"), sessionStorage.getItem("token") ? "✕ That token is not accepted." : "");
   sessionStorage.removeItem("token");
-  showCondition(false, "Not signed in");
+  showHealth(false, "Not signed in");
   $("#dashboard").hidden = true;
   $("#sign-in").hidden = false;
   $("#token").focus();
@@ -193,13 +193,13 @@ function askForToken() {
 async function refresh() {
   try {
     // One after the other, so that the counters are timed as they arrive.
-    const status = await ask("status");
-    ({ zones } = await ask("zones"));
+    const status = await callApi("status");
+    ({ zones } = await callApi("zones"));
     record(zones, performance.now());
     answeredAt = new Date();
     $("#dashboard").hidden = false;
     $("#no-zones").hidden = zones.length > 0;
-    $("#held").hidden = !isAiming();
+    $("#held").hidden = !isPointingAtButton();
     showStatus(status);
     showList($("#zones"), "zone", zones, (zone) => zone.name, showZone);
   } catch (error) {
@@ -208,28 +208,28 @@ async function refresh() {
     if (error instanceof Unauthorized) return askForToken();
     const cause = error instanceof Unreachable ? "" : `: ${error.message}`;
     const age = answeredAt ? `. Last seen ${answeredAt.toLocaleTimeString()}` : "";
-    showCondition(false, `Cannot reach the proxy${cause}${age}`, true);
+    showHealth(false, `Cannot reach the proxy${cause}${age}`, true);
   }
 }
 
 async function refreshBans() {
   let problem = "";
   try {
-    const answer = await ask("bans");
+    const answer = await callApi("bans");
     bans = answer.bans;
     showBans(answer.total);
   } catch (error) {
-    // `refresh` tells of these two.
+    // `refresh` reports these two.
     if (error instanceof Unauthorized || error instanceof Unreachable) return;
     problem = `✕ This list is out of date: ${error.message}.`;
   }
-  if (!isAiming()) write($("#bans-error"), problem);
+  if (!isPointingAtButton()) write($("#bans-error"), problem);
 }
 
-/** Waits for each answer before it asks again, so a slow proxy is not asked more. */
-async function keepUp(update, intervalMs) {
+/** Calls `update` repeatedly. It waits for each response, so that requests do not pile up. */
+async function poll(update, intervalMs) {
   if (!isSigningIn()) await update();
-  setTimeout(keepUp, isSigningIn() ? POLL_MS : intervalMs, update, intervalMs);
+  setTimeout(poll, isSigningIn() ? POLL_MS : intervalMs, update, intervalMs);
 }
 
 $("#sign-in").onsubmit = (event) => {
@@ -246,5 +246,5 @@ $("#look-up").onsubmit = (event) => {
   if (key) lookUp(key, key, zones);
 };
 
-keepUp(refresh, POLL_MS);
-keepUp(refreshBans, BANS_POLL_MS);
+poll(refresh, POLL_MS);
+poll(refreshBans, BANS_POLL_MS);
