@@ -34,8 +34,8 @@ def dripgate() -> None:
 @click.option("--watch", is_flag=True, help="Reload when the file changes.")
 def run(config_path: Path, watch: bool) -> None:
     """Serve. SIGHUP reloads; SIGTERM lets requests finish, then stops."""
-    # Until the supervisor takes them. By default a SIGHUP would end us, and as a container's
-    # first process we would never hear a SIGTERM.
+    # Until the supervisor installs its handlers. By default SIGHUP would end the process, and
+    # a container's first process would ignore SIGTERM.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
@@ -112,7 +112,7 @@ def simulate(**arguments: Any) -> None:
 @click.option("-X", "--method", default="GET", show_default=True, metavar="METHOD")
 @click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'")
 @click.option(
-    "--ip", default="203.0.113.1", show_default=True, metavar="ADDRESS", help="Who connects."
+    "--ip", default="203.0.113.1", show_default=True, metavar="ADDRESS", help="The peer's address."
 )
 def explain(config_path: Path, url: str, method: str, headers: tuple[str, ...], ip: str) -> None:
     """Show the route, zones and keys that a request gets, and why."""

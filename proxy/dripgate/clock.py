@@ -16,7 +16,7 @@ class Clock:
         return (self._anchor_ns + time.monotonic_ns()) // NS_PER_MS
 
     async def sleep(self, duration_ms: int) -> None:
-        """Never wakes early, though uvloop's timers do, by up to a millisecond or so."""
+        """Sleeps for at least this long. uvloop's own timers may fire about a millisecond early."""
         due_ns = time.monotonic_ns() + duration_ms * NS_PER_MS
         while (left_ns := due_ns - time.monotonic_ns()) > 0:
             await asyncio.sleep(max(left_ns, NS_PER_MS) / 1e9)

@@ -2,12 +2,12 @@
 
 
 def printable(text: str) -> str:
-    """With escapes for whatever a terminal or a browser would act on, or could not show."""
+    """Escapes whatever a terminal or a browser would act on, or could not show."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def excerpt(text: str, most_characters: int) -> str:
-    """Printable, and cut short if it is longer than that."""
+    """Returns the text in printable form, truncated to `most_characters`."""
     if len(text) > most_characters:
         text = text[:most_characters] + "..."
     return printable(text)

@@ -137,7 +137,9 @@ async def test_if_one_worker_cannot_follow_none_does_and_a_dead_one_is_no_obstac
     resource.prlimit(starved, resource.RLIMIT_NOFILE, (3, limits[1]))
     write(saying("new", "workers: 2"))
     assert not await proxy.reloaded()
-    await proxy.logs(f"worker {starved} could not follow: it has too many open files")
+    await proxy.logs(
+        f"worker {starved} could not apply the configuration: it has too many open files"
+    )
     assert [await body_on(wire) for wire in wires] == [b"old", b"old"]
     resource.prlimit(starved, resource.RLIMIT_NOFILE, limits)
     assert await body_on(await proxy.connect_to(starved)) == b"old"

@@ -1,4 +1,4 @@
-"""Which changes `--watch` notices. Each call of `has_settled_on_a_change` is one poll."""
+"""Which changes `--watch` notices. Each call of `has_stable_change` is one poll."""
 
 import pytest
 
@@ -9,7 +9,7 @@ MAIN = "maps: {tier: {from: $uri, values_file: tiers.yaml}}\n"
 
 
 def polls(watch):
-    return [watch.has_settled_on_a_change() for _ in range(2)]
+    return [watch.has_stable_change() for _ in range(2)]
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_file_that_is_still_growing_is_left_alone(main):
     watch.load(main)
     for length in range(5):
         main.write_text(MAIN + "#" * (length + 1))
-        assert not watch.has_settled_on_a_change()
+        assert not watch.has_stable_change()
 
 
 @pytest.mark.parametrize("name", ["main.yaml", "tiers.yaml"])

@@ -2,5 +2,6 @@
 
 The `supervisor` reads the configuration, binds the sockets, prepares the zones' tables and hands
 all that to each worker as a plan. A `worker` serves requests. A reload is the next plan.
-Workers take it in place, so no connection notices, and a request ends under its own plan.
+Workers apply it without restarting, so connections stay open, and each request finishes under the
+plan that it began with.
 """

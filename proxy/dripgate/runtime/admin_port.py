@@ -26,13 +26,16 @@ class AdminListener:
         return self._sockets.prepare([settings.listen] if settings else [], undo)
 
     async def switch_to(self, bound: Bound) -> None:
-        """Connections stay open, since one of them may have asked for this very reload."""
+        """Starts listening on the new socket.
+
+        Connections stay open: one may have asked for this reload.
+        """
         if list(bound.values()) == self._sockets.current:
             return
         if self._server:
             self._server.close()
         for added in self._sockets.switch_to(bound):
-            # Here, so that a proxy with no admin port starts without these.
+            # Imported late, so that a proxy with no admin port never loads it.
             from dripgate.admin.routes import make_runner
 
             self._runner = self._runner or await make_runner(self._runtime)

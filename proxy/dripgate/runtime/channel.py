@@ -1,4 +1,4 @@
-"""The private line between a supervisor and a worker: pickles on one socket, sockets on another."""
+"""The channel between a supervisor and a worker: pickles on one socket, descriptors on another."""
 
 import asyncio
 import pickle
@@ -13,38 +13,43 @@ HEADER = struct.Struct("=QI")
 
 class Channel:
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, side: socket.socket
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        descriptor_socket: socket.socket,
     ) -> None:
         self._reader = reader
         self._writer = writer
-        self._side = side
+        self._descriptor_socket = descriptor_socket
 
     @classmethod
-    async def over(cls, stream: socket.socket, side: socket.socket) -> "Channel":
-        side.setblocking(False)
-        return cls(*await asyncio.open_unix_connection(sock=stream), side)
+    async def over(cls, stream: socket.socket, descriptor_socket: socket.socket) -> "Channel":
+        descriptor_socket.setblocking(False)
+        return cls(*await asyncio.open_unix_connection(sock=stream), descriptor_socket)
 
     def send(self, message: object, sockets: Sequence[socket.socket] = ()) -> None:
-        """Never waits. If the other end is gone, `receive` says so."""
+        """Sends a message without waiting. If the other end is gone, `receive` raises."""
         data = pickle.dumps(message)
         if not self._writer.is_closing():
             with suppress(ConnectionError):
                 if sockets:
-                    socket.send_fds(self._side, [b"."], [each.fileno() for each in sockets])
+                    socket.send_fds(
+                        self._descriptor_socket, [b"."], [each.fileno() for each in sockets]
+                    )
                 self._writer.write(HEADER.pack(len(data), len(sockets)) + data)
 
     async def receive(self) -> tuple[object, list[socket.socket]]:
-        """Raises EOFError once the other end is gone."""
+        """Returns the next message and its sockets. Raises EOFError once the other end is gone."""
         try:
             size, count = HEADER.unpack(await self._reader.readexactly(HEADER.size))
             data = await self._reader.readexactly(size)
         except ConnectionError:
             raise EOFError from None
-        descriptors = socket.recv_fds(self._side, 1, count)[1] if count else []
+        descriptors = socket.recv_fds(self._descriptor_socket, 1, count)[1] if count else []
         return pickle.loads(data), [socket.socket(fileno=each) for each in descriptors]
 
     async def close(self) -> None:
-        self._side.close()
+        self._descriptor_socket.close()
         self._writer.close()
         with suppress(ConnectionError):
             await self._writer.wait_closed()

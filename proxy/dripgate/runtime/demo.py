@@ -21,7 +21,7 @@ routes:
     limits: [per_ip]
 """
 
-INVITATION = """\
+INSTRUCTIONS = """\
 dripgate is running with this configuration:
 
 {config}
@@ -46,7 +46,7 @@ async def run_demo(listen: str) -> None:
             await web.SockSite(runner, bound).start()
             await Supervisor(config, None, Watch()).run(
                 watches=False,
-                on_ready=lambda url: click.echo(INVITATION.format(config=text, url=url)),
+                on_ready=lambda url: click.echo(INSTRUCTIONS.format(config=text, url=url)),
             )
         finally:
             await runner.cleanup()

@@ -1,4 +1,4 @@
-"""What a supervisor and its workers say to each other."""
+"""The messages between a supervisor and its workers."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,7 @@ class Applied:
 
 @dataclass(frozen=True)
 class Leaving:
-    """The worker accepts no more connections, though it may be long in finishing its requests."""
+    """The worker accepts no more connections, and is finishing its requests."""
 
 
 @dataclass(frozen=True)

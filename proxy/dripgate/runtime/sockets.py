@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from dripgate.errors import OperatorError
 from dripgate.sockets import SocketAddress
 
-# By address and, since port 0 may be given twice, by which mention of it this is.
+# By address and, since port 0 may be given twice, by which occurrence of it this is.
 Bound = dict[tuple[SocketAddress, int], socket.socket]
 
 
@@ -27,17 +27,17 @@ class ListeningSockets:
         return list(self._bound.values())
 
     def prepare(self, addresses: Sequence[SocketAddress], undo: ExitStack) -> Bound:
-        """Sockets for these addresses: the present ones where they fit, and new ones."""
-        mentions: Counter[SocketAddress] = Counter()
+        """Returns a socket for each address. It reuses current ones, and binds the rest."""
+        occurrences: Counter[SocketAddress] = Counter()
         bound: Bound = {}
         for address in addresses:
-            mentions[address] += 1
-            key = address, mentions[address]
+            occurrences[address] += 1
+            key = address, occurrences[address]
             bound[key] = self._bound.get(key) or undo.enter_context(_bind(address))
         return bound
 
     def switch_to(self, bound: Bound) -> list[socket.socket]:
-        """Closes those that are no longer wanted, and returns those that are new."""
+        """Closes the sockets that are no longer wanted, and returns those that are new."""
         before, self._bound = self._bound, bound
         for key in before.keys() - bound.keys():
             before[key].close()
@@ -60,7 +60,10 @@ def url_of(bound: socket.socket, scheme: str = "http") -> str:
 
 
 def raise_descriptor_limit() -> None:
-    """The usual soft limit of 1,024 would stop a worker at some 500 requests in flight."""
+    """Raises the soft limit on open files to the hard limit.
+
+    The usual soft limit of 1,024 would stop a worker at some 500 requests in flight.
+    """
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -33,9 +33,9 @@ log = logging.getLogger(__name__)
 
 WATCH_EVERY_S = 0.5
 SYNC_EVERY_S = 5
-# A worker that cannot start, or dies at once, is not tried again sooner.
+# A worker that cannot start, or dies at once, is retried at this interval.
 REPLACE_EVERY_S = 1
-# Beyond the `drain` timeout, for a worker to close up.
+# How long a worker gets to exit, after the `drain` timeout.
 EXIT_GRACE_S = 5
 
 
@@ -46,9 +46,9 @@ class Supervisor:
         self.path = path
         self.clock = Clock()
         self.stopping = asyncio.Event()
-        self._reload_wanted = asyncio.Event()
+        self._reload_requested = asyncio.Event()
         self.workers = WorkerPool(self._on_report, self._on_worker_lost, self._on_worker_exit)
-        self._take_signals()
+        self._install_signal_handlers()
         self.folder = (
             ZoneFolder(config.state_dir)
             if config.state_dir
@@ -67,9 +67,9 @@ class Supervisor:
         self._sockets = ListeningSockets()
         self._admin = AdminListener(self)
         self.totals = Totals()
-        self._changing = asyncio.Lock()
+        self._change_lock = asyncio.Lock()
         self._needs_worker = asyncio.Event()
-        # The one in force and, during a reload, the next.
+        # The current store and, during a reload, the next.
         self._stores: list[LocalStore] = []
 
     @property
@@ -85,7 +85,7 @@ class Supervisor:
         if not (settings := self.config.fleet):
             yield Limiter(self.policy, self.local_store)
             return
-        # Here, so that a proxy without Redis never imports its client.
+        # Imported late, so that a proxy without Redis never loads its client.
         from dripgate.stores.fleet_store import FleetStore
         from dripgate.stores.redis.client import RedisClient
 
@@ -96,13 +96,13 @@ class Supervisor:
             await client.close()
 
     async def run(self, watches: bool, on_ready: Callable[[str], None]) -> None:
-        """Until SIGTERM or SIGINT. `on_ready` gets the first listener's URL."""
+        """Runs until SIGTERM or SIGINT. `on_ready` gets the first listener's URL."""
         raise_descriptor_limit()
         asyncio.get_running_loop().set_exception_handler(self._note_loop_error)
         background_tasks = [
             self._log_error_summaries,
             self._replace_workers,
-            self._reload_when_wanted,
+            self._reload_on_request,
             self._sync,
         ]
         tasks = []
@@ -123,19 +123,19 @@ class Supervisor:
                 task.cancel()
 
     async def reload(self) -> None:
-        """Raises an OperatorError, with the old configuration still serving."""
-        async with self._changing:
+        """Reloads the file. On failure it raises OperatorError, and keeps the old configuration."""
+        async with self._change_lock:
             try:
-                await self._apply(await self._read_again())
+                await self._apply(await self._load_config())
             except Exception as error:
-                # Not even a bug in reading a file is reason to stop serving.
-                failure = self._explain(error)
+                # Any exception: a bug in loading the file must not stop the proxy.
+                failure = self._as_operator_error(error)
                 log.error("the reload failed:\n%s", failure)
                 self.totals.reload_error = str(failure)
                 raise failure from None
             log.info("reloaded %s", self.path)
 
-    async def _read_again(self) -> Config:
+    async def _load_config(self) -> Config:
         if not self.path or self.stopping.is_set():
             raise OperatorError("dripgate is stopping" if self.path else "there is no file")
         config = await asyncio.to_thread(self._watch.load, self.path)
@@ -143,7 +143,7 @@ class Supervisor:
             raise OperatorError("a new state_dir needs a restart")
         return config
 
-    def _explain(self, error: Exception) -> OperatorError:
+    def _as_operator_error(self, error: Exception) -> OperatorError:
         if isinstance(error, OperatorError):
             return error
         if isinstance(error, OSError):
@@ -152,7 +152,7 @@ class Supervisor:
         return OperatorError("internal error; the error log says where")
 
     async def _apply(self, config: Config) -> None:
-        """Either every worker follows the configuration, or all keep to the one before."""
+        """Applies the configuration to every worker or, on failure, rolls all of them back."""
         warnings, plan = (
             warnings_for(config),
             replace(self._plan, config=config, policy=policy_of(config)),
@@ -193,11 +193,11 @@ class Supervisor:
                     await self.workers.apply(self._plan, before, _worker_count(self._plan))
             raise
 
-    def _take_signals(self) -> None:
+    def _install_signal_handlers(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self.stopping.set)
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
-        loop.add_signal_handler(signal.SIGHUP, self._reload_wanted.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
     async def _wait_for_stop(self) -> None:
@@ -206,7 +206,7 @@ class Supervisor:
 
     async def _stop(self) -> None:
         self.stopping.set()
-        async with self._changing:
+        async with self._change_lock:
             self._sockets.switch_to({})
             await self.workers.stop(self.config.timeouts.drain_ms / 1000 + EXIT_GRACE_S)
         await self._admin.close()
@@ -214,13 +214,16 @@ class Supervisor:
         self.folder.close()
 
     def _interrupt(self) -> None:
-        """A second Ctrl-C does not wait."""
+        """Handles SIGINT. A second one kills the workers without waiting."""
         if self.stopping.is_set():
             self.workers.signal_all(signal.SIGKILL)
         self.stopping.set()
 
     def _note_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """Out of descriptors, asyncio would log a hundred tracebacks a second."""
+        """Counts the admin port's accept errors, and passes other errors to the default handler.
+
+        Out of descriptors, asyncio would log a hundred tracebacks a second.
+        """
         if "socket" in context and isinstance(error := context.get("exception"), OSError):
             self.totals.errors.note("accepting on the admin port failed", str(error.strerror))
         else:
@@ -243,7 +246,7 @@ class Supervisor:
     async def _replace_workers(self) -> None:
         while await self._needs_worker.wait():
             self._needs_worker.clear()
-            async with self._changing:
+            async with self._change_lock:
                 try:
                     if not self.stopping.is_set():
                         plan = self._plan
@@ -253,20 +256,20 @@ class Supervisor:
                     self._needs_worker.set()
             await asyncio.sleep(REPLACE_EVERY_S)
 
-    async def _reload_when_wanted(self) -> None:
-        while await self._reload_wanted.wait():
-            self._reload_wanted.clear()
+    async def _reload_on_request(self) -> None:
+        while await self._reload_requested.wait():
+            self._reload_requested.clear()
             with suppress(OperatorError):
                 await self.reload()
 
     async def _watch_files(self) -> None:
         while True:
             await asyncio.sleep(WATCH_EVERY_S)
-            if not self._changing.locked() and self._watch.has_settled_on_a_change():
-                self._reload_wanted.set()
+            if not self._change_lock.locked() and self._watch.has_stable_change():
+                self._reload_requested.set()
 
     async def _log_error_summaries(self) -> None:
-        """Here and not in the workers, so that a zone gets only one line a second."""
+        """Logs the errors of all workers together, so that a zone gets only one line a second."""
         while True:
             await asyncio.sleep(1)
             await self.workers.refresh_reports()

@@ -1,4 +1,4 @@
-"""Noticing that a file has changed.
+"""Detects changes to the configuration's files.
 
 It polls, and follows symlinks each time. That sees an edit in place, a rename, a Kubernetes
 ConfigMap's swap of a link further up, and a change on a mount that sends no events.
@@ -18,15 +18,18 @@ class Watch:
         self._last_seen: dict[Path, Stamp] = {}
 
     def load(self, path: Path) -> Config:
-        """Read the configuration, and from now on watch it and the files that it names."""
+        """Reads the configuration, and from now on watches it and the files that it names."""
         # Before the reading, so that an edit made during it is not missed.
         before = self._loaded = {each: _stamp(each) for each in {path, *self._loaded}}
         config = load_config(path)
         self._loaded = {each: before.get(each) or _stamp(each) for each in {path, *config.files}}
         return config
 
-    def has_settled_on_a_change(self) -> bool:
-        """Only when two polls agree: half of a file may well be a valid configuration."""
+    def has_stable_change(self) -> bool:
+        """Returns whether a file has changed, and has then stayed the same for two polls.
+
+        A half-written file may well be a valid configuration.
+        """
         before, self._last_seen = self._last_seen, {path: _stamp(path) for path in self._loaded}
         return before == self._last_seen != self._loaded
 

@@ -43,10 +43,10 @@ class WorkerHandle:
         self._has_reported = asyncio.Event()
         self._has_reported.set()
         # Ends when the process has, and its last message is read.
-        self.finished = asyncio.create_task(self._listen())
+        self.finished = asyncio.create_task(self._read_messages())
 
     async def apply(self, plan: Plan, sockets: Sequence[socket.socket]) -> str | None:
-        """Why the worker could not follow the plan, if it could not."""
+        """Sends a plan to the worker. Returns why it could not be applied, or None."""
         self._channel.send(plan, sockets)
         try:
             return (await asyncio.wait_for(self._applied.get(), APPLY_TIMEOUT_S)).error
@@ -74,32 +74,34 @@ class WorkerHandle:
         if not self.exit_code.done():
             os.kill(self.pid, number)
 
-    async def _listen(self) -> None:
+    async def _read_messages(self) -> None:
         with suppress(EOFError):
             while True:
                 message, _ = await self._channel.receive()
                 if isinstance(message, Applied):
                     self._applied.put_nowait(message)
                 elif isinstance(message, Leaving):
-                    self._leave("was told to stop")
+                    self._mark_leaving("was told to stop")
                 elif isinstance(message, WorkerReport):
                     self.report = message
                     self._on_report(message)
                     self._has_reported.set()
         await self._channel.close()
         code = await self.exit_code
-        self._leave(f"was killed by signal {-code}" if code < 0 else f"exited with status {code}")
+        self._mark_leaving(
+            f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        )
         self._applied.put_nowait(Applied("it ended"))
         self._has_reported.set()
 
-    def _leave(self, how: str) -> None:
+    def _mark_leaving(self, how: str) -> None:
         if not self.is_leaving:
             self.is_leaving = True
             self._on_leaving(self.pid, how)
 
 
 class WorkerPool:
-    """The caller runs only one of `apply`, `fill` and `stop` at a time."""
+    """Runs the worker processes. Only one of `apply`, `fill` and `stop` may run at a time."""
 
     def __init__(
         self,
@@ -132,17 +134,19 @@ class WorkerPool:
 
     @property
     def is_redis_up(self) -> bool:
-        """A worker that is starting or ending does not count."""
+        """Whether no worker reports Redis as down. One that is starting or ending is ignored."""
         return all(report.is_redis_up is not False for report in self.reports)
 
     async def apply(self, plan: Plan, sockets: Sequence[socket.socket], size: int) -> None:
-        """Makes `size` workers follow the plan. After an error, some do and some do not."""
+        """Applies the plan to `size` workers. After an error, only some may have applied it."""
         handles = self.serving
         errors = await asyncio.gather(*(handle.apply(plan, sockets) for handle in handles))
         for handle, error in zip(handles, errors, strict=True):
             # One that has gone is no failure: its replacement gets the plan.
             if error and not handle.is_leaving:
-                raise OperatorError(f"worker {handle.pid} could not follow: {error}")
+                raise OperatorError(
+                    f"worker {handle.pid} could not apply the configuration: {error}"
+                )
         await self.fill(plan, sockets, size)
         for handle in self.serving[size:]:
             handle.terminate()
@@ -166,7 +170,10 @@ class WorkerPool:
         await asyncio.gather(*(handle.refresh_report() for handle in self.handles.values()))
 
     async def stop(self, timeout_s: float) -> None:
-        """Returns once they are gone: the exit of a container's first process would kill them."""
+        """Stops the workers, and returns once they are gone.
+
+        If a container's first process exited sooner, they would be killed.
+        """
         for number in (signal.SIGTERM, signal.SIGKILL):
             self.signal_all(number)
             if self.handles:
@@ -184,7 +191,7 @@ class WorkerPool:
             for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
                 near, far = socket.socketpair(type=kind)
                 ends.append(ours.enter_context(near))
-                # Out of the way of 3 and 4, which they are about to become.
+                # Numbered 5 or higher, since the child gets them as 3 and 4.
                 descriptors.append(fcntl.fcntl(theirs.enter_context(far), fcntl.F_DUPFD_CLOEXEC, 5))
                 theirs.callback(os.close, descriptors[-1])
             channel = await Channel.over(*ends)
@@ -194,7 +201,7 @@ class WorkerPool:
             except OSError:
                 await channel.close()
                 raise
-        # With no wait since the start, so that `_reap` cannot come first.
+        # Nothing is awaited after the spawn, so `_reap` cannot run before this.
         handle = self.handles[pid] = WorkerHandle(pid, channel, self._on_report, self._on_leaving)
         handle.finished.add_done_callback(lambda _: self._on_exit(self.handles.pop(pid).pid))
         return handle
@@ -213,6 +220,6 @@ def _start_worker_process(descriptors: Sequence[int]) -> int:
         [sys.executable, "-P", "-m", "dripgate.runtime.worker_process"],
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(descriptors, 3)],
-        # A terminal sends these to the whole group. They are the supervisor's to act on.
+        # A terminal sends these to the whole group. Only the supervisor handles them.
         setsigmask=[signal.SIGINT, signal.SIGHUP],
     )
