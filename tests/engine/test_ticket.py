@@ -21,11 +21,15 @@ class DeferringStore(Store):
     """Decides as a local store does, and answers only when told to."""
 
     def __init__(self, local):
-        self._local, self.answer = local, None
+        self._local, self.answer, self.is_cancelled = local, None, False
 
     def decide(self, charges, now_ms, scope, on_decided):
         receipts = self._local.decide(charges, now_ms, scope, on_decided)
         self.answer = lambda: on_decided(receipts)
+        return self
+
+    def cancel(self, now_ms):
+        self.is_cancelled = True
 
 
 def remaining(ticket):
@@ -71,14 +75,11 @@ def test_a_deferred_decision_calls_back(limiter):
     assert calls == [(False, "PASSED")]
 
 
-def test_a_request_that_ends_before_its_decision_pays_nothing(limiter):
+def test_a_request_that_ends_before_its_decision_cancels_it(limiter):
     local = limiter(SLOT_AND_QUEUE)
     store = DeferringStore(local.store)
-    ticket = Limiter(local.policy, store).check(make_request(), START_MS)
-    ticket.on_decided = pytest.fail
-    ticket.settle(START_MS)
-    store.answer()
-    assert remaining(local.decide(0)) == [2, 9]
+    Limiter(local.policy, store).check(make_request(), START_MS).settle(START_MS)
+    assert store.is_cancelled
 
 
 def test_an_unknown_variable_is_an_error_and_not_a_cookie():

@@ -8,11 +8,11 @@ import pytest
 
 from dripgate.config import parse_config
 from dripgate.stores.redis import batcher, store
-from tests.support.clock import FakeClock
-from tests.support.fleet import at_once, decide, in_flight, quota, settled, violated
+from tests.support.clock import START_MS, FakeClock
+from tests.support.fleet import at_once, decide, in_flight, quota, redis_of, settled, violated
 from tests.support.limiter import make_request
 from tests.support.proxies import complete
-from tests.support.wire import request, until
+from tests.support.wire import PATIENCE_S, request, until
 
 TWO_KEYS = {"a": f"key: $arg_a, {quota(3)}", "b": f"key: $arg_b, {quota(1)}"}
 
@@ -158,6 +158,27 @@ async def test_a_client_that_leaves_mid_decision_pays_nothing_and_harms_nobody(
     # The one who stayed has spent from `here` for good, but has given its slot back.
     refusers = ["here"] if "concurrency" in zone else ["here", "there"]
     assert violated(await proxy.get()) == refusers
+
+
+async def test_a_client_that_leaves_mid_decision_frees_its_local_slot_at_once(node, own_redis):
+    zones = {"here": "store: local, algorithm: concurrency, limit: 1", "there": quota(9)}
+    redis = own_redis()
+    proxy = await node(redis, zones, on_failure="local")
+    with redis.frozen():
+        proxy.limiter.check(make_request(client="127.0.0.1"), START_MS).settle(START_MS)
+        following = asyncio.create_task(decide(proxy))
+        await asyncio.sleep(0)
+        redis.stop()
+    assert (await following).outcome == "PASSED"
+    assert redis_of(proxy).fallbacks == 1
+
+
+async def test_a_bug_in_one_requests_callback_strands_no_other(node, redis):
+    proxy, bugs = await node(redis, quota(9)), []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: bugs.append(context))
+    proxy.limiter.check(make_request(), START_MS).on_decided = lambda: 1 / 0
+    assert (await asyncio.wait_for(decide(proxy), PATIENCE_S)).outcome == "PASSED"
+    assert [type(each["exception"]) for each in bugs] == [ZeroDivisionError]
 
 
 # Remembered refusals

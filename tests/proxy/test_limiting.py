@@ -152,13 +152,15 @@ async def test_status_444_closes_without_a_reply(serve):
     assert await (await proxy.connect(request())).read_to_end() == b""
 
 
-async def test_the_request_past_max_delayed_gets_503_and_is_not_charged(serve, clock):
+async def test_the_request_past_max_delayed_gets_503_and_is_not_charged(serve, clock, caplog):
     proxy = await serve(one_zone("rate: 1r/s, burst: 9", top="max_delayed: 1"))
     await proxy.get()
     waiting = asyncio.create_task(proxy.get())
     await until(lambda: clock.sleepers)
     turned_away = await proxy.get()
     assert (turned_away.status, turned_away.header("retry-after")) == (503, "2")
+    proxy.worker.state.errors.flush()
+    assert "max_delayed refused 1 request" in caplog.text
     assert await proxy.statuses(1, client="192.0.2.1") == [200]
 
     clock.advance(1000)

@@ -121,7 +121,7 @@ async def test_an_untrusted_peer_or_a_bad_header_gets_no_answer(serve, caplog, t
     with pytest.raises((ConnectionError, asyncio.IncompleteReadError)):
         await proxy.ask(header + request())
     proxy.worker.state.errors.flush()
-    assert "the PROXY protocol turned away" in caplog.text
+    assert "the PROXY protocol refused" in caplog.text
 
 
 async def test_a_header_that_stalls_runs_out_the_head_timeout(serve):

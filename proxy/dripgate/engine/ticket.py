@@ -6,7 +6,7 @@ from typing import Final, Literal
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.route import ActiveRoute
 from dripgate.limits.rule import Lifetime
-from dripgate.stores.store import ALL, Charge, Receipt, Store, never_called
+from dripgate.stores.store import ALL, Charge, PendingDecision, Receipt, Store, never_called
 
 # nginx's names, as in its `$limit_req_status`.
 Outcome = Literal["PASSED", "DELAYED_DRY_RUN", "DELAYED", "REJECTED_DRY_RUN", "REJECTED"]
@@ -33,6 +33,7 @@ class Ticket:
         "_is_settled",
         "_is_waiting",
         "_max_delayed",
+        "_pending",
         "_store",
         "cause",
         "charges",
@@ -63,6 +64,7 @@ class Ticket:
         self._delay_queue = delay_queue
         self._max_delayed = max_delayed
         self.is_pending = self._is_waiting = self._is_settled = False
+        self._pending: PendingDecision | None = None
         self.on_decided: Callable[[], None] | None = None
         # One of each for every zone that applies, in the route's order.
         self.charges: list[Charge] = []
@@ -93,9 +95,11 @@ class Ticket:
     def decide(self, charges: list[Charge]) -> None:
         """Asks the store. Only the limiter calls this."""
         self.charges, self.is_pending = charges, True
-        receipts = self._store.decide(charges, self.now_ms, ALL, self._on_receipts)
-        if receipts is not None:
-            self._on_receipts(receipts)
+        answer = self._store.decide(charges, self.now_ms, ALL, self._on_receipts)
+        if isinstance(answer, list):
+            self._on_receipts(answer)
+        elif self.is_pending:
+            self._pending = answer
 
     def end_wait(self) -> None:
         """Gives up the request's place in the delay queue, once its wait is over."""
@@ -115,27 +119,26 @@ class Ticket:
         """Charges a piece of the body to those zones. It is due after their longest wait."""
         pieces = [charge.replace(charge.rule, size_bytes) for charge in self.metered_charges()]
         receipts = self._store.decide(pieces, now_ms, ALL, never_called)
-        assert receipts is not None
+        assert isinstance(receipts, list)
         return receipts
 
     def settle(self, now_ms: int) -> None:
         """Ends the request, however it went: frees its slots and its place in the delay queue.
 
-        A request that ends before its decision is refunded in full when that arrives.
+        A request that ends before its decision is refunded in full.
         """
         assert not self._is_settled, "a ticket is settled only once"
         self._is_settled, self.on_decided = True, None
+        if self._pending is not None:
+            self._pending.cancel(now_ms)
+            self._pending = None
         self.end_wait()
         for receipt in self.receipts:
             if receipt.charge.rule.lifetime is Lifetime.HELD:
                 receipt.refunded(now_ms)
 
     def _on_receipts(self, receipts: list[Receipt]) -> None:
-        self.is_pending = False
-        if self._is_settled:
-            self._refund(receipts)
-            return
-        self.receipts = receipts
+        self.is_pending, self._pending, self.receipts = False, None, receipts
         self._conclude()
         if self.wait_ms and self.refusal is None:
             self._enter_delay_queue()
@@ -179,12 +182,9 @@ class Ticket:
     def _enter_delay_queue(self) -> None:
         self._is_waiting = self._delay_queue.enter(self._max_delayed)
         if not self._is_waiting:
-            self.receipts = self._refund(self.receipts)
+            self.receipts = [receipt.refunded(self.now_ms) for receipt in self.receipts]
             self.outcome = self.cause = None
             self.refuse("delay_queue_full", 503)
-
-    def _refund(self, receipts: list[Receipt]) -> list[Receipt]:
-        return [receipt.refunded(self.now_ms) for receipt in receipts]
 
 
 def outcome_of(receipt: Receipt) -> Outcome:

@@ -40,6 +40,8 @@ class BuiltIn:
     is_client_text: bool = False
     # It may be a credential, so labels, logs and `check` do not show it.
     is_secret: bool = False
+    # Members that `check` may show all the same.
+    public_members: tuple[str, ...] = ()
     may_be_empty: bool = False
     # From a member's name, the request header that it is read from, in lower case.
     header: Callable[[str], str] | None = None
@@ -52,6 +54,10 @@ class BuiltIn:
 
     def member(self, variable: str) -> str:
         return variable.removeprefix(self.name)
+
+    def is_hidden(self, variable: str) -> bool:
+        """Whether what it is compared with must not be shown."""
+        return self.is_secret and self.member(variable) not in self.public_members
 
 
 def argument_name(pair: str) -> str:
@@ -134,6 +140,7 @@ REGISTRY = (
         read_all=_headers,
         is_client_text=True,
         is_secret=True,
+        public_members=("user_agent", "origin", "content_type"),
         may_be_empty=True,
         header=_header_name,
     ),

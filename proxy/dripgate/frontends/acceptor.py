@@ -66,7 +66,7 @@ class Acceptor:
             self._loop.call_later(RETRY_ACCEPT_S, self._resume)
             return
         if server.is_full:
-            server.state.errors.note("max_connections turned away", peer[0])
+            server.state.errors.note("max_connections refused", peer[0])
             connection.close()
             return
         connection.setblocking(False)
@@ -89,7 +89,7 @@ class Acceptor:
                         ssl_handshake_timeout=head_s if self._tls else None,
                     )
             except BadHeaderError as error:
-                server.state.errors.note("the PROXY protocol turned away", f"{peer}, {error}")
+                server.state.errors.note("the PROXY protocol refused", f"{peer}, {error}")
             except ssl.SSLError as error:
                 server.state.errors.note("the TLS handshake failed", f"{peer}, {error.reason}")
             except OSError:

@@ -61,6 +61,8 @@ class Gateway:
             ticket = exchange.ticket = self.limiter.check(request, exchange.arrived_ms)
             if ticket.is_pending:
                 await _decision_of(ticket)
+            if ticket.refusal == "delay_queue_full":
+                self._state.errors.note("max_delayed refused", request.address.text)
             if ticket.refusal:
                 self._refusals.send(exchange, ticket)
             else:
@@ -95,7 +97,7 @@ class Gateway:
         request, ticket, status = exchange.request, exchange.ticket, exchange.status or CLIENT_LEFT
         client = (request or exchange.caller).address.text
         if ticket:
-            ticket.settle(exchange.arrived_ms)
+            ticket.settle(self._state.clock.now_ms())
             # An idle connection must not keep an old configuration's tables open.
             exchange.ticket = exchange.pacer = None
         self._state.counters.count_request(ticket, status, client)

@@ -121,7 +121,7 @@ class HttpServer:
         caller.allows_keep_alive = not self._is_draining
         try:
             if is_one_too_many:
-                self._refuse_connection(connection, 503, "max_connections turned away")
+                self._refuse_connection(connection, 503, "max_connections refused")
             elif await self._answer_requests(connection, caller):
                 await connection.linger(self.gateway.config.timeouts.send_ms)
             await connection.close(self.gateway.config.timeouts.send_ms)

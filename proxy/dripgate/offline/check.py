@@ -10,8 +10,6 @@ from dripgate.engine.patterns import LiteralPattern, Pattern, RangePattern
 from dripgate.engine.policy import Conditions, ZonePolicy, ZoneUse
 from dripgate.engine.variables import built_in, find_built_in
 
-_NEVER_CREDENTIALS = ("http_user_agent", "http_origin", "http_content_type")
-
 
 def describe(config: Config) -> str:
     addresses = ", ".join(str(listener.address) for listener in config.listen)
@@ -87,11 +85,7 @@ def _describe_pattern(variable: str, pattern: Pattern) -> str:
         return f"is in {pattern.network}"
     if not pattern.text:
         return "is empty"
-    if (
-        (found := find_built_in(variable))
-        and found.is_secret
-        and variable not in _NEVER_CREDENTIALS
-    ):
+    if (found := find_built_in(variable)) and found.is_hidden(variable):
         return "matches a pattern that is not shown"
     return (
         f"is {pattern.text}" if isinstance(pattern, LiteralPattern) else f"matches {pattern.text}"

@@ -23,6 +23,7 @@ from dripgate.stores.store import (
     KeyOrFingerprint,
     KeyState,
     OnDecided,
+    PendingDecision,
     Receipt,
     Scope,
     Store,
@@ -43,7 +44,7 @@ class FleetStore(Store):
 
     def decide(
         self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
-    ) -> list[Receipt] | None:
+    ) -> list[Receipt] | PendingDecision:
         for charge in charges:
             if charge.zone.is_fleet_wide:
                 return SplitDecision(self, charges, scope, on_decided).start(now_ms)
@@ -90,7 +91,7 @@ class FleetStore(Store):
 class SplitDecision:
     """One request's decision, as it goes from part to part."""
 
-    __slots__ = ("_charges", "_groups", "_on_decided", "_receipts", "_scope", "_store")
+    __slots__ = ("_charges", "_groups", "_job", "_on_decided", "_receipts", "_scope", "_store")
 
     def __init__(
         self, store: FleetStore, charges: list[Charge], scope: Scope, on_decided: OnDecided
@@ -103,8 +104,9 @@ class SplitDecision:
         self._receipts: dict[str, Receipt] = {}
         # What Redis has yet to answer. The last is the one that it is being asked.
         self._groups: list[list[Charge]] = []
+        self._job: PendingDecision | None = None
 
-    def start(self, now_ms: int) -> list[Receipt] | None:
+    def start(self, now_ms: int) -> list[Receipt] | PendingDecision:
         store = self._store
         local, remote = [], []
         for charge in self._charges:
@@ -121,8 +123,22 @@ class SplitDecision:
         if not remote:
             return self._finish(now_ms)
         self._groups = list(store.redis.groups(remote))[::-1]
-        store.redis.decide(self._groups[-1], now_ms, self._scope, self._on_redis_decided)
-        return None
+        self._ask_redis(now_ms)
+        return self
+
+    def cancel(self, now_ms: int) -> None:
+        if self._job is not None:
+            self._job.cancel(now_ms)
+            self._job = None
+        for receipt in self._receipts.values():
+            receipt.refunded(now_ms)
+
+    def _ask_redis(self, now_ms: int) -> None:
+        group = self._groups[-1]
+        job = self._store.redis.decide(group, now_ms, self._scope, self._on_redis_decided)
+        # Unless it has failed already.
+        if self._groups and self._groups[-1] is group:
+            self._job = job
 
     def _counting_towards_bans(self, charges: list[Charge]) -> list[Charge]:
         """For a request that is refused already, Redis is asked only where it may count a ban."""
@@ -135,17 +151,19 @@ class SplitDecision:
         return counting
 
     def _on_redis_decided(self, receipts: list[Receipt]) -> None:
-        store, group = self._store, self._groups.pop()
-        for receipt in receipts:
-            if receipt.reason == "unavailable":
-                receipts = store.decide_without_redis(group, self._scope)
-                break
-        self._add(receipts)
-        now_ms = store.clock.now_ms()
-        if self._groups:
-            store.redis.decide(self._groups[-1], now_ms, self._scope, self._on_redis_decided)
-        else:
-            self._on_decided(self._finish(now_ms))
+        store, group, self._job = self._store, self._groups.pop(), None
+        try:
+            for receipt in receipts:
+                if receipt.reason == "unavailable":
+                    receipts = store.decide_without_redis(group, self._scope)
+                    break
+        finally:
+            # Even if `on_failure` has failed too: the request must get an answer.
+            self._add(receipts)
+            if self._groups:
+                self._ask_redis(store.clock.now_ms())
+            else:
+                self._on_decided(self._finish(store.clock.now_ms()))
 
     def _add(self, receipts: list[Receipt]) -> None:
         for receipt in receipts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, Protocol
 
 from dripgate.limits.ban import Ban
 from dripgate.limits.rule import Rule, State, Verdict
@@ -116,6 +116,11 @@ OnDecided = Callable[[list[Receipt]], None]
 KeyOrFingerprint = str | bytes
 
 
+class PendingDecision(Protocol):
+    def cancel(self, now_ms: int) -> None:
+        """Refunds what has been charged, or will be. `on_decided` is not called."""
+
+
 class Store:
     """Requests use `decide` and `adjust`, which never block. Operators use the rest."""
 
@@ -123,16 +128,16 @@ class Store:
 
     def decide(
         self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
-    ) -> list[Receipt] | None:
+    ) -> list[Receipt] | PendingDecision:
         """Judges the charges together, and makes those that `narrowed` leaves within `scope`.
 
-        Returns their receipts, in order. A store that has to ask a server returns None, and calls
-        `on_decided` with them exactly once: later or, if the server is known to be down, at once.
+        Returns their receipts, in order. A store that has to ask a server calls `on_decided` with
+        them instead, once: later or, if the server is known to be down, before it returns.
         """
         raise NotImplementedError
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
-        """Changes a charge that this store has made. Below zero it refunds."""
+        """Changes a charge that this store has made. Below zero it refunds, as a held one must."""
         raise NotImplementedError
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:

@@ -115,7 +115,7 @@ class Forwarder:
             self._balancer.on_failure(target, was_reached, self._state.clock.now_ms())
 
     def _no_server(self) -> HttpError:
-        self._state.errors.note(f"upstream {self._name} turned away", "every server is down")
+        self._state.errors.note(f"upstream {self._name} refused", "every server is down")
         wait_ms = self._balancer.retry_ms(self._state.clock.now_ms())
         return HttpError(503, lines=retry_after(wait_ms))
 

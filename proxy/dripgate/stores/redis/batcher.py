@@ -68,8 +68,7 @@ class Batcher:
         self._is_closed = True
         unanswered, self._in_flight = [*self._in_flight, *self._queue], []
         self._queue.clear()
-        for job in unanswered:
-            job.fail()
+        _fail_all(unanswered)
 
     def submit(self, job: Job, is_urgent: bool = False) -> None:
         if self._is_closed:
@@ -116,7 +115,10 @@ class Batcher:
             if isinstance(reply, bytes):
                 now_ms, results = unpack_reply(reply)
                 for job in group:
-                    job.finish(now_ms, results)
+                    try:
+                        job.finish(now_ms, results)
+                    except Exception as error:
+                        _report_bug(error)
             else:
                 self._last_error = reply
                 failed += group
@@ -127,8 +129,7 @@ class Batcher:
             self._queue.clear()
         if failed:
             self._report(self._last_error, len(failed))
-            for job in failed:
-                job.fail()
+            _fail_all(failed)
 
     def _call_for(self, jobs: list[Job]) -> Call:
         keys = [key for job in jobs for key in job.keys]
@@ -150,6 +151,20 @@ class Batcher:
                 await self._connection.disconnect()
             else:
                 self._failures = 0
+
+
+def _fail_all(jobs: list[Job]) -> None:
+    for job in jobs:
+        try:
+            job.fail()
+        except Exception as error:
+            _report_bug(error)
+
+
+def _report_bug(error: Exception) -> None:
+    """A job runs its request's callbacks. A bug in one must not strand the jobs behind it."""
+    context = {"message": "a Redis job failed", "exception": error}
+    asyncio.get_running_loop().call_exception_handler(context)
 
 
 def _by_tag(batch: list[Job]) -> list[list[Job]]:

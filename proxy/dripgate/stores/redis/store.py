@@ -41,7 +41,8 @@ class DecideJob:
     ) -> None:
         self._store = store
         self._charges = charges
-        self._on_decided = on_decided
+        # None once it is cancelled.
+        self._on_decided: OnDecided | None = on_decided
         self._fingerprints = []
         self.keys = []
         self._packed = wire.pack_decision(len(charges), scope)
@@ -58,21 +59,27 @@ class DecideJob:
     def pack(self) -> bytes:
         return self._packed
 
+    def cancel(self, now_ms: int) -> None:
+        self._on_decided = None
+
     def finish(self, now_ms: int, results: Iterator[wire.Result]) -> None:
-        self._on_decided(
-            [
-                self._store.receipt_for(charge, fingerprint, next(results), now_ms)
-                for charge, fingerprint in zip(self._charges, self._fingerprints, strict=True)
-            ]
-        )
+        # All of them first: the jobs behind this one need theirs even if it fails.
+        own = [next(results) for _ in self._charges]
+        receipts = [
+            self._store.receipt_for(charge, self._fingerprints[at], own[at], now_ms)
+            for at, charge in enumerate(self._charges)
+        ]
+        if self._on_decided is not None:
+            self._on_decided(receipts)
+        else:
+            for receipt in receipts:
+                receipt.refunded(now_ms)
 
     def fail(self) -> None:
-        self._on_decided(
-            [
-                Receipt(charge, fingerprint, UNAVAILABLE, "unavailable")
-                for charge, fingerprint in zip(self._charges, self._fingerprints, strict=True)
-            ]
-        )
+        if self._on_decided is not None:
+            self._on_decided(
+                [Receipt(each, b"", UNAVAILABLE, "unavailable") for each in self._charges]
+            )
 
 
 class AdjustJob:
@@ -116,8 +123,10 @@ class RedisStore(Store):
 
     def decide(
         self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
-    ) -> None:
-        self.client.submit(DecideJob(self, charges, scope, on_decided))
+    ) -> DecideJob:
+        job = DecideJob(self, charges, scope, on_decided)
+        self.client.submit(job)
+        return job
 
     def cached_refusal(self, charge: Charge, now_ms: int) -> Receipt | None:
         """The refusal that Redis would give, if it gave one for the same charge a moment ago."""

@@ -9,6 +9,7 @@ length. Each job takes its keys from KEYS in order.
 The reply is NOW, then a RESULT for each charge of each decision.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from hashlib import blake2b, sha1
@@ -36,7 +37,11 @@ Result = tuple[Any, ...]
 
 _LUA = files("dripgate.stores.redis") / "lua"
 # Each file there is one algorithm's twin. Its place in this list is its number in a CHARGE.
-ALGORITHMS = sorted(each.name.removesuffix(".lua") for each in (_LUA / "algorithms").iterdir())
+ALGORITHMS = sorted(
+    found[1]
+    for each in (_LUA / "algorithms").iterdir()
+    if (found := re.fullmatch(r"(\w+)\.lua", each.name))
+)
 
 
 class Script(NamedTuple):
