@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from dripgate.build import describe_build
 from dripgate.errors import OperatorError
 
 config_option = click.option(
@@ -24,7 +25,7 @@ config_option = click.option(
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="dripgate", message="dripgate %(version)s")
+@click.version_option(package_name="dripgate", message=f"dripgate %(version)s ({describe_build()})")
 def dripgate() -> None:
     """A rate-limiting reverse proxy."""
 

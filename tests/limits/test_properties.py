@@ -128,12 +128,16 @@ def test_a_clock_that_steps_back_gives_nothing_away(rule, timeline, step_ms):
     assert key.exhaust(latest_ms - step_ms) + key.exhaust(latest_ms) <= honest
 
 
+def fields(verdict):
+    return verdict.admitted, verdict.wait_ms, verdict.state, verdict.remaining, verdict.reset_ms
+
+
 @given(timed_rules, timelines())
 def test_a_key_that_owes_nothing_decides_like_one_never_seen(rule, timeline):
     key = Key(rule)
     for at_ms, cost in timeline:
         if not rule.owed(key.state, START_MS + at_ms):
-            assert key.peek(at_ms, cost) == Key(rule).peek(at_ms, cost)
+            assert fields(key.peek(at_ms, cost)) == fields(Key(rule).peek(at_ms, cost))
         key.ask(at_ms, cost)
 
 

@@ -31,7 +31,7 @@ async def download_times_ms(proxy, clock, keys):
         return clock.elapsed_ms
 
     def due_ms():
-        return [due for woken, due in clock.sleepers.items() if not woken.done()]
+        return [due for timer, due in clock.sleepers.items() if not timer.is_due]
 
     downloads = [asyncio.create_task(download(key)) for key in keys]
     while True:

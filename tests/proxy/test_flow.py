@@ -11,7 +11,7 @@ import uvloop
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dripgate.http.connection import SWEEP_SLICE, sweep
+from dripgate.http.sweep import SWEEP_SLICE, sweep
 from tests.support.clock import FakeClock
 from tests.support.proxies import complete, proxy_in_process
 from tests.support.wire import OK, Backend, answering, chunked, dribble, flood, request, until
@@ -90,7 +90,7 @@ async def test_a_long_pipeline_is_held_back_and_then_served(serve, clock):
     assert [(await wire.read_message()).status for _ in range(502)] == [204] * 2 + [200] * 500
 
 
-async def test_a_pipeline_is_served_only_on_every_other_turn_of_the_loop(serve):
+async def test_a_pipeline_gets_one_request_served_in_each_turn_of_the_loop(serve):
     proxy = await serve("routes: [{respond: {status: 200}}]")
     wire = await proxy.connect(request() * 99 + request(headers={"Connection": "close"}))
     answers, turns = asyncio.create_task(wire.read_to_end()), 0
@@ -98,7 +98,7 @@ async def test_a_pipeline_is_served_only_on_every_other_turn_of_the_loop(serve):
         await asyncio.sleep(0)
         turns += 1
     assert answers.result().count(b"HTTP/1.1 200") == 100
-    assert turns > 190
+    assert turns >= 100
 
 
 async def test_a_slow_backend_holds_an_upload_back_and_loses_none_of_it(serve, backend):
@@ -221,9 +221,7 @@ async def test_a_client_that_stops_reading_is_reset_whoever_has_finished(serve, 
     wire = await proxy.connect(b"GET / HTTP/1.0\r\n\r\n")
     await wire.read_head()
     wire.writer.transport.pause_reading()
-    (connection,) = [
-        connection for connection in proxy.connections if hasattr(connection, "caller")
-    ]
+    (connection,) = proxy.server.clients
     if ending != "none":
         # As if what is left unsent were too little to count as congestion.
         connection.transport.set_write_buffer_limits(1 << 30)
@@ -247,10 +245,8 @@ async def test_an_early_answer_may_end_by_a_half_close_while_the_upload_is_stuck
     proxy = await serve()
     wire = await proxy.connect(request(headers=ENDLESS))
     await until(lambda: backend.wires and len(proxy.connections) == 2)
-    (connection,) = [
-        connection for connection in proxy.connections if not hasattr(connection, "caller")
-    ]
-    await until(lambda: not connection.is_complete)
+    (connection,) = proxy.connections - proxy.server.clients
+    await until(lambda: connection.listener)
     # More than the kernel takes, however far its buffers grow.
     connection.write(bytes(24 << 20))
     backend.wires[0].send(UNSIZED_HEAD + b"enough")

@@ -40,8 +40,9 @@ async def test_nodelay_forwards_the_whole_burst_at_once(serve, backend):
 async def test_a_real_delay_never_ends_early():
     clock = Clock()
     for duration_ms in (1, 2, 3, 5, 8) * 4:
-        started_ms = clock.now_ms()
-        await clock.sleep(duration_ms)
+        started_ms, fired = clock.now_ms(), asyncio.Event()
+        clock.call_later(duration_ms, fired.set)
+        await fired.wait()
         assert clock.now_ms() - started_ms >= duration_ms
 
 

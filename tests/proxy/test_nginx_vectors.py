@@ -1,5 +1,6 @@
 """nginx's recorded decisions, replayed over sockets against the running proxy."""
 
+import asyncio
 import json
 
 import pytest
@@ -14,8 +15,9 @@ class ImpatientClock(FakeClock):
 
     slept_ms = 0
 
-    async def sleep(self, duration_ms):
-        self.slept_ms = duration_ms
+    def call_later(self, delay_ms, callback):
+        self.slept_ms = delay_ms
+        return asyncio.get_running_loop().call_soon(callback)
 
 
 def test_every_recorded_decision_is_replayed():

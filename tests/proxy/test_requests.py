@@ -25,8 +25,7 @@ REFUSED = {
     "above the root": (request("/../x"), 400),
     "bad escape": (request("/%zz"), 400),
     "escaped NUL": (request("/%00"), 400),
-    "raw non-ASCII target": (request("/é"), 400),
-    "unknown method": (request(method="BREW"), 400),
+    "method that is no token": (request(method="BR(EW"), 400),
     "CONNECT": (request("example.com:443", method="CONNECT"), 405),
     "GET *": (request("*"), 400),
     "other scheme": (request("ftp://example.com/"), 400),
@@ -160,13 +159,13 @@ async def test_an_http_1_0_request_without_a_host_gets_the_backends(serve, backe
     assert backend.requests[0].header("host") == f"127.0.0.1:{backend.port}"
 
 
-async def test_trailers_are_dropped_and_nothing_behind_chunks_is_served(serve, backend):
+async def test_trailers_are_dropped_and_the_connection_serves_the_next_request(serve, backend):
     proxy = await serve()
     body = chunked(b"ab", b"c", trailers=b"X-Trailer: 1\r\n")
     wire = await proxy.connect(request(method="POST", headers=CHUNKED) + body + request("/next"))
-    assert (await wire.read_message()).header("connection") == "close"
-    assert await wire.read_to_end() == b""
-    assert [seen.body for seen in backend.requests] == [b"abc"]
+    assert [(await wire.read_message()).body for _ in range(2)] == [b"ok", b"ok"]
+    assert [seen.body for seen in backend.requests] == [b"abc", b""]
+    assert not any(seen.header("x-trailer") for seen in backend.requests)
 
 
 @pytest.mark.parametrize("body", [b"", b"body"])

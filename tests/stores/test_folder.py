@@ -4,7 +4,6 @@ import random
 import resource
 import struct
 import tarfile
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -74,8 +73,8 @@ def test_the_state_files_of_format_1_still_mean_what_they_did(tmp_path, caplog):
 def test_a_reboot_restarts_the_monotonic_clock_and_no_quota(tmp_path, monkeypatch):
     def outcomes_after_boot(wall_ms, uptime_ms):
         with monkeypatch.context() as patch:
-            patch.setattr(time, "time_ns", lambda: (START_MS + wall_ms) * 10**6)
-            patch.setattr(time, "monotonic_ns", lambda: uptime_ms * 10**6)
+            patch.setattr("dripgate.clock.time_ns", lambda: (START_MS + wall_ms) * 10**6)
+            patch.setattr("dripgate.clock.monotonic_ns", lambda: uptime_ms * 10**6)
             at_ms = Clock().now_ms() - START_MS
         with run(tmp_path) as limiter:
             return limiter.outcomes(3, at_ms)

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import struct
 from contextlib import closing
 
 import pytest
@@ -76,39 +77,47 @@ def test_every_table_has_a_secret_of_its_own(tmp_path):
         assert one.fingerprint("key") != other.fingerprint("key")
 
 
-class Mortal:
-    """A mapping whose process is killed halfway through the nth write to it."""
+class Fatal:
+    """A number whose process is killed as it is read."""
 
-    def __init__(self, mapping, fatal_write):
-        self._mapping, self._writes_left = mapping, fatal_write
+    def __index__(self):
+        os.kill(os.getpid(), signal.SIGKILL)
 
-    def __setitem__(self, where, data):
-        self._writes_left -= 1
-        if not self._writes_left:
-            half = len(data) // 2
-            self._mapping[where.start : where.start + half] = data[:half]
-            os.kill(os.getpid(), signal.SIGKILL)
-        self._mapping[where] = data
+    __int__ = __index__
 
 
-def die_writing(path, slot, fingerprint, fatal_write):
-    table = HashTable(path)
-    table._bytes = Mortal(table._bytes, fatal_write)
-    table.write(slot, fingerprint, (3, 4))
+def die_writing(path, slot, fingerprint):
+    HashTable(path).write(slot, fingerprint, (3, Fatal()))
 
 
-@pytest.mark.parametrize(("fatal_write", "state"), [(1, (1, 2)), (2, (3, 4)), (3, (3, 4))])
-def test_a_write_cut_short_by_a_kill_is_seen_whole_or_not_at_all(tmp_path, fatal_write, state):
-    path = tmp_path / "table"
-    with closing(new_table(path, MIB, 2)) as table:
+@pytest.fixture
+def written(tmp_path):
+    """A table with one key, its fingerprint and its slot."""
+    with closing(new_table(tmp_path / "table", MIB, 2)) as table:
         fingerprint = table.fingerprint("key")
         slot = table.make_room(fingerprint, None, 0)
         table.write(slot, fingerprint, (1, 2))
+        yield table, fingerprint, slot
 
-        writer = multiprocessing.get_context("spawn").Process(
-            target=die_writing, args=(path, slot, fingerprint, fatal_write)
-        )
-        writer.start()
-        writer.join()
-        assert writer.exitcode == -signal.SIGKILL
-        assert table.read(fingerprint) == (slot, state)
+
+def test_a_write_killed_before_its_journal_is_whole_is_not_seen(tmp_path, written):
+    table, fingerprint, slot = written
+    writer = multiprocessing.get_context("spawn").Process(
+        target=die_writing, args=(tmp_path / "table", slot, fingerprint)
+    )
+    writer.start()
+    writer.join()
+    assert writer.exitcode == -signal.SIGKILL
+    assert table.read(fingerprint) == (1, 2)
+
+
+@pytest.mark.parametrize("left_in_slot", [(1, 2), (3, 2), (3, 4)])
+def test_a_write_killed_after_its_journal_is_whole_is_finished(tmp_path, written, left_in_slot):
+    table, fingerprint, slot = written
+    table.write(slot, fingerprint, left_in_slot)
+    with (tmp_path / "table").open("r+b") as file:
+        file.seek(table_file.JOURNAL_AT)
+        file.write(struct.pack("=q8s2q", slot, fingerprint, 3, 4))
+        file.seek(table_file.STATUS * table_file.WORD_BYTES)
+        file.write(struct.pack("=q", table_file.WRITING))
+    assert table.read(fingerprint) == (3, 4)

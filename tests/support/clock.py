@@ -6,8 +6,24 @@ from dripgate.clock import Clock
 START_MS = 1_800_057_600_000
 
 
+class FakeTimer:
+    def __init__(self, clock, callback):
+        self._clock, self._callback, self.is_due = clock, callback, False
+
+    def cancel(self):
+        self._clock.sleepers.pop(self, None)
+
+    def fire_soon(self):
+        self.is_due = True
+        asyncio.get_running_loop().call_soon(self._fire)
+
+    def _fire(self):
+        if self._clock.sleepers.pop(self, None) is not None:
+            self._callback()
+
+
 class FakeClock(Clock):
-    """Stands still until told to move. Whoever sleeps on it wakes when their time is reached."""
+    """Stands still until told to move. Its timers fire when their time is reached."""
 
     def __init__(self):
         self.elapsed_ms = 0
@@ -16,16 +32,14 @@ class FakeClock(Clock):
     def now_ms(self):
         return START_MS + self.elapsed_ms
 
-    async def sleep(self, duration_ms):
-        woken = asyncio.get_running_loop().create_future()
-        self.sleepers[woken] = self.elapsed_ms + duration_ms
-        try:
-            await woken
-        finally:
-            del self.sleepers[woken]
+    def call_later(self, delay_ms, callback):
+        """As on the real clock, a timer that is cancelled never calls back."""
+        timer = FakeTimer(self, callback)
+        self.sleepers[timer] = self.elapsed_ms + delay_ms
+        return timer
 
     def advance(self, duration_ms):
         self.elapsed_ms += duration_ms
-        for woken, due_ms in self.sleepers.items():
-            if due_ms <= self.elapsed_ms and not woken.done():
-                woken.set_result(None)
+        for timer, due_ms in self.sleepers.items():
+            if due_ms <= self.elapsed_ms:
+                timer.fire_soon()

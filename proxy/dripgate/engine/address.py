@@ -78,9 +78,10 @@ class TrustedProxies:
     def __init__(self, networks: Iterable[Network], header: str) -> None:
         self._ranges = Ranges((network, True) for network in networks)
         self.header = header
+        self.lower_header = header.lower()
         self._is_rfc7239 = header.lower() == "forwarded"
 
-    def __contains__(self, address: Address) -> bool:
+    def has(self, address: Address) -> bool:
         return self._ranges.find(address) is not None
 
     def client_behind(self, proxy: Address, header_lines: Sequence[str]) -> Address:
@@ -95,6 +96,6 @@ class TrustedProxies:
             if address is None:
                 break
             client = address
-            if client not in self:
+            if not self.has(client):
                 break
         return client

@@ -24,6 +24,6 @@ class ActiveRoute:
     def status_of(self, zone: str) -> int:
         """The status of that zone's refusals on this route."""
         for each in self.uses:
-            if each.use.zone.spec.name == zone:
-                return each.use.status
+            if each.zone.name == zone:
+                return each.status
         raise LookupError(zone)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from dripgate.engine.regex import Regex
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,13 +16,13 @@ class Location:
     regex: Regex | None = None
 
 
-class Locations(Generic[T]):
+class Locations:
     """An exact path wins, then the longest prefix if it is `^~`, a regex, the longest prefix."""
 
-    def __init__(self, entries: Iterable[tuple[Location, T]]) -> None:
-        self._exact: dict[str, T] = {}
-        self._prefixes: dict[str, tuple[T, bool]] = {}
-        self._regexes: list[tuple[Regex, T]] = []
+    def __init__(self, entries: Iterable[tuple[Location, Any]]) -> None:
+        self._exact: dict[str, Any] = {}
+        self._prefixes: dict[str, tuple[Any, bool]] = {}
+        self._regexes: list[tuple[Regex, Any]] = []
         for location, value in entries:
             if location.regex:
                 self._regexes.append((location.regex, value))
@@ -34,7 +32,7 @@ class Locations(Generic[T]):
                 self._prefixes[location.path] = value, location.kind == "priority_prefix"
         self._prefix_lengths = sorted({len(prefix) for prefix in self._prefixes}, reverse=True)
 
-    def find(self, uri: str) -> T | None:
+    def find(self, uri: str) -> Any:
         if uri in self._exact:
             return self._exact[uri]
         longest = None
@@ -50,12 +48,12 @@ class Locations(Generic[T]):
         return longest
 
 
-class Router(Generic[T]):
+class Router:
     """Finds the value of the route that serves a host and a normalised path."""
 
-    def __init__(self, entries: Iterable[tuple[tuple[str, ...], Location, T]]) -> None:
+    def __init__(self, entries: Iterable[tuple[tuple[str, ...], Location, Any]]) -> None:
         """Each entry is a route's hosts, its path and its value."""
-        by_host: dict[str | None, list[tuple[Location, T]]] = {None: []}
+        by_host: dict[str | None, list[tuple[Location, Any]]] = {None: []}
         for hosts, path, value in entries:
             for host in hosts or [None]:
                 by_host.setdefault(host, []).append((path, value))
@@ -63,9 +61,9 @@ class Router(Generic[T]):
         self._hosts = {host: Locations(found) for host, found in by_host.items() if host}
         self._has_wildcards = any(host.startswith("*.") for host in self._hosts)
 
-    def find(self, host: str, uri: str) -> T | None:
+    def find(self, host: str, uri: str) -> Any:
         locations = self._hosts.get(host)
         if self._has_wildcards:
-            while not locations and (host := host.partition(".")[2]):
+            while locations is None and (host := host.partition(".")[2]):
                 locations = self._hosts.get("*." + host)
-        return (locations or self._other_hosts).find(uri)
+        return (self._other_hosts if locations is None else locations).find(uri)

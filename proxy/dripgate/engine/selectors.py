@@ -60,12 +60,14 @@ class Selector:
 class ActiveUse:
     """A use of a zone, ready for requests."""
 
-    __slots__ = ("selector", "use")
+    __slots__ = ("_cost", "_dry_run", "_rule", "selector", "status", "use", "zone")
 
     def __init__(self, use: ZoneUse, selector: Selector) -> None:
         self.use = use
         self.selector = selector
+        # Copies, which compiled code reads without a look-up.
+        self.zone, self.status = use.zone.spec, use.status
+        self._rule, self._cost, self._dry_run = use.rule, use.cost, use.dry_run
 
     def charge(self, key: str) -> Charge:
-        use = self.use
-        return Charge(use.zone.spec, key, use.rule, use.cost, use.dry_run)
+        return Charge(self.zone, key, self._rule, self._cost, self._dry_run)

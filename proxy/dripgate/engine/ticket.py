@@ -16,6 +16,8 @@ DELAYED: Final = "DELAYED"
 REJECTED_DRY_RUN: Final = "REJECTED_DRY_RUN"
 REJECTED: Final = "REJECTED"
 
+HELD = Lifetime.HELD
+
 # The first three are a zone's, as on its receipt.
 RefusalReason = Literal[
     "limit", "ban", "unavailable", "delay_queue_full", "no_route", "too_large", "ambiguous"
@@ -134,7 +136,7 @@ class Ticket:
             self._pending = None
         self.end_wait()
         for receipt in self.receipts:
-            if receipt.charge.rule.lifetime is Lifetime.HELD:
+            if receipt.charge.rule.lifetime is HELD:
                 receipt.refunded(now_ms)
 
     def _on_receipts(self, receipts: list[Receipt]) -> None:
@@ -154,9 +156,10 @@ class Ticket:
             wait_ms, dry_run = receipt.verdict.wait_ms, receipt.charge.dry_run
             if not receipt.verdict.admitted:
                 if dry_run:
-                    dry_refuser = dry_refuser or receipt
+                    dry_refuser = receipt if dry_refuser is None else dry_refuser
                 else:
-                    refuser, retry_ms = refuser or receipt, max(retry_ms, wait_ms)
+                    refuser = receipt if refuser is None else refuser
+                    retry_ms = max(retry_ms, wait_ms)
             elif wait_ms and dry_run and wait_ms >= dry_delay_ms:
                 dry_delayer, dry_delay_ms = receipt, wait_ms
             elif wait_ms and not dry_run and wait_ms >= delay_ms:

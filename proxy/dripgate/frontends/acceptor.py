@@ -6,8 +6,7 @@ import ssl
 from typing import Protocol
 
 from dripgate.config.settings import Listener
-from dripgate.engine.address import peer_address
-from dripgate.frontends.exchange import Caller
+from dripgate.engine.address import Address, peer_address
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.proxy_protocol import BadHeaderError, read_header
 from dripgate.frontends.worker_state import WorkerState
@@ -21,10 +20,11 @@ class AcceptingServer(Protocol):
     state: WorkerState
     arriving: set[asyncio.Task[None]]
 
-    @property
     def is_full(self) -> bool: ...
 
-    def connection_for(self, caller: Caller) -> asyncio.Protocol: ...
+    def new_connection(
+        self, is_tls: bool, address: Address, may_be_trusted: bool
+    ) -> asyncio.Protocol: ...
 
 
 class Acceptor:
@@ -65,7 +65,7 @@ class Acceptor:
             self._loop.remove_reader(self._socket)
             self._loop.call_later(RETRY_ACCEPT_S, self._resume)
             return
-        if server.is_full:
+        if server.is_full():
             server.state.errors.note("max_connections refused", peer[0])
             connection.close()
             return
@@ -76,14 +76,16 @@ class Acceptor:
 
     async def _handshake(self, connection: socket.socket, peer: str) -> None:
         server, head_s = self._server, self._server.gateway.config.timeouts.head_ms / 1000
-        caller = Caller(peer_address(peer), "https" if self._tls else "http")
+        address, may_be_trusted = peer_address(peer), True
         with connection:
             try:
                 async with asyncio.timeout(head_s):
                     if self._settings.proxy_protocol:
-                        await self._read_proxy_header(connection, caller)
+                        named = await self._read_proxy_header(connection, address)
+                        # With no client address, forwarding headers are ignored.
+                        address, may_be_trusted = named or address, named is not None
                     await self._loop.connect_accepted_socket(
-                        lambda: server.connection_for(caller),
+                        lambda: server.new_connection(bool(self._tls), address, may_be_trusted),
                         socket.socket(fileno=connection.detach()),
                         ssl=self._tls,
                         ssl_handshake_timeout=head_s if self._tls else None,
@@ -96,11 +98,7 @@ class Acceptor:
                 # It left or fell silent, as port scans and TCP health checks do.
                 pass
 
-    async def _read_proxy_header(self, connection: socket.socket, caller: Caller) -> None:
-        if caller.address not in self._server.gateway.proxies:
+    async def _read_proxy_header(self, connection: socket.socket, peer: Address) -> Address | None:
+        if not self._server.gateway.proxies.has(peer):
             raise BadHeaderError("not in trusted_proxies")
-        if address := await read_header(connection):
-            caller.address = address
-        else:
-            # No client address: ignore forwarding headers.
-            caller.is_known = False
+        return await read_header(connection)

@@ -1,111 +1,138 @@
-"""A client's connection: bytes in, one parsed request at a time out.
+"""A client's connection: bytes in, one request at a time out.
 
-This is the only module that touches undocumented parts of aiohttp: its request parser and the
-callbacks of its body stream. `tests/relay/test_aiohttp_contract.py` fails when they change.
-The parser stops after every request, so whatever is pipelined behind one stays plain bytes, and a
-fault in it cannot reach back to the requests before.
+A plain head is read natively, and any other by aiohttp's parser. Whatever is pipelined behind a
+request stays unread bytes until that request has ended.
 """
 
-import asyncio
 import select
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from typing import Protocol
 
-from aiohttp.http import HttpProcessingError, HttpRequestParser, RawRequestMessage
-from aiohttp.http_exceptions import LineTooLong
-from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
-
-from dripgate.http.connection import Connection
+from dripgate.engine.address import Address
+from dripgate.frontends.worker_state import WorkerState
+from dripgate.http.connection import FOREVER_MS, Connection
 from dripgate.http.errors import HttpError
+from dripgate.http.heads import RequestHead
+from dripgate.http.native import read_plain_request
+from dripgate.http.request_parser import ChunkedRequestBody
 
-Message = RawRequestMessage
-
-MAX_LINE_BYTES = 8190
-MAX_HEADERS = 128
-MAX_HEAD_BYTES = 64 * 1024
-# Reading pauses once twice this much of a body, or of pipelined requests, is waiting.
-BUFFER_BYTES = 16 * 1024
+# Reading pauses once this much of a body, or of pipelined requests, is waiting.
+BUFFER_BYTES = 32 * 1024
+# Tiny chunks are slow to decode. A connection gets through this much framing in one turn.
+CHUNK_SLICE_BYTES = 8 * 1024
+CHUNK_FRAMING_PER_TURN = 2 * 1024
 LINGER_MS = 2000
 LINGER_BYTES = 8 * 1024 * 1024
 
 
+class RequestListener(Protocol):
+    """Whoever serves the connection's current request."""
+
+    def on_request_body(self) -> None:
+        """More of the body has arrived, or its end."""
+
+    def on_client_writable(self) -> None: ...
+
+    def on_client_lost(self) -> None: ...
+
+    def fail(self, error: HttpError) -> None: ...
+
+
 class ClientConnection(Connection):
+    """A subclass implements `on_request` and `on_bad_request`."""
+
     __slots__ = (
-        "__weakref__",
         "_body",
-        "_body_is_full",
-        "_error",
-        "_head_bytes",
-        "_head_timeout_ms",
-        "_held",
-        "_message",
-        "_parser",
-        "_raw_sink",
-        "has_body",
+        "_body_bytes",
+        "_body_left",
+        "_checked_bytes",
+        "_chunks",
+        "_input",
+        "_is_awaiting_turn",
+        "_linger_left_bytes",
+        "_offset",
+        "_sink",
+        "address",
+        "allows_keep_alive",
+        "head_timeout_ms",
+        "idle_timeout_ms",
+        "is_trusted",
+        "listener",
+        "scheme",
+        "state",
+        "was_refused",
     )
 
-    def __init__(self, connections: set[Connection]) -> None:
-        super().__init__(connections)
-        self._parser = HttpRequestParser(
-            # A cycle would leave every closed connection to the garbage collector.
-            weakref.proxy(self),
-            asyncio.get_running_loop(),
-            BUFFER_BYTES,
-            max_line_size=MAX_LINE_BYTES,
-            max_field_size=MAX_LINE_BYTES,
-            max_headers=MAX_HEADERS,
-            auto_decompress=False,
-            max_msg_queue_size=1,
-        )
-        self._message: Message | None = None
-        self._body: StreamReader = EMPTY_PAYLOAD
-        # Whether the current request has one at all. Most have none, and then need no stream.
-        self.has_body = self._body_is_full = False
-        self._error: HttpError | None = None
-        self._head_bytes = 0
-        self._head_timeout_ms: int | None = None
-        # What arrived while the parser had no use for it.
-        self._held = b""
-        self._raw_sink: Callable[[bytes], None] | None = None
+    # Known once the connection is made.
+    address: Address
+
+    def __init__(self, state: WorkerState, is_tls: bool) -> None:
+        super().__init__(state.connections)
+        self.state = state
+        self.is_tls = is_tls
+        self.scheme = "https" if is_tls else "http"
+        self.is_trusted = self.was_refused = self._is_awaiting_turn = False
+        # False once the server is draining.
+        self.allows_keep_alive = True
+        self.head_timeout_ms = self.idle_timeout_ms = FOREVER_MS
+        self.listener: RequestListener | None = None
+        # What has arrived and is unread starts at `_offset`.
+        self._input = b""
+        self._offset = self._checked_bytes = 0
+        # The current request's body: what has arrived and has not been taken, and what is to come.
+        self._body: list[bytes] | None = None
+        self._body_bytes = self._body_left = 0
+        self._chunks: ChunkedRequestBody | None = None
+        # Gets all input once HTTP has ended, in a tunnel or a lingering close.
+        self._sink: Callable[[bytes], None] | None = None
+        self._linger_left_bytes = 0
+
+    def on_request(self, head: RequestHead) -> None:
+        """Must set `listener`, or answer and call `end_request`."""
+        raise NotImplementedError
+
+    def on_bad_request(self, status: int) -> None:
+        raise NotImplementedError
 
     @property
     def is_idle(self) -> bool:
-        return self._message is None and not self._head_bytes
+        return self.listener is None and self._sink is None and not self._input
 
-    @property
     def has_whole_request(self) -> bool:
-        return (not self.has_body or self._body.is_eof()) and not self._error
-
-    async def next_request(self, idle_ms: int, head_ms: int) -> Message:
-        """Raises TimeoutError if none begins within `idle_ms`, or its head takes `head_ms`."""
-        if self._message is not None:
-            # Pipelined. A request that has to be read takes two turns of the loop, and this one
-            # gets no larger share than that.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
-        elif not self._error:
-            self._head_timeout_ms = head_ms
-            await self.readable.wait(idle_ms)
-        if self._message is None:
-            raise self._error or ConnectionResetError()
-        return self._message
-
-    def end_request(self) -> None:
-        """Make way for the next one."""
-        self._message, self._body, self.has_body = None, EMPTY_PAYLOAD, False
-        self._parser.message_consumed()
-        self._catch_up()
+        return not self._body_left and self._chunks is None
 
     def take_body(self) -> bytes:
         """What has arrived of the request's body since the last call."""
-        if self._error:
-            raise self._error
-        return self._body.read_nowait()
+        if self._body is None:
+            return b""
+        data = self._body[0] if len(self._body) == 1 else b"".join(self._body)
+        self._body, self._body_bytes = None, 0
+        self._regulate()
+        return data
 
-    @property
-    def body_is_spent(self) -> bool:
-        return self._body.at_eof()
+    def end_request(self, keeps_alive: bool, client_is_done: bool) -> None:
+        """Makes way for the next request, or closes. `client_is_done` if it will send no more."""
+        self.listener = self._body = self._chunks = None
+        self._body_bytes = self._body_left = 0
+        self.read_left_ms = FOREVER_MS
+        if not self.is_open:
+            return
+        if keeps_alive:
+            if not self.congested:
+                self._await_request()
+        elif client_is_done:
+            self._sink = _ignore
+            self.close()
+        else:
+            self._linger()
+
+    def divert(self, sink: Callable[[bytes], None]) -> None:
+        """Ends HTTP after an upgrade. `sink` gets every byte behind the request, early ones too."""
+        early = self._input[self._offset :]
+        self._sink, self._input, self._offset = sink, b"", 0
+        self.set_paused(False)
+        if early:
+            sink(early)
 
     def has_hung_up(self) -> bool:
         """While reading is paused the loop does not see the client leave, but the kernel may."""
@@ -117,114 +144,187 @@ class ClientConnection(Connection):
         poll.register(connection.fileno(), select.POLLRDHUP)
         return bool(poll.poll(0))
 
-    def age(self, elapsed_ms: int) -> None:
-        super().age(elapsed_ms)
-        if self.paused and not self._raw_sink and self.has_hung_up():
-            self.transport.abort()
+    def receive(self, data: bytes) -> None:
+        if self._sink is not None:
+            self._sink(data)
+            return
+        self._input = self._input[self._offset :] + data if self._input else data
+        self._offset = 0
+        if self._is_awaiting_turn or (self.listener is None and self.congested):
+            self._regulate()
+        elif self.was_refused and self.listener is None:
+            self._await_turn()
+        else:
+            self._read()
 
-    def divert(self, sink: Callable[[bytes], None]) -> None:
-        """End HTTP after an upgrade. `sink` gets every byte behind the request, early ones too."""
-        _, _, early = self._parser.feed_data(b"")
-        self._raw_sink = sink
-        self.set_paused(False)
-        if early or self._held:
-            sink(early + self._held)
-            self._held = b""
+    def take_turn(self) -> None:
+        self._is_awaiting_turn = False
+        try:
+            if self.is_open and self._sink is None:
+                self._read()
+        except Exception as error:
+            self.on_internal_error(error)
 
-    async def linger(self, send_ms: int) -> None:
-        """Discard input for a while: closing on unread bytes would reset our answer away."""
-        left_bytes = LINGER_BYTES
+    def _read(self) -> None:
+        listener = self.listener
+        try:
+            if listener is not None:
+                if self.has_whole_request():
+                    self._regulate()
+                    return
+                self._read_body()
+            elif (head := self._read_head()) is None:
+                self._regulate()
+                return
+            else:
+                self._begin_body(head)
+        except HttpError as error:
+            if listener is not None:
+                listener.fail(error)
+            else:
+                self.on_bad_request(error.status)
+            return
+        if listener is not None:
+            listener.on_request_body()
+        elif head is not None:
+            self.on_request(head)
 
-        def discard(data: bytes) -> None:
-            nonlocal left_bytes
-            left_bytes -= len(data)
-            self.set_paused(left_bytes <= 0)
+    def _read_head(self) -> RequestHead | None:
+        data, start = self._input, self._offset
+        if (plain := read_plain_request(data, start)) is not None:
+            method, target, is_http_11, fields, end = plain
+            head = RequestHead(method, target, is_http_11, fields)
+        else:
+            if data[start : start + 1] in b"\r\n":
+                data = self._input = data[start:].lstrip(b"\r\n")
+                start = self._offset = 0
+            parser = self.state.head_parser
+            if (end := parser.find_end(data, start, self._checked_bytes)) < 0:
+                self._checked_bytes = len(data) - start
+                self.read_left_ms = min(self.read_left_ms, self.head_timeout_ms)
+                return None
+            head = parser.parse(data[start:end])
+        self._checked_bytes, self.read_left_ms = 0, FOREVER_MS
+        self._consume_up_to(end)
+        return head
 
-        self._raw_sink = discard
+    def _begin_body(self, head: RequestHead) -> None:
+        if head.is_chunked:
+            self._chunks = ChunkedRequestBody()
+        elif head.body_bytes > 0:
+            self._body_left = head.body_bytes
+        self._read_body()
+
+    def _read_body(self) -> None:
+        if self._chunks is not None:
+            self._read_chunks(self._chunks)
+        elif self._body_left and self._input:
+            end = min(len(self._input), self._offset + self._body_left)
+            self._body_left -= end - self._offset
+            self._add_to_body(self._input[self._offset : end])
+            self._consume_up_to(end)
+        self._regulate()
+
+    def _read_chunks(self, chunks: ChunkedRequestBody) -> None:
+        framing_bytes = 0
+        while self._input and self._chunks is not None:
+            if framing_bytes > CHUNK_FRAMING_PER_TURN:
+                self._await_turn()
+                return
+            piece = self._input[self._offset : self._offset + CHUNK_SLICE_BYTES]
+            data, bytes_behind = chunks.feed(piece)
+            if bytes_behind >= 0:
+                self._chunks = None
+            self._consume_up_to(self._offset + len(piece) - max(0, bytes_behind))
+            self._add_to_body(data)
+            framing_bytes += len(piece) - len(data)
+
+    def _add_to_body(self, data: bytes) -> None:
+        if self._body is None:
+            self._body = []
+        if data:
+            self._body.append(data)
+            self._body_bytes += len(data)
+
+    def _consume_up_to(self, end: int) -> None:
+        if end < len(self._input):
+            self._offset = end
+        else:
+            self._input, self._offset = b"", 0
+
+    def _regulate(self) -> None:
+        """An unfinished head has its own limit, which may be above the buffer's."""
+        is_reading_head = self._checked_bytes and not (self._is_awaiting_turn or self.congested)
+        waiting_bytes = self._body_bytes + len(self._input) - self._offset
+        if self._sink is None:
+            self.set_paused(waiting_bytes > BUFFER_BYTES and not is_reading_head)
+
+    def _await_request(self) -> None:
+        self.read_left_ms = self.idle_timeout_ms
+        if self._input:
+            self._await_turn()
+        elif self.paused:
+            self.set_paused(False)
+
+    def _await_turn(self) -> None:
+        if not self._is_awaiting_turn:
+            self._is_awaiting_turn = True
+            self.state.turns.add(self)
+        self._regulate()
+
+    def _linger(self) -> None:
+        """Discards input for a while: closing on unread bytes would reset our answer away."""
+        self._sink, self._input, self._offset = self._discard, b"", 0
+        self._linger_left_bytes = LINGER_BYTES
         self.set_paused(False)
         if self.is_tls:
             # TLS has no `write_eof`, but its close does the same: flush, say so, discard input.
             self.transport.close()
-            self.resume_writing()
-        await self.drain(send_ms)
-        if not self.transport.is_closing() and self.transport.can_write_eof():
+        elif not self.transport.is_closing():
             self.transport.write_eof()
-        with suppress(TimeoutError):
-            await self.readable.wait(LINGER_MS)
+        if self.is_tls or not self.congested:
+            self.read_left_ms = LINGER_MS
 
-    def data_received(self, data: bytes) -> None:
-        if self._raw_sink:
-            self._raw_sink(data)
-        elif (self._message is None and not self._error) or self._wants_body():
-            self._parse(data)
+    def _discard(self, data: bytes) -> None:
+        self._linger_left_bytes -= len(data)
+        self.set_paused(self._linger_left_bytes <= 0)
+
+    def age(self, elapsed_ms: int) -> None:
+        Connection.age(self, elapsed_ms)
+        if self.paused and self._sink is None and self.has_hung_up():
+            self.transport.abort()
+
+    def on_writable(self) -> None:
+        if self.listener is not None:
+            self.listener.on_client_writable()
+        elif self._sink is None:
+            self._await_request()
         else:
-            self._held += data
-            self._regulate()
+            self.read_left_ms = min(self.read_left_ms, LINGER_MS)
 
-    def _wants_body(self) -> bool:
-        return not (self._body.is_eof() or self._body_is_full or self._error)
+    def on_read_timeout(self) -> None:
+        if self.listener is not None:
+            self.listener.fail(HttpError(408))
+        else:
+            self._sink = _ignore
+            self.close()
 
-    def _catch_up(self) -> None:
-        """Parse what the parser kept back, then, if it wants more, what we did."""
-        self._parse(b"")
-        if self._held and ((self._message is None and not self._error) or self._wants_body()):
-            held, self._held = self._held, b""
-            self._parse(held)
-        if self.paused:
-            self._regulate()
-
-    def _regulate(self) -> None:
-        if not self._raw_sink:
-            self.set_paused(self._body_is_full or len(self._held) > 2 * BUFFER_BYTES)
-
-    def _parse(self, data: bytes) -> None:
+    def on_internal_error(self, error: Exception) -> None:
+        self.state.errors.note_exception(error)
         try:
-            messages, _, _ = self._parser.feed_data(data)
-        except HttpProcessingError as error:
-            self._error = HttpError(_status_for(error))
-        else:
-            if self._message is None:
-                self._head_bytes += len(data)
-                if messages:
-                    self._accept(*messages[0])
-                elif self._head_bytes > MAX_HEAD_BYTES:
-                    self._error = HttpError(431)
-                else:
-                    if data and self._head_timeout_ms is not None:
-                        self.readable.left_ms = min(self.readable.left_ms, self._head_timeout_ms)
-                        self._head_timeout_ms = None
-                    return
-        self.readable.fire()
+            if self.listener is not None:
+                self.listener.fail(HttpError(500))
+                return
+        except Exception as second_error:
+            self.state.errors.note_exception(second_error)
+        self.reset()
 
-    def _accept(self, message: Message, body: StreamReader) -> None:
-        # `_head_bytes` only tells when to count: it may include some of the body, and is zero for a
-        # pipelined head that the parser had kept back.
-        if not 0 < self._head_bytes <= MAX_HEAD_BYTES and (
-            sum(len(name) + len(value) for name, value in message.raw_headers) > MAX_HEAD_BYTES
-        ):
-            self._error = HttpError(431)
-        else:
-            self._message, self._body = message, body
-            self.has_body = body is not EMPTY_PAYLOAD
-        self._head_bytes = 0
-
-    # Called by the body's stream as its buffer fills and empties.
-
-    def pause_reading(self) -> None:
-        self._parser.pause_reading()
-        self._body_is_full = True
-        self._regulate()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        self._body_is_full = False
-        if resume_parser and self._wants_body():
-            self._catch_up()
-        else:
-            self._regulate()
+    def connection_lost(self, error: Exception | None) -> None:
+        Connection.connection_lost(self, error)
+        self._sink = None
+        if self.listener is not None:
+            self.listener.on_client_lost()
 
 
-def _status_for(error: HttpProcessingError) -> int:
-    if isinstance(error, LineTooLong):
-        # The parser quotes a target from a bytearray, and a header from bytes.
-        return 414 if isinstance(error.args[0], bytearray) else 431
-    return 431 if error.message.startswith("Too many headers") else 400
+def _ignore(data: bytes) -> None:
+    pass

@@ -1,15 +1,19 @@
-"""One request and the response to it, as the client sees them."""
+"""One request and the response to it, on a client's connection.
 
-from aiohttp import HttpVersion11
+However it ends, `_finish` runs once: it stops whatever was answering, and tells the owner.
+"""
 
-from dripgate.config.settings import Timeouts
-from dripgate.engine.address import Address, TrustedProxies
+from typing import Protocol
+
+from dripgate.clock import Cancellable
 from dripgate.engine.request import Request
 from dripgate.engine.ticket import Ticket
-from dripgate.frontends.client import ClientConnection, Message
-from dripgate.frontends.limit_headers import with_limit_lines
+from dripgate.frontends.client import ClientConnection
+from dripgate.frontends.limit_headers import merge_limit_lines
 from dripgate.frontends.pacing import Pacer
 from dripgate.http.errors import HttpError
+from dripgate.http.heads import RequestHead
+from dripgate.http.native import render
 from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, date_line, status_page
 
 LAST_CHUNK = b"0\r\n\r\n"
@@ -19,124 +23,174 @@ def as_chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
 
 
-class Caller:
-    """Who is on the other end of a client connection, worked out once for all its requests."""
+class ExchangeOwner(Protocol):
+    def finish(self, exchange: "Exchange") -> None: ...
 
-    __slots__ = ("address", "allows_keep_alive", "is_known", "is_trusted", "scheme")
 
-    def __init__(self, address: Address, scheme: str) -> None:
-        self.address = address
-        self.scheme = scheme
-        # False if a balancer would not say whose connection it is.
-        self.is_known = True
-        self.is_trusted = False
-        # False once the server is draining.
-        self.allows_keep_alive = True
+class Responder(Protocol):
+    """Whatever produces the response over time: a backend's request, or a tunnel."""
 
-    def update_trust(self, proxies: TrustedProxies) -> None:
-        self.is_trusted = self.is_known and self.address in proxies
+    def on_request_body(self) -> None: ...
+
+    def on_client_writable(self) -> None:
+        """The exchange is no longer blocked."""
+
+    def cancel(self) -> None:
+        """The exchange is over. It may be called after the responder has ended it."""
 
 
 class Exchange:
     __slots__ = (
         "_ends_by_close",
         "_is_chunked",
+        "_is_ending",
+        "_keeps_alive",
+        "_owner",
         "arrived_ms",
-        "authority",
-        "caller",
         "client",
-        "keep_alive",
+        "head",
         "limit_lines",
-        "message",
         "pacer",
         "request",
+        "responder",
         "sent_bytes",
         "status",
         "ticket",
+        "timer",
     )
 
-    # The host as the client spelt it, port and all. Known once `request` is.
-    authority: str
-
     def __init__(
-        self, client: ClientConnection, caller: Caller, message: Message, arrived_ms: int
+        self, owner: ExchangeOwner, client: ClientConnection, head: RequestHead, arrived_ms: int
     ) -> None:
+        # None once it has finished.
+        self._owner: ExchangeOwner | None = owner
         self.client = client
-        self.caller = caller
-        self.message = message
+        self.head = head
         self.arrived_ms = arrived_ms
         self.request: Request | None = None
         self.ticket: Ticket | None = None
+        self.timer: Cancellable | None = None
+        self.responder: Responder | None = None
         # What the limits ask of the response: header lines, and a pace for its body.
         self.limit_lines = b""
         self.pacer: Pacer | None = None
         # Zero until a response begins.
-        self.status = 0
-        self.sent_bytes = 0
-        self.keep_alive = self._is_chunked = self._ends_by_close = False
+        self.status = self.sent_bytes = 0
+        self._keeps_alive = self._is_chunked = self._ends_by_close = self._is_ending = False
+        self.client.listener = self
+
+    def client_text(self) -> str:
+        """The client's address or, if the request could not be read, the peer's."""
+        return (self.client.address if self.request is None else self.request.address).text
+
+    def is_blocked(self) -> bool:
+        """Whether the responder should hold back the body until `on_client_writable`."""
+        return self.client.congested or (self.pacer is not None and self.pacer.is_busy)
 
     def reply(self, page: Page, more_lines: bytes = b"") -> None:
-        """Send a whole response of our own."""
+        """Sends a whole response of our own, and finishes."""
         if page.status == CLOSE_WITHOUT_REPLY:
             self.status = page.status
-            self.client.transport.close()
-            return
-        head = page.head + date_line(self.arrived_ms // 1000) + more_lines
-        self.begin(page.status, head, b"" if self.message.method == "HEAD" else page.body)
+            self.client.close()
+        else:
+            fields = render((page.fields, date_line(self.arrived_ms // 1000), more_lines))
+            body = b"" if self.head.method == "HEAD" else page.body
+            self.begin(page.status, page.status_line, fields, body, True)
+        self._finish()
 
-    def begin(self, status: int, head: bytes, data: bytes, is_sized: bool = True) -> None:
-        """Send a head, with as much of the body as is at hand. Unsized bodies get our framing."""
-        message = self.message
-        speaks_1_1 = message.version == HttpVersion11
-        self.status = status
-        self.sent_bytes = len(data)
-        if self.limit_lines:
-            head = with_limit_lines(head, self.limit_lines)
+    def begin(
+        self, status: int, status_line: bytes, fields: bytes, data: bytes, is_sized: bool
+    ) -> None:
+        """Sends a head, with as much of the body as is at hand. Unsized bodies get our framing."""
+        head, client = self.head, self.client
+        self.status, self.sent_bytes = status, len(data)
+        limit_lines, framing = self.limit_lines, b""
+        if limit_lines.startswith(b"X"):
+            fields, limit_lines = merge_limit_lines(fields, limit_lines), b""
         if not is_sized:
-            if speaks_1_1:
+            if head.is_http_11:
                 self._is_chunked = True
-                head += b"Transfer-Encoding: chunked\r\n"
-                data = as_chunk(data)
+                framing, data = b"Transfer-Encoding: chunked\r\n", as_chunk(data)
             else:
                 self._ends_by_close = True
-                self.client.set_reset_on_close(True)
-        # After a chunked request the parser would take its last trailer for the next request's
-        # first header, and after an upgrade it drops what follows. So both end the connection.
-        self.keep_alive = (
-            not (message.should_close or message.chunked or message.upgrade or self._ends_by_close)
-            and self.caller.allows_keep_alive
-            and self.client.has_whole_request
+                client.set_reset_on_close(True)
+        # What follows an upgrade that was not granted may be meant for the other protocol.
+        self._keeps_alive = (
+            not (head.wants_close or head.upgrade or self._ends_by_close)
+            and client.allows_keep_alive
+            and client.has_whole_request()
         )
-        if not self.keep_alive:
-            head += b"Connection: close\r\n"
-        elif not speaks_1_1:
-            head += b"Connection: keep-alive\r\n"
-        self.client.write(head + b"\r\n" + data)
-
-    async def send(self, data: bytes, timeouts: Timeouts) -> None:
-        if self.pacer:
-            for piece in self.pacer.split(data):
-                await self.pacer.wait_for(piece)
-                await self._send_now(piece, timeouts)
+        if not self._keeps_alive:
+            last_lines = b"Connection: close\r\n\r\n"
         else:
-            await self._send_now(data, timeouts)
+            last_lines = b"\r\n" if head.is_http_11 else b"Connection: keep-alive\r\n\r\n"
+        client.write(render((status_line, fields, limit_lines, framing, last_lines, data)))
 
-    async def _send_now(self, data: bytes, timeouts: Timeouts) -> None:
+    def send(self, data: bytes) -> None:
+        if self.pacer is not None:
+            self.pacer.add(data)
+        else:
+            self.write_body(data)
+
+    def write_body(self, data: bytes) -> None:
+        """Sends it now, whatever the pace."""
         self.sent_bytes += len(data)
         self.client.write(as_chunk(data) if self._is_chunked else data)
-        await self.client.drain(timeouts.send_ms)
 
     def end(self) -> None:
+        """The body is complete. The exchange finishes once the client has taken most of it."""
+        if self.is_blocked():
+            self._is_ending = True
+            return
         if self._is_chunked:
             self.client.write(LAST_CHUNK)
         elif self._ends_by_close:
             self.client.set_reset_on_close(False)
+        self._finish()
 
     def fail(self, error: HttpError) -> None:
         if not self.status:
             self.reply(status_page(error.status), error.lines)
             return
         # Too late to say so. Leave the body visibly unfinished.
-        self.keep_alive = False
+        self._keeps_alive = False
         if self._ends_by_close:
             self.client.reset()
+        self._finish()
+
+    def on_request_body(self) -> None:
+        if self.responder is not None:
+            self.responder.on_request_body()
+
+    def on_client_writable(self) -> None:
+        if self.pacer is not None:
+            self.pacer.send_due()
+        if self._is_ending:
+            self.end()
+        elif self.responder is not None and not self.is_blocked():
+            self.responder.on_client_writable()
+
+    def on_client_lost(self) -> None:
+        self._finish()
+
+    def _finish(self) -> None:
+        owner, client = self._owner, self.client
+        if owner is None:
+            return
+        self._owner = None
+        try:
+            self._stop_waiting()
+            owner.finish(self)
+        finally:
+            client_is_done = self.head.wants_close and client.has_whole_request()
+            client.end_request(self._keeps_alive, client_is_done)
+
+    def _stop_waiting(self) -> None:
+        timer, responder, pacer = self.timer, self.responder, self.pacer
+        self.timer = self.responder = self.pacer = None
+        if timer is not None:
+            timer.cancel()
+        if responder is not None:
+            responder.cancel()
+        if pacer is not None:
+            pacer.cancel()

@@ -1,22 +1,28 @@
-"""The phases of a request under one configuration: read, decide, wait, answer, record."""
+"""The phases of a request under one configuration: read, decide, wait, answer, finish.
 
-import asyncio
-from functools import cache
+Each phase calls the next. One that has to wait, for Redis or for a delay, leaves a callback that
+does so. A request with a local decision runs from `handle` to the backend's socket in one call.
+"""
+
+from functools import cache, partial
 
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
 from dripgate.engine.limiter import Limiter
-from dripgate.engine.request import BadRequestError, Request
+from dripgate.engine.request import BadRequestError
 from dripgate.engine.ticket import Ticket
+from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.intake import read_request
 from dripgate.frontends.limit_headers import HEADER_STYLES
 from dripgate.frontends.pacing import Pacer
-from dripgate.frontends.proxy.forward import Forwarder, ForwardSettings
+from dripgate.frontends.proxy.forward import Forwarder
+from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError
+from dripgate.http.heads import RequestHead
 from dripgate.http.pages import Page, bad_request_page, make_page
 from dripgate.telemetry.access_log import AccessLog
 
@@ -38,89 +44,104 @@ class Gateway:
         self._state = state
         self._limit_headers = HEADER_STYLES[config.headers]()
         self._refusals = Refusals(config, self._limit_headers)
+        self._answers = _answers_for(config, limiter, state)
 
-        # Routes with equal settings share one, so that a thousand routes fit the processor's cache.
-        @cache
-        def forwarder_for(settings: ForwardSettings) -> Forwarder:
-            return Forwarder(settings, limiter.readers, state)
-
-        def answer_for(route: Route) -> Forwarder | Page:
-            if route.respond:
-                return make_page(route.respond.status, route.respond.body, route.respond.headers)
-            return forwarder_for(ForwardSettings.of(config, route))
-
-        self._answers = [answer_for(route) for route in config.routes]
-
-    async def handle(self, exchange: Exchange) -> None:
+    def handle(self, client: ClientConnection, head: RequestHead) -> None:
+        """Reads the request, and asks the limiter."""
+        exchange = Exchange(self, client, head, self._state.clock.now_ms())
         self.in_flight += 1
         try:
-            request = exchange.request = read_request(exchange, self.proxies)
-            if request.target == "*":
-                exchange.reply(SERVER_OPTIONS)
-                return
-            ticket = exchange.ticket = self.limiter.check(request, exchange.arrived_ms)
-            if ticket.is_pending:
-                await _decision_of(ticket)
-            if ticket.refusal == "delay_queue_full":
-                self._state.errors.note("max_delayed refused", request.address.text)
-            if ticket.refusal:
-                self._refusals.send(exchange, ticket)
-            else:
-                await self._admit(exchange, request, ticket)
+            request = exchange.request = read_request(client, head, self.proxies)
         except BadRequestError as error:
             exchange.reply(bad_request_page(str(error)))
+            return
         except HttpError as error:
             exchange.fail(error)
-        finally:
-            self.in_flight -= 1
-            self._finish(exchange)
+            return
+        if request.target == "*":
+            exchange.reply(SERVER_OPTIONS)
+            return
+        ticket = exchange.ticket = self.limiter.check(request, exchange.arrived_ms)
+        if ticket.is_pending:
+            ticket.on_decided = partial(client.run, partial(self._act, exchange, ticket))
+        else:
+            self._act(exchange, ticket)
 
-    async def _admit(self, exchange: Exchange, request: Request, ticket: Ticket) -> None:
-        assert ticket.route
+    def _act(self, exchange: Exchange, ticket: Ticket) -> None:
+        """Refuses the request, or lets it go on once its delay is over."""
+        exchange.client.was_refused = ticket.refusal is not None
+        if ticket.refusal is not None:
+            if ticket.refusal == "delay_queue_full":
+                self._state.errors.note("max_delayed refused", exchange.client_text())
+            self._refusals.send(exchange, ticket)
+            return
         exchange.limit_lines = self._limit_headers.lines(ticket)
         if ticket.wait_ms:
-            await self._state.clock.sleep(ticket.wait_ms)
-            ticket.end_wait()
-            if exchange.client.has_hung_up():
-                raise ConnectionResetError
-        if ticket.route.is_metered and ticket.metered_charges():
-            exchange.pacer = Pacer(ticket, self._state.clock)
-        answer = self._answers[ticket.route.index]
-        if isinstance(answer, Forwarder):
-            await answer.forward(exchange, request)
-            return
-        if exchange.pacer and request.method != "HEAD":
-            await exchange.pacer.wait_for(answer.body)
-        exchange.reply(answer)
+            step = partial(exchange.client.run, partial(self._end_wait, exchange, ticket))
+            exchange.timer = self._state.clock.call_later(ticket.wait_ms, step)
+        else:
+            self._answer(exchange, ticket)
 
-    def _finish(self, exchange: Exchange) -> None:
+    def _end_wait(self, exchange: Exchange, ticket: Ticket) -> None:
+        exchange.timer = None
+        ticket.end_wait()
+        if exchange.client.has_hung_up():
+            exchange.client.reset()
+        else:
+            self._answer(exchange, ticket)
+
+    def _answer(self, exchange: Exchange, ticket: Ticket) -> None:
+        """Forwards the request, or sends the route's own response."""
+        route = ticket.route
+        assert route is not None
+        if route.is_metered and ticket.metered_charges():
+            exchange.pacer = Pacer(ticket, self._state.clock, exchange)
+        answer = self._answers[route.index]
+        if isinstance(answer, Forwarder):
+            forwarder = answer
+            forwarder.forward(exchange)
+        elif exchange.pacer is not None and exchange.head.method != "HEAD":
+            exchange.pacer.when_due(len(answer.body), partial(_reply, exchange, answer))
+        else:
+            exchange.reply(answer)
+
+    def finish(self, exchange: Exchange) -> None:
+        """Settles, counts and logs. The exchange calls this once, however it has ended."""
+        self.in_flight -= 1
         request, ticket, status = exchange.request, exchange.ticket, exchange.status or CLIENT_LEFT
-        client = (request or exchange.caller).address.text
-        if ticket:
-            ticket.settle(self._state.clock.now_ms())
-            # An idle connection must not keep an old configuration's tables open.
-            exchange.ticket = exchange.pacer = None
+        client, now_ms = exchange.client_text(), self._state.clock.now_ms()
+        if ticket is not None:
+            ticket.settle(now_ms)
         self._state.counters.count_request(ticket, status, client)
-        if self._access_log:
+        if self._access_log is not None:
             self._access_log.write(
                 exchange.arrived_ms,
-                self._state.clock.now_ms(),
+                now_ms,
                 client,
-                exchange.message.method,
-                request.host if request else "",
-                request.target if request else exchange.message.path,
+                exchange.head.method,
+                "" if request is None else request.host,
+                exchange.head.target if request is None else request.target,
                 status,
                 exchange.sent_bytes,
                 ticket,
             )
 
 
-def _decision_of(ticket: Ticket) -> asyncio.Future[None]:
-    decided: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+def _reply(exchange: Exchange, page: Page) -> None:
+    exchange.reply(page)
 
-    def wake() -> None:
-        if not decided.cancelled():
-            decided.set_result(None)
 
-    ticket.on_decided = wake
-    return decided
+def _answers_for(config: Config, limiter: Limiter, state: WorkerState) -> list[Forwarder | Page]:
+    """What answers each route, in the order of the routes."""
+
+    # Routes with equal settings share one, so that a thousand routes fit the processor's cache.
+    @cache
+    def forwarder_for(settings: ForwardSettings) -> Forwarder:
+        return Forwarder(settings, limiter.readers, state)
+
+    def answer_for(route: Route) -> Forwarder | Page:
+        if route.respond:
+            return make_page(route.respond.status, route.respond.body, route.respond.headers)
+        return forwarder_for(ForwardSettings.of(config, route))
+
+    return [answer_for(route) for route in config.routes]

@@ -1,48 +1,25 @@
-"""Makes the request that limits see from a parsed message, and refuses what is ambiguous."""
-
-from aiohttp import HttpVersion10, HttpVersion11
-from aiohttp.hdrs import CONNECTION, HOST, TRANSFER_ENCODING
-from multidict import MultiMapping
+"""Makes the request that limits see from a head, and refuses what is ambiguous."""
 
 from dripgate.engine.address import TrustedProxies
-from dripgate.engine.request import BadRequestError, Request, host_of, split_absolute
-from dripgate.frontends.exchange import Exchange
-from dripgate.frontends.proxy.request_head import declared_length
+from dripgate.engine.request import Request, host_of, split_absolute
+from dripgate.frontends.client import ClientConnection
 from dripgate.http.errors import HttpError
-from dripgate.http.headers import without_connection_headers
-
-VERSIONS = (HttpVersion11, HttpVersion10)
+from dripgate.http.heads import RequestHead
 
 
-def read_request(exchange: Exchange, proxies: TrustedProxies) -> Request:
-    message, caller = exchange.message, exchange.caller
-    headers: MultiMapping[str] = message.headers
-    target = message.path
-
-    if message.version not in VERSIONS:
-        raise HttpError(505)
-    if TRANSFER_ENCODING in headers:
-        if message.version == HttpVersion10:
-            raise BadRequestError("HTTP/1.0 has no transfer codings")
-        if headers[TRANSFER_ENCODING].lower() != "chunked":
-            raise HttpError(501)
-    if message.method == "CONNECT":
+def read_request(client: ClientConnection, head: RequestHead, proxies: TrustedProxies) -> Request:
+    """Raises HttpError or BadRequestError."""
+    target = head.target
+    if head.method == "CONNECT":
         raise HttpError(405)
-
-    authority = headers.get(HOST)
-    if target[0] != "/" and target != "*":
+    if not target.startswith("/") and target != "*":
         # The target's host outranks the header, for routing, keys and the backend alike.
         authority, target = split_absolute(target)
-        headers = message.headers.copy()
-        headers[HOST] = authority
-    # Only HTTP/1.0 gets past the parser without a host.
-    host = "" if authority is None else host_of(authority)
-    exchange.authority = authority or ""
+        head.set_authority(authority)
+    host = "" if head.authority is None else host_of(head.authority)
 
-    address = caller.address
-    if caller.is_trusted:
-        address = proxies.client_behind(address, headers.getall(proxies.header, ()))
-    if CONNECTION in headers:
-        headers = without_connection_headers(headers)
-    declared_bytes = declared_length(message) if exchange.client.has_body else 0
-    return Request(address, message.method, caller.scheme, host, target, headers, declared_bytes)
+    address = client.address
+    if client.is_trusted:
+        address = proxies.client_behind(address, head.getall(proxies.lower_header, ()))
+    head.drop_connection_headers()
+    return Request(address, head.method, client.scheme, host, target, head, max(0, head.body_bytes))

@@ -10,6 +10,7 @@ holds only this node's share.
 import re
 
 from dripgate.engine.ticket import Ticket
+from dripgate.http.native import render
 from dripgate.limits.rule import Quota, Verdict
 from dripgate.stores.store import Charge, Receipt
 
@@ -22,46 +23,45 @@ class LimitHeaders:
 
     __slots__ = ()
 
-    names: tuple[str, ...] = ()
+    names = ""
 
     def lines(self, ticket: Ticket) -> bytes:
         return b""
 
 
 class IetfHeaders(LimitHeaders):
-    __slots__ = ("_members",)
+    __slots__ = ("_policies",)
 
-    names = ("RateLimit", "RateLimit-Policy")
+    names = "RateLimit, RateLimit-Policy"
 
     def __init__(self) -> None:
-        # By zone and quota, its member of each list. The second is yet to be filled in.
-        self._members: dict[tuple[str, Quota], tuple[bytes, bytes]] = {}
+        # By zone: the quota that it last had, and that as a member of `RateLimit-Policy`.
+        self._policies: dict[str, tuple[Quota, bytes]] = {}
 
     def lines(self, ticket: Ticket) -> bytes:
-        policies, allowances = [], []
-        for charge, receipt in zip(ticket.charges, ticket.receipts, strict=True):
-            if quota := _advertised(charge, receipt):
-                name, verdict = charge.zone.name, receipt.verdict
-                members = self._members.get((name, quota)) or self._add(name, quota)
-                policies.append(members[0])
-                if not (ticket.refusal and verdict.admitted):
-                    allowance = members[1] % (verdict.remaining, _reset_s(verdict))
-                    allowances.append(allowance.removesuffix(b";t=0"))
+        policies = allowances = b""
+        for at, receipt in enumerate(ticket.receipts):
+            charge, verdict = ticket.charges[at], receipt.verdict
+            if (quota := _advertised(charge, receipt)) is None:
+                continue
+            policies = _joined(policies, self._policy(charge.zone.name, quota))
+            if ticket.refusal is None or not verdict.admitted:
+                allowances = _joined(allowances, _allowance(charge.zone.name, verdict))
         if not allowances:
             return b""
-        lists = b", ".join(policies), b", ".join(allowances)
-        return b"RateLimit-Policy: %b\r\nRateLimit: %b\r\n" % lists
+        return render((b"RateLimit-Policy: ", policies, b"\r\nRateLimit: ", allowances, b"\r\n"))
 
-    def _add(self, zone: str, quota: Quota) -> tuple[bytes, bytes]:
-        members = f'"{zone}";{_policy(quota)}'.encode(), f'"{zone}";r=%d;t=%d'.encode()
-        self._members[zone, quota] = members
-        return members
+    def _policy(self, zone: str, quota: Quota) -> bytes:
+        known = self._policies.get(zone)
+        if known is None or known[0] is not quota:
+            known = self._policies[zone] = quota, _policy(zone, quota)
+        return known[1]
 
 
 class XRateLimitHeaders(LimitHeaders):
     __slots__ = ()
 
-    names = ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset")
+    names = "X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset"
 
     def lines(self, ticket: Ticket) -> bytes:
         """They have room for one zone: that with the fewest requests left."""
@@ -88,10 +88,8 @@ HEADER_STYLES: dict[str, type[LimitHeaders]] = {
 }
 
 
-def with_limit_lines(head: bytes, lines: bytes) -> bytes:
+def merge_limit_lines(head: bytes, lines: bytes) -> bytes:
     """`X-RateLimit` has room for one limit: ours or the backend's, whichever has less left."""
-    if lines[:1] != b"X":
-        return head + lines
     theirs, ours = X_RATELIMIT_REMAINING.search(head), X_RATELIMIT_REMAINING.search(lines)
     if theirs and ours and int(theirs[1]) <= int(ours[1]):
         return head
@@ -99,7 +97,7 @@ def with_limit_lines(head: bytes, lines: bytes) -> bytes:
 
 
 def retry_after(wait_ms: int) -> bytes:
-    return b"Retry-After: %d\r\n" % _seconds(wait_ms)
+    return render((b"Retry-After: ", _seconds(wait_ms), b"\r\n"))
 
 
 def _advertised(charge: Charge, receipt: Receipt) -> Quota | None:
@@ -114,9 +112,20 @@ def _reset_s(verdict: Verdict) -> int:
     return _seconds(verdict.reset_ms if verdict.admitted else verdict.wait_ms)
 
 
-def _policy(quota: Quota) -> str:
-    if not quota.window_ms:
-        return f'q={quota.size};qu="concurrent-requests"'
+def _joined(members: bytes, member: bytes) -> bytes:
+    return render((members, b", ", member)) if members else member
+
+
+def _allowance(zone: str, verdict: Verdict) -> bytes:
+    if reset_s := _reset_s(verdict):
+        return render((b'"', zone, b'";r=', verdict.remaining, b";t=", reset_s))
+    return render((b'"', zone, b'";r=', verdict.remaining))
+
+
+def _policy(zone: str, quota: Quota) -> bytes:
+    size, window_ms = quota
+    if not window_ms:
+        return render((b'"', zone, b'";q=', size, b';qu="concurrent-requests"'))
     # The window is told in whole seconds, so the quota grows with it: 1 in 10 ms is 100 in 1 s.
-    window_s = _seconds(quota.window_ms)
-    return f"q={quota.size * window_s * 1000 // quota.window_ms};w={window_s}"
+    window_s = _seconds(window_ms)
+    return render((b'"', zone, b'";q=', size * window_s * 1000 // window_ms, b";w=", window_s))

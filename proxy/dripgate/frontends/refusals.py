@@ -1,7 +1,6 @@
 """The response to a refused request: why, when to retry, and the headers that CORS needs."""
 
 import json
-from functools import lru_cache
 from http.client import responses
 
 from dripgate.config.refusals import ANY_ORIGIN
@@ -9,6 +8,7 @@ from dripgate.config.settings import Config
 from dripgate.engine.ticket import RefusalReason, Ticket
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.limit_headers import LimitHeaders, retry_after
+from dripgate.http.native import field_value
 from dripgate.http.pages import Page, bad_request_page, make_page, status_page
 
 # The problem types of the RateLimit draft, for the refusals that a client may retry.
@@ -18,14 +18,16 @@ PROBLEM_TYPES: dict[RefusalReason, str] = {
     "unavailable": "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity",
 }
 PROBLEM_TYPES["delay_queue_full"] = PROBLEM_TYPES["unavailable"]
+MAX_CACHED_PAGES = 1024
 
 
 class Refusals:
     def __init__(self, config: Config, limit_headers: LimitHeaders) -> None:
         self._own = config.refusal
         self._limit_headers = limit_headers
-        self._page = lru_cache(maxsize=1024)(self._make_page)
-        exposed = ", ".join(["Retry-After", *limit_headers.names])
+        # By status, reason and the zones that refused.
+        self._pages: dict[tuple[object, ...], Page] = {}
+        exposed = ", ".join(filter(None, ["Retry-After", limit_headers.names]))
         self._cors_lines = {
             origin: _cors_lines(origin, exposed)
             for origin in (config.cors.origins if config.cors else ())
@@ -36,18 +38,24 @@ class Refusals:
             detail = ticket.detail
             exchange.reply(bad_request_page(detail) if detail else status_page(ticket.status))
             return
-        lines, zones = retry_after(ticket.wait_ms), []
+        lines = retry_after(ticket.wait_ms)
+        zones: tuple[str, ...] = ()
         if ticket.outcome:
             lines += self._limit_headers.lines(ticket)
             for receipt in ticket.receipts:
                 if not (receipt.verdict.admitted or receipt.charge.dry_run):
-                    zones.append(receipt.charge.zone.name)
+                    zones += (receipt.charge.zone.name,)
         if cors := self._cors_lines:
-            origin = exchange.message.headers.get("Origin", "")
+            origin = field_value(exchange.head.fields, "origin") or ""
             lines += cors.get(origin) or cors.get(ANY_ORIGIN) or b"Vary: Origin\r\n"
-        exchange.reply(self._page(ticket.status, ticket.refusal, *zones), lines)
+        key = (ticket.status, ticket.refusal, zones)
+        if (page := self._pages.get(key)) is None:
+            if len(self._pages) >= MAX_CACHED_PAGES:
+                self._pages.clear()
+            page = self._pages[key] = self._make_page(ticket.status, ticket.refusal, zones)
+        exchange.reply(page, lines)
 
-    def _make_page(self, status: int, reason: RefusalReason, *zones: str) -> Page:
+    def _make_page(self, status: int, reason: RefusalReason, zones: tuple[str, ...]) -> Page:
         if self._own:
             body, content_type = self._own.body, self._own.content_type
         else:

@@ -1,17 +1,19 @@
-"""The life of client connections: accepted, served request by request, closed or drained."""
+"""The listeners, and the life of client connections: accepted, served, closed or drained."""
 
 import asyncio
 import logging
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
-from dripgate.engine.address import peer_address
+from dripgate.engine.address import Address, peer_address
 from dripgate.frontends.acceptor import Acceptor
 from dripgate.frontends.client import ClientConnection
-from dripgate.frontends.exchange import Caller, Exchange
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.worker_state import WorkerState
-from dripgate.http.errors import HttpError
+from dripgate.http.heads import RequestHead
+from dripgate.http.native import render
 from dripgate.http.pages import date_line, status_page
 
 log = logging.getLogger(__name__)
@@ -23,22 +25,49 @@ HANDSHAKE_GRACE_S = 1
 
 
 class ServedConnection(ClientConnection):
-    __slots__ = ("_server", "caller", "task")
+    __slots__ = ("_given_address", "_server", "may_be_trusted")
 
-    task: asyncio.Task[None]
-
-    def __init__(self, server: "HttpServer", caller: Caller | None = None) -> None:
-        super().__init__(server.state.connections)
-        self.caller = caller
+    def __init__(
+        self, server: "HttpServer", is_tls: bool, address: Address | None, may_be_trusted: bool
+    ) -> None:
+        """An acceptor gives the address, having counted the connection against the limit."""
+        super().__init__(server.state, is_tls)
         self._server = server
+        self._given_address = address
+        self.may_be_trusted = may_be_trusted
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self.task = asyncio.create_task(self._server.serve(self))
+    def connection_made(self, transport: Any) -> None:
+        ClientConnection.connection_made(self, transport)
+        if not (peer := transport.get_extra_info("peername")):
+            self.reset()
+            return
+        server = self._server
+        self.address = self._given_address or peer_address(peer[0])
+        is_one_too_many = self._given_address is None and server.is_full()
+        server.add(self)
+        if is_one_too_many:
+            self._refuse(503, "max_connections refused", True)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self.task.cancel()
+    def connection_lost(self, error: Exception | None) -> None:
+        try:
+            ClientConnection.connection_lost(self, error)
+        finally:
+            self._server.remove(self)
+
+    def on_request(self, head: RequestHead) -> None:
+        self.send_timeout_ms = self._server.send_timeout_ms
+        self._server.gateway.handle(self, head)
+
+    def on_bad_request(self, status: int) -> None:
+        self._refuse(status, "the parser refused", False)
+
+    def _refuse(self, status: int, topic: str, closes_at_once: bool) -> None:
+        """Answers where there is no request to speak of."""
+        page, date = status_page(status), date_line(self.state.clock.now_ms() // 1000)
+        last_lines = b"Connection: close\r\n\r\n"
+        self.write(render((page.status_line, page.fields, date, last_lines, page.body)))
+        self.state.errors.note(topic, self.address.text)
+        self.end_request(False, closes_at_once)
 
 
 class HttpServer:
@@ -46,120 +75,97 @@ class HttpServer:
 
     def __init__(self, state: WorkerState) -> None:
         self.state = state
-        self._listeners: list[asyncio.Server | Acceptor] = []
-        self._callers: dict[ServedConnection, Caller] = {}
+        self.clients: set[ServedConnection] = set()
         # Connections that are still in a PROXY header or a TLS handshake.
         self.arriving: set[asyncio.Task[None]] = set()
+        self._listeners: list[asyncio.Server | Acceptor] = []
+        self._max_connections = self._head_timeout_ms = self._idle_timeout_ms = 0
+        self.send_timeout_ms = 0
         self._is_draining = False
+        self._is_empty = asyncio.Event()
 
     async def switch_to(self, gateway: Gateway, sockets: Sequence[socket.socket]) -> None:
-        """Give it every request from now on, also on open connections. The sockets are copied."""
-        listen = gateway.config.listen
-        contexts = [settings.tls.context() if settings.tls else None for settings in listen]
+        """Gives it every request from now on, also on open connections. The sockets are copied."""
+        config = gateway.config
+        contexts = [settings.tls.context() if settings.tls else None for settings in config.listen]
         self.gateway = gateway
-        for caller in self._callers.values():
-            caller.update_trust(gateway.proxies)
+        self._max_connections, self.send_timeout_ms = (
+            config.max_connections,
+            config.timeouts.send_ms,
+        )
+        self._head_timeout_ms = config.timeouts.head_ms
+        self._idle_timeout_ms = config.timeouts.idle_ms
+        for client in self.clients:
+            self._configure(client)
         # The supervisor keeps each socket open, so connections queue on it while we change over.
         self._stop_listening()
-        for bound, settings, tls in zip(sockets, listen, contexts, strict=True):
+        for bound, settings, tls in zip(sockets, config.listen, contexts, strict=True):
             if tls or settings.proxy_protocol:
                 self._listeners.append(Acceptor(bound.dup(), settings, tls, self))
             else:
                 self._listeners.append(
                     await asyncio.get_running_loop().create_server(
-                        self.connection_for, sock=bound.dup(), backlog=BACKLOG
+                        self.new_connection, sock=bound.dup(), backlog=BACKLOG
                     )
                 )
 
-    def connection_for(self, caller: Caller | None = None) -> ServedConnection:
-        return ServedConnection(self, caller)
+    def new_connection(
+        self, is_tls: bool = False, address: Address | None = None, may_be_trusted: bool = True
+    ) -> asyncio.Protocol:
+        # A compiled class cannot inherit from `asyncio.Protocol`, and the loop does not need it to.
+        connection: Any = ServedConnection(self, is_tls, address, may_be_trusted)
+        return connection  # type: ignore[no-any-return]
 
     @property
     def connections(self) -> int:
-        return len(self._callers) + len(self.arriving)
+        return len(self.clients) + len(self.arriving)
 
-    @property
     def is_full(self) -> bool:
-        return self.connections >= self.gateway.config.max_connections
+        return len(self.clients) + len(self.arriving) >= self._max_connections
+
+    def add(self, client: ServedConnection) -> None:
+        self.clients.add(client)
+        self._configure(client)
+        client.send_timeout_ms = self.send_timeout_ms
+        client.read_left_ms = DRAIN_GRACE_MS if self._is_draining else self._head_timeout_ms
+
+    def remove(self, client: ServedConnection) -> None:
+        self.clients.discard(client)
+        if self._is_draining and not self.clients:
+            self._is_empty.set()
+
+    async def drain(self) -> None:
+        """Stops accepting and lets requests finish, for at most the `drain` timeout."""
+        self._is_draining = True
+        self._stop_listening()
+        for client in self.clients:
+            self._configure(client)
+            if client.is_idle:
+                client.read_left_ms = min(client.read_left_ms, DRAIN_GRACE_MS)
+        if self.arriving:
+            for slow in (await asyncio.wait(self.arriving, timeout=HANDSHAKE_GRACE_S))[1]:
+                slow.cancel()
+        # Connections that were just accepted have yet to be added.
+        await asyncio.sleep(0.01)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._emptied(), self.gateway.config.timeouts.drain_ms / 1000)
+        if self.clients:
+            log.warning("the drain timeout cut off %d connections", len(self.clients))
+            for each in list(self.state.connections):
+                each.reset()
+            await self._emptied()
+
+    async def _emptied(self) -> None:
+        while self.clients:
+            self._is_empty.clear()
+            await self._is_empty.wait()
+
+    def _configure(self, client: ServedConnection) -> None:
+        client.is_trusted = client.may_be_trusted and self.gateway.proxies.has(client.address)
+        client.allows_keep_alive = not self._is_draining
+        client.head_timeout_ms = self._head_timeout_ms
+        client.idle_timeout_ms = DRAIN_GRACE_MS if self._is_draining else self._idle_timeout_ms
 
     def _stop_listening(self) -> None:
         while self._listeners:
             self._listeners.pop().close()
-
-    async def drain(self) -> None:
-        """Stop accepting and let requests finish, for at most the `drain` timeout."""
-        self._is_draining = True
-        self._stop_listening()
-        for connection, caller in self._callers.items():
-            caller.allows_keep_alive = False
-            if connection.is_idle:
-                connection.readable.left_ms = min(connection.readable.left_ms, DRAIN_GRACE_MS)
-        if self.arriving:
-            for slow in (await asyncio.wait(self.arriving, timeout=HANDSHAKE_GRACE_S))[1]:
-                slow.cancel()
-        # Connections that were just accepted have yet to enter `serve`.
-        await asyncio.sleep(0.01)
-        if tasks := [connection.task for connection in self._callers]:
-            await asyncio.wait(tasks, timeout=self.gateway.config.timeouts.drain_ms / 1000)
-        if self._callers:
-            log.warning("the drain timeout cut off %d connections", len(self._callers))
-            for each in list(self.state.connections):
-                each.reset()
-            await asyncio.wait(tasks)
-
-    async def serve(self, connection: ServedConnection) -> None:
-        peer = connection.transport.get_extra_info("peername")
-        if not peer:
-            connection.reset()
-            return
-        # One that came through an acceptor was counted there.
-        is_one_too_many = not connection.caller and self.is_full
-        caller = self._callers[connection] = connection.caller or Caller(
-            peer_address(peer[0]), "http"
-        )
-        caller.update_trust(self.gateway.proxies)
-        caller.allows_keep_alive = not self._is_draining
-        try:
-            if is_one_too_many:
-                self._refuse_connection(connection, 503, "max_connections refused")
-            elif await self._answer_requests(connection, caller):
-                await connection.linger(self.gateway.config.timeouts.send_ms)
-            await connection.close(self.gateway.config.timeouts.send_ms)
-        except (TimeoutError, ConnectionError):
-            connection.reset()
-        except Exception as error:
-            self.state.errors.note_exception(error)
-            connection.reset()
-        finally:
-            del self._callers[connection]
-
-    async def _answer_requests(self, connection: ServedConnection, caller: Caller) -> bool:
-        """Until the connection should close. Tells whether the client may still be sending."""
-        clock = self.state.clock
-        idle_ms = (
-            self.gateway.config.timeouts.head_ms if caller.allows_keep_alive else DRAIN_GRACE_MS
-        )
-        while True:
-            timeouts = self.gateway.config.timeouts
-            try:
-                message = await connection.next_request(idle_ms, timeouts.head_ms)
-            except TimeoutError:
-                return False
-            except HttpError as error:
-                self._refuse_connection(connection, error.status, "the parser refused")
-                return True
-
-            exchange = Exchange(connection, caller, message, clock.now_ms())
-            await self.gateway.handle(exchange)
-            if not exchange.keep_alive:
-                return not (message.should_close and connection.has_whole_request)
-            if connection.congested:
-                await connection.drain(timeouts.send_ms)
-            connection.end_request()
-            idle_ms = timeouts.idle_ms if caller.allows_keep_alive else DRAIN_GRACE_MS
-
-    def _refuse_connection(self, connection: ServedConnection, status: int, topic: str) -> None:
-        """Answer where there is no request to speak of."""
-        page, date = status_page(status), date_line(self.state.clock.now_ms() // 1000)
-        connection.write(b"%b%bConnection: close\r\n\r\n%b" % (page.head, date, page.body))
-        self.state.errors.note(topic, self._callers[connection].address.text)

@@ -1,25 +1,27 @@
 """What all of a worker's requests have in common, whichever configuration they began under."""
 
-from dataclasses import dataclass, field
-
 from dripgate.clock import Clock
 from dripgate.config.upstreams import Upstream
 from dripgate.engine.delay_queue import DelayQueue
+from dripgate.frontends.turns import TurnQueue
 from dripgate.http.connection import Connection
+from dripgate.http.request_parser import HeadParser
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
 from dripgate.upstream.balancer import Balancer
 
 
-@dataclass(slots=True)
 class WorkerState:
-    clock: Clock
-    errors: ErrorSummary = field(default_factory=ErrorSummary)
-    counters: Counters = field(default_factory=Counters)
-    # Every open connection, for the sweep of timeouts.
-    connections: set[Connection] = field(default_factory=set)
-    balancers: dict[Upstream, Balancer] = field(default_factory=dict)
-    delay_queue: DelayQueue = field(default_factory=DelayQueue)
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.errors = ErrorSummary()
+        self.counters = Counters()
+        # Every open connection, for the sweep of timeouts.
+        self.connections: set[Connection] = set()
+        self.balancers: dict[Upstream, Balancer] = {}
+        self.delay_queue = DelayQueue()
+        self.turns = TurnQueue()
+        self.head_parser = HeadParser()
 
     def balancer_for(self, upstream: Upstream) -> Balancer:
         """A reload keeps the connections and the health of an upstream that it leaves unchanged."""

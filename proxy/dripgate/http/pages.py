@@ -1,34 +1,36 @@
 """Responses of our own, as ready bytes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from email.utils import formatdate
 from functools import cache, lru_cache
 from http.client import responses
+from typing import Final
+
+from dripgate.http.heads import STATUSES_WITHOUT_BODY
 
 PLAIN_TEXT = "text/plain; charset=utf-8"
 # nginx's status for closing the connection without a reply.
 CLOSE_WITHOUT_REPLY = 444
-STATUSES_WITHOUT_BODY = (204, 304)
 
 
-@dataclass(frozen=True, slots=True)
 class Page:
-    status: int
-    # The status line and header lines, without the blank line, so that more can follow.
-    head: bytes
-    body: bytes
+    __slots__ = ("body", "fields", "status", "status_line")
+
+    def __init__(self, status: int, fields: bytes, body: bytes) -> None:
+        self.status: Final = status
+        self.status_line: Final = f"HTTP/1.1 {status} {responses.get(status, '')}\r\n".encode()
+        self.fields: Final = fields
+        self.body: Final = body
 
 
 def make_page(status: int, body: str, headers: Mapping[str, str]) -> Page:
     content = b"" if status in STATUSES_WITHOUT_BODY else body.encode()
-    lines = [f"HTTP/1.1 {status} {responses.get(status, '')}"]
-    lines += [f"{name}: {value}" for name, value in headers.items()]
+    lines = [f"{name}: {value}" for name, value in headers.items()]
     if content and "content-type" not in map(str.lower, headers):
         lines.append(f"Content-Type: {PLAIN_TEXT}")
     if status not in STATUSES_WITHOUT_BODY:
         lines.append(f"Content-Length: {len(content)}")
-    return Page(status, "".join(f"{line}\r\n" for line in lines).encode(), content)
+    return Page(status, "".join([f"{line}\r\n" for line in lines]).encode(), content)
 
 
 @cache

@@ -9,16 +9,16 @@ The state is `(until_ms, count, *starts_ms)`. To keep it small, refusals are rem
 
 from dataclasses import dataclass
 
-from dripgate.limits.rate import ceil_div
-from dripgate.limits.rule import State, Verdict
+from dripgate.limits.arithmetic import ceil_div
+from dripgate.limits.rule import Ranking, State, Verdict
 from dripgate.limits.units import describe_duration
 
 RUNS = 8
 STATE_LENGTH = 2 + RUNS
 
 
-@dataclass(frozen=True, slots=True)
-class Ban:
+@dataclass(frozen=True)
+class Ban(Ranking):
     after: int
     within_ms: int
     for_ms: int

@@ -7,7 +7,7 @@ those before it and not for itself, so a timer that fires late costs no throughp
 
 from typing import Final
 
-from dripgate.limits.rate import ceil_div
+from dripgate.limits.arithmetic import ceil_div, scale_down
 from dripgate.limits.rule import Lifetime, Rule, State, Verdict
 from dripgate.limits.units import format_size
 
@@ -20,13 +20,12 @@ class Bandwidth(Rule):
     __slots__ = ("burst_bytes", "bytes_per_s")
 
     algorithm = "bandwidth"
-    lifetime = Lifetime.METERED
     state_length = 2
 
     def __init__(self, bytes_per_s: int, burst_bytes: int = 0) -> None:
         self.bytes_per_s: Final = bytes_per_s
         self.burst_bytes: Final = burst_bytes
-        super().__init__((bytes_per_s, burst_bytes), None)
+        super().__init__((bytes_per_s, burst_bytes), None, Lifetime.METERED)
 
     @property
     def largest_number(self) -> int:
@@ -41,12 +40,11 @@ class Bandwidth(Rule):
         ahead_millibytes = self.owed(state, now_ms)
         level_millibytes = ahead_millibytes + cost * MILLI
         queued_millibytes = max(0, ahead_millibytes - self.burst_bytes * MILLI)
+        wait_ms = ceil_div(queued_millibytes, self.bytes_per_s) if cost else 0
+        remaining = max(0, self.burst_bytes - ceil_div(level_millibytes, MILLI))
+        reset_ms = ceil_div(level_millibytes, self.bytes_per_s)
         return Verdict(
-            admitted=True,
-            wait_ms=ceil_div(queued_millibytes, self.bytes_per_s) if cost else 0,
-            state=(level_millibytes, max(now_ms, state[1])),
-            remaining=max(0, self.burst_bytes - ceil_div(level_millibytes, MILLI)),
-            reset_ms=ceil_div(level_millibytes, self.bytes_per_s),
+            True, wait_ms, (level_millibytes, max(now_ms, state[1])), remaining, reset_ms
         )
 
     def refund(self, state: State, charged: State, cost: int) -> State:
@@ -55,7 +53,7 @@ class Bandwidth(Rule):
 
     def owed(self, state: State, now_ms: int) -> int:
         level_millibytes, last_ms = state
-        return max(0, level_millibytes - max(0, now_ms - last_ms) * self.bytes_per_s)
+        return max(0, level_millibytes - scale_down(max(0, now_ms - last_ms), self.bytes_per_s, 1))
 
     def describe(self) -> list[str]:
         burst = format_size(self.burst_bytes)

@@ -16,12 +16,11 @@ class Concurrency(Rule):
     __slots__ = ("limit",)
 
     algorithm = "concurrency"
-    lifetime = Lifetime.HELD
     state_length = 1
 
     def __init__(self, limit: int) -> None:
         self.limit: Final = limit
-        super().__init__((limit,), Quota(limit, None))
+        super().__init__((limit,), Quota(limit, None), Lifetime.HELD)
 
     @property
     def largest_number(self) -> int:

@@ -9,7 +9,8 @@ from fractions import Fraction
 from math import gcd
 from typing import Final
 
-from dripgate.limits.rate import Rate, ceil_div
+from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
+from dripgate.limits.rate import Rate
 from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_interval, describe_pace, format_rate
 
@@ -23,7 +24,7 @@ PLAIN_INTERVALS_MS = (1000, 60_000, 3_600_000, 86_400_000)
 class LeakyBucket(Rule):
     """`burst: N` admits N + 1 at once. `delay` is how much of the burst goes without waiting."""
 
-    __slots__ = ("burst", "delay", "rate")
+    __slots__ = ("_milli_per_period", "_period_ms", "burst", "delay", "rate")
 
     algorithm = "leaky_bucket"
     state_length = 2
@@ -32,6 +33,8 @@ class LeakyBucket(Rule):
         self.rate: Final = rate
         self.burst: Final = burst
         self.delay: Final = delay
+        self._milli_per_period: Final = rate.count * MILLI
+        self._period_ms: Final = rate.period_ms
         quota = Quota(burst + 1, self._drain_ms((burst + 1) * MILLI))
         super().__init__((rate, burst, delay), quota)
 
@@ -59,14 +62,14 @@ class LeakyBucket(Rule):
         # A request waits for those ahead of it, never for its own cost.
         delay_ms = 0
         if (queued_milli := ahead_milli - self.delay * MILLI) > 0:
-            delay_ms = queued_milli * self.rate.period_ms // (self.rate.count * MILLI)
+            delay_ms = scale_down(queued_milli, self._period_ms, self._milli_per_period)
         remaining = (size_milli - level_milli) // MILLI
         return Verdict(True, delay_ms, charged, remaining, self._drain_ms(level_milli))
 
     def refund(self, state: State, charged: State, cost: int) -> State:
         level_milli, last_ms = state
         since_ms = max(0, last_ms - charged[1])
-        drained_milli = ceil_div(since_ms * self.rate.count * MILLI, self.rate.period_ms)
+        drained_milli = scale_up(since_ms, self._milli_per_period, self._period_ms)
         return max(0, level_milli - max(0, cost * MILLI - drained_milli)), last_ms
 
     def share(self, nodes: int, cost: int) -> "LeakyBucket":
@@ -77,11 +80,11 @@ class LeakyBucket(Rule):
     def owed(self, state: State, now_ms: int) -> int:
         level_milli, last_ms = state
         if now_ms > last_ms:
-            level_milli -= (now_ms - last_ms) * self.rate.count * MILLI // self.rate.period_ms
+            level_milli -= scale_down(now_ms - last_ms, self._milli_per_period, self._period_ms)
         return level_milli if level_milli > 0 else 0
 
     def _drain_ms(self, amount_milli: int) -> int:
-        return -(-amount_milli * self.rate.period_ms // (self.rate.count * MILLI))
+        return scale_up(amount_milli, self._period_ms, self._milli_per_period)
 
     def resized(self, size: int) -> "LeakyBucket":
         return LeakyBucket(self.rate, size - 1, size - 1)

@@ -14,7 +14,3 @@ class Rate:
     def divided_by(self, divisor: int) -> "Rate":
         common = gcd(self.count, divisor)
         return Rate(self.count // common, self.period_ms * divisor // common)
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)

@@ -1,8 +1,7 @@
 """The base class of every algorithm. Code outside `limits` knows a rule only through it."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, ClassVar, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 # What is stored for one key: a few integers, all zero for a key never seen.
 State = tuple[int, ...]
@@ -22,18 +21,22 @@ class Lifetime(Enum):
     METERED = auto()
 
 
-@dataclass(slots=True)
 class Verdict:
     """What one rule says of one request. Nothing is charged until a store keeps `state`."""
 
-    admitted: bool
-    # If admitted, how long to hold the request. If refused, how long until a retry would pass.
-    wait_ms: int
-    # The key's state with the cost added, whether or not the request is admitted.
-    state: State
-    # How much more would be admitted right now, and how long until the whole quota is back.
-    remaining: int
-    reset_ms: int
+    __slots__ = ("admitted", "remaining", "reset_ms", "state", "wait_ms")
+
+    def __init__(
+        self, admitted: bool, wait_ms: int, state: State, remaining: int, reset_ms: int
+    ) -> None:
+        self.admitted: Final = admitted
+        # If admitted, how long to hold the request. If refused, how long until a retry would pass.
+        self.wait_ms: Final = wait_ms
+        # The key's state with the cost added, whether or not the request is admitted.
+        self.state: Final = state
+        # How much more would be admitted right now, and how long until the whole quota is back.
+        self.remaining: Final = remaining
+        self.reset_ms: Final = reset_ms
 
 
 class Quota(NamedTuple):
@@ -44,26 +47,42 @@ class Quota(NamedTuple):
     window_ms: int | None
 
 
-class Rule:
+class Ranking:
+    """Says which keys a full table should forget first."""
+
+    __slots__ = ()
+
+    def owed(self, state: State, now_ms: int) -> int:
+        """How much the key still owes. Zero means that it would decide like one never seen."""
+        raise NotImplementedError
+
+
+class Rule(Ranking):
     """An algorithm with its amounts. Rules are immutable, and equal if their arguments are."""
 
-    __slots__ = ("_arguments", "quota")
+    __slots__ = ("_arguments", "_hash", "lifetime", "quota")
 
     # Its name in the YAML, and that of its Lua file.
-    algorithm: ClassVar[str]
-    lifetime: ClassVar[Lifetime] = Lifetime.CHARGED_ONCE
-    state_length: ClassVar[int]
+    algorithm = ""
+    state_length = 0
 
-    def __init__(self, arguments: tuple[object, ...], quota: Quota | None) -> None:
+    def __init__(
+        self,
+        arguments: tuple[object, ...],
+        quota: Quota | None,
+        lifetime: Lifetime = Lifetime.CHARGED_ONCE,
+    ) -> None:
         """`arguments` are the subclass's own. `quota` is None for a rule that refuses nothing."""
         self._arguments: Final = arguments
+        self._hash: Final = hash(arguments)
         self.quota: Final = quota
+        self.lifetime: Final = lifetime
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Rule) and self.__reduce__() == other.__reduce__()
 
     def __hash__(self) -> int:
-        return hash(self._arguments)
+        return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
@@ -77,10 +96,6 @@ class Rule:
 
     def refund(self, state: State, charged: State, cost: int) -> State:
         """Takes `cost` back, less what time has given back since the charge that left `charged`."""
-        raise NotImplementedError
-
-    def owed(self, state: State, now_ms: int) -> int:
-        """Ranks keys for eviction. Zero means that the key would decide like one never seen."""
         raise NotImplementedError
 
     def share(self, nodes: int, cost: int) -> "Rule":

@@ -4,9 +4,10 @@ The previous window counts by the share of it that is still in view. The state i
 `(start_ms, current, previous)`.
 """
 
+from math import prod
 from typing import Final
 
-from dripgate.limits.rate import ceil_div
+from dripgate.limits.arithmetic import scale_down, scale_up
 from dripgate.limits.rule import Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_requests
 
@@ -24,7 +25,7 @@ class SlidingWindow(Rule):
 
     @property
     def largest_number(self) -> int:
-        return self.limit * self.window_ms
+        return prod(self.lua_numbers)
 
     @property
     def lua_numbers(self) -> tuple[int, ...]:
@@ -41,10 +42,10 @@ class SlidingWindow(Rule):
         # The request fits once enough has slid out of view: of the previous window or, if this
         # one is itself too full, of this one after it has become the previous.
         if current + cost <= self.limit:
-            retry_ms = left_ms - (self.limit - current - cost) * self.window_ms // previous
+            retry_ms = left_ms - scale_down(self.limit - current - cost, self.window_ms, previous)
         else:
             room = max(0, self.limit - cost)
-            retry_ms = left_ms + self.window_ms - room * self.window_ms // max(1, current)
+            retry_ms = left_ms + self.window_ms - scale_down(room, self.window_ms, max(1, current))
         reset_ms = left_ms + self.window_ms if current else left_ms
         return Verdict(False, retry_ms, charged, max(0, self.limit - used), reset_ms)
 
@@ -59,7 +60,7 @@ class SlidingWindow(Rule):
         start_ms, current, previous = self._rotated(state, now_ms)
         in_view_ms = min(self.window_ms, start_ms + self.window_ms - now_ms)
         # Rounding up loses nothing: the sum is only ever compared with whole numbers.
-        return current + ceil_div(previous * in_view_ms, self.window_ms)
+        return current + scale_up(previous, in_view_ms, self.window_ms)
 
     def _rotated(self, state: State, now_ms: int) -> State:
         """The state as of the window that holds `now_ms`."""

@@ -7,13 +7,14 @@ A request that waits has spent its tokens in advance, so more than the capacity 
 
 from typing import Final
 
-from dripgate.limits.rate import Rate, ceil_div
+from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
+from dripgate.limits.rate import Rate
 from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
 
 
 class TokenBucket(Rule):
-    __slots__ = ("capacity", "max_wait_ms", "rate")
+    __slots__ = ("_grains_per_ms", "_grains_per_token", "capacity", "max_wait_ms", "rate")
 
     algorithm = "token_bucket"
     state_length = 3
@@ -22,11 +23,13 @@ class TokenBucket(Rule):
         self.rate: Final = rate
         self.capacity: Final = capacity
         self.max_wait_ms: Final = max_wait_ms
+        self._grains_per_token: Final = rate.period_ms
+        self._grains_per_ms: Final = rate.count
         super().__init__((rate, capacity, max_wait_ms), Quota(capacity, self._refill_ms))
 
     @property
     def _refill_ms(self) -> int:
-        return ceil_div(self.capacity * self.rate.period_ms, self.rate.count)
+        return scale_up(self.capacity, self._grains_per_token, self._grains_per_ms)
 
     @property
     def largest_number(self) -> int:
@@ -41,27 +44,24 @@ class TokenBucket(Rule):
         return self.max_wait_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
-        grains_per_token, grains_per_ms = self.rate.period_ms, self.rate.count
         at_ms = max(now_ms, state[2])
         before_grains = self.owed(state, at_ms)
-        after_grains = before_grains + cost * grains_per_token
-        capacity_grains = self.capacity * grains_per_token
-        wait_ms = max(0, ceil_div(after_grains - capacity_grains, grains_per_ms))
+        after_grains = before_grains + self._grains(cost)
+        wait_ms = max(0, ceil_div(after_grains - self._grains(self.capacity), self._grains_per_ms))
 
         admitted = wait_ms <= self.max_wait_ms
         if not admitted:
             wait_ms += at_ms - now_ms - self.max_wait_ms
         spent_grains = after_grains if admitted else before_grains
-        remaining = max(0, (capacity_grains - spent_grains) // grains_per_token)
-        reset_ms = at_ms - now_ms + ceil_div(spent_grains, grains_per_ms)
-        charged = (after_grains, grains_per_token, at_ms)
+        remaining = max(0, self.capacity - ceil_div(spent_grains, self._grains_per_token))
+        reset_ms = at_ms - now_ms + ceil_div(spent_grains, self._grains_per_ms)
+        charged = (after_grains, self._grains_per_token, at_ms)
         return Verdict(admitted, wait_ms, charged, remaining, reset_ms)
 
     def refund(self, state: State, charged: State, cost: int) -> State:
         last_ms = state[2]
-        refilled_grains = max(0, last_ms - charged[2]) * self.rate.count
-        returned_grains = max(0, cost * self.rate.period_ms - refilled_grains)
-        return max(0, self.owed(state, last_ms) - returned_grains), self.rate.period_ms, last_ms
+        returned_grains = max(0, self._grains(cost) - self._refilled_grains(last_ms - charged[2]))
+        return max(0, self.owed(state, last_ms) - returned_grains), self._grains_per_token, last_ms
 
     def share(self, nodes: int, cost: int) -> "TokenBucket":
         capacity = max(cost, self.capacity // nodes)
@@ -71,10 +71,16 @@ class TokenBucket(Rule):
         spent_grains, grains_per_token, last_ms = state
         if not grains_per_token:
             return 0
-        if grains_per_token != self.rate.period_ms:
+        if grains_per_token != self._grains_per_token:
             # The rate has changed. Whole tokens carry over, and a part of one counts as spent.
-            spent_grains = ceil_div(spent_grains, grains_per_token) * self.rate.period_ms
-        return max(0, spent_grains - max(0, now_ms - last_ms) * self.rate.count)
+            spent_grains = self._grains(ceil_div(spent_grains, grains_per_token))
+        return max(0, spent_grains - self._refilled_grains(now_ms - last_ms))
+
+    def _grains(self, tokens: int) -> int:
+        return scale_down(tokens, self._grains_per_token, 1)
+
+    def _refilled_grains(self, elapsed_ms: int) -> int:
+        return scale_down(max(0, elapsed_ms), self._grains_per_ms, 1)
 
     def resized(self, size: int) -> "TokenBucket":
         return TokenBucket(self.rate, size, self.max_wait_ms)

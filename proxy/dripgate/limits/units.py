@@ -2,7 +2,8 @@
 
 from fractions import Fraction
 
-from dripgate.limits.rate import Rate, ceil_div
+from dripgate.limits.arithmetic import ceil_div
+from dripgate.limits.rate import Rate
 
 UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 UNIT_BYTES = {"g": 1 << 30, "m": 1 << 20, "k": 1 << 10, "": 1}

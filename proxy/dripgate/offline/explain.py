@@ -22,7 +22,7 @@ from dripgate.engine.routing import Location, Locations, Router
 from dripgate.engine.selectors import Condition, Selector
 from dripgate.engine.ticket import Ticket
 from dripgate.errors import OperatorError
-from dripgate.http.headers import without_connection_headers
+from dripgate.http.heads import RequestHead
 from dripgate.limits.units import format_size
 from dripgate.offline.check import describe_conditions, describe_destination, describe_use
 from dripgate.printing import printable
@@ -50,10 +50,8 @@ def explain(config: Config, url: str, method: str, header_lines: Sequence[str], 
     client, origin_note = _client(config, peer, headers)
     try:
         host = host_of(headers.setdefault("Host", authority or "localhost"))
-        seen = without_connection_headers(headers)
-        length = seen.get("Content-Length", "")
-        declared_bytes = int(length) if re.fullmatch("[0-9]{1,19}", length) else 0
-        request = Request(client, method.upper(), scheme, host, target, seen, declared_bytes)
+        head = _head_of(method.upper(), target, headers)
+        request = Request(client, head.method, scheme, host, target, head, max(0, head.body_bytes))
     except BadRequestError as error:
         return f"It gets 400 before any route is chosen: {error}."
 
@@ -63,9 +61,18 @@ def explain(config: Config, url: str, method: str, header_lines: Sequence[str], 
     return "\n".join([*lines, "", *_Explanation(config, request).lines()])
 
 
+def _head_of(method: str, target: str, headers: CIMultiDict[str]) -> RequestHead:
+    if not re.fullmatch("[0-9]{1,19}", headers.get("Content-Length", "0")):
+        raise BadRequestError("its Content-Length is not a number")
+    fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    head = RequestHead(method, target, True, fields.encode("utf-8", "surrogateescape"))
+    head.drop_connection_headers()
+    return head
+
+
 def _header(line: str) -> tuple[str, str]:
     name, colon, value = line.partition(":")
-    if not (colon and _TOKEN.fullmatch(name)):
+    if not (colon and _TOKEN.fullmatch(name)) or re.search("[\r\n]", value.strip()):
         raise UsageError("-H: write a header as 'Name: value'.")
     return name, value.strip()
 
@@ -85,7 +92,7 @@ def _client(config: Config, peer: Address, headers: CIMultiDict[str]) -> tuple[A
     claimed = headers.getall(proxies.header, [])
     if not claimed:
         return peer, ""
-    if peer not in proxies:
+    if not proxies.has(peer):
         return peer, f", which is not a trusted proxy, so {proxies.header} is ignored"
     origin_note = f", by the {proxies.header} of the trusted proxy {peer.text}"
     return proxies.client_behind(peer, claimed), origin_note

@@ -8,9 +8,11 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from dripgate.build import describe_build, is_compiled
 from dripgate.clock import Clock
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
@@ -97,6 +99,9 @@ class Supervisor:
 
     async def run(self, watches: bool, on_ready: Callable[[str], None]) -> None:
         """Runs until SIGTERM or SIGINT. `on_ready` gets the first listener's URL."""
+        log.info("dripgate %s (%s) is starting", version("dripgate"), describe_build())
+        if not is_compiled():
+            log.warning("this build is much slower; to compile it, install again with a C compiler")
         raise_descriptor_limit()
         asyncio.get_running_loop().set_exception_handler(self._note_loop_error)
         background_tasks = [

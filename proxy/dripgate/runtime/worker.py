@@ -11,7 +11,7 @@ from dripgate.engine.limiter import Limiter
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.server import HttpServer
 from dripgate.frontends.worker_state import WorkerState
-from dripgate.http.connection import sweep
+from dripgate.http.sweep import sweep
 from dripgate.runtime.messages import Plan
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.redis.settings import RedisSettings

@@ -1,7 +1,6 @@
 """A worker's process. It ends on SIGTERM, or when its supervisor does."""
 
 import asyncio
-import gc
 import signal
 import socket
 from contextlib import suppress
@@ -11,6 +10,7 @@ import uvloop
 
 from dripgate.errors import OperatorError
 from dripgate.runtime.channel import Channel
+from dripgate.runtime.collector import collect_when_quiet
 from dripgate.runtime.messages import Applied, Leaving, Plan
 from dripgate.runtime.worker import Worker
 from dripgate.telemetry.error_log import ErrorLog
@@ -56,13 +56,13 @@ async def work() -> None:
 
     loop.set_exception_handler(note_loop_error)
     await apply(plan, sockets)
-    # What exists by now lives as long as the process, and would only lengthen every collection.
-    gc.freeze()
+    collecting = asyncio.create_task(collect_when_quiet(lambda: worker.server.connections))
     handling = asyncio.create_task(handle_messages())
     handling.add_done_callback(lambda _: stopping.set())
     await stopping.wait()
     channel.send(Leaving())
     await worker.stop()
+    collecting.cancel()
     if handling.done():
         handling.result()
     channel.send(worker.report())

@@ -1,8 +1,7 @@
 """The interface of every store: a request's charges go in, and a receipt for each comes out."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple, Protocol
+from typing import Any, Final, Literal, NamedTuple, Protocol
 
 from dripgate.limits.ban import Ban
 from dripgate.limits.rule import Rule, State, Verdict
@@ -19,20 +18,35 @@ Scope = int
 NOTHING, ALL_BUT_DRY_RUNS, ALL = range(3)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class ZoneSpec:
-    """What a store must know of a zone."""
+    """What a store must know of a zone. Immutable."""
 
-    name: str
-    # A hash of its key and algorithm. State that was stored under another is not this zone's.
-    identity: str
-    size_bytes: int
-    # As the zone itself is written. A charge may bring other amounts.
-    rule: Rule
-    ban: Ban | None
-    is_fleet_wide: bool
-    # For each entry of the zone's list of keys, whether it may be a credential.
-    secret_entries: tuple[bool, ...]
+    __slots__ = ("ban", "identity", "is_fleet_wide", "name", "rule", "secret_entries", "size_bytes")
+
+    def __init__(
+        self,
+        name: str,
+        identity: str,
+        size_bytes: int,
+        rule: Rule,
+        ban: Ban | None,
+        is_fleet_wide: bool,
+        secret_entries: tuple[bool, ...],
+    ) -> None:
+        self.name: Final = name
+        # A hash of its key and algorithm. State that was stored under another is not this zone's.
+        self.identity: Final = identity
+        self.size_bytes: Final = size_bytes
+        # As the zone itself is written. A charge may bring other amounts.
+        self.rule: Final = rule
+        self.ban: Final = ban
+        self.is_fleet_wide: Final = is_fleet_wide
+        # For each entry of the zone's list of keys, whether it may be a credential.
+        self.secret_entries: Final = secret_entries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stored = self.name, self.identity, self.size_bytes, self.rule, self.ban
+        return ZoneSpec, (*stored, self.is_fleet_wide, self.secret_entries)
 
 
 class Charge:

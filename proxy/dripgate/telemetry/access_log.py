@@ -1,18 +1,19 @@
 """The access log: one line of JSON for each request. Its fields are public."""
 
-import json
 import re
 from hashlib import blake2b
+from json.encoder import encode_basestring_ascii as _json
 
 from dripgate.engine.policy import Policy
 from dripgate.engine.ticket import Ticket
 from dripgate.engine.variables import argument_name, argument_value
+from dripgate.http.native import render
 from dripgate.telemetry.line_writer import LineWriter
 from dripgate.telemetry.masking import masks_every_argument, secret_variables
 
 USER_INFO = re.compile(r"//[^/]*@")
-
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+# Of a second, by its milliseconds.
+FRACTIONS = [str(ms / 1000).removeprefix("0").encode() for ms in range(1000)]
 
 
 class AccessLog:
@@ -21,6 +22,9 @@ class AccessLog:
         self._secret = secret
         self._secret_variables = secret_variables(policy)
         self._masks_every_argument = masks_every_argument(policy)
+        self._masks_any_argument = self._masks_every_argument or any(
+            name.startswith("arg_") for name in self._secret_variables
+        )
 
     def write(
         self,
@@ -34,23 +38,29 @@ class AccessLog:
         sent_bytes: int,
         ticket: Ticket | None,
     ) -> None:
-        line = {
-            "time": arrived_ms / 1000,
-            "remote_addr": client,
-            "method": method,
-            "host": host,
-            "uri": self._masked(target),
-            "status": status,
-            "bytes": sent_bytes,
-            "duration_ms": ended_ms - arrived_ms,
-            "limit_status": ticket.outcome if ticket else None,
-            "zone": ticket.cause.charge.zone.name if ticket and ticket.cause else None,
-            "delay_ms": ticket.delay_ms if ticket else 0,
-        }
-        self._writer.write(_to_json(line) + "\n")
+        outcome, cause, delay_ms = None, None, 0
+        if ticket is not None:
+            outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
+        parts = (
+            b'{"time":', arrived_ms // 1000, FRACTIONS[arrived_ms % 1000],
+            b',"remote_addr":', _json(client),
+            b',"method":', _json(method),
+            b',"host":', _json(host),
+            b',"uri":', _json(self._masked(target)),
+            b',"status":', status,
+            b',"bytes":', sent_bytes,
+            b',"duration_ms":', max(0, ended_ms - arrived_ms),
+            b',"limit_status":', b"null" if outcome is None else _json(outcome),
+            b',"zone":', b"null" if cause is None else _json(cause.charge.zone.name),
+            b',"delay_ms":', delay_ms,
+            b"}\n",
+        )  # fmt: skip
+        self._writer.write(render(parts))
 
     def _masked(self, target: str) -> str:
         """Equal values get equal hashes, for replays."""
+        if target.startswith("/") and not (self._masks_any_argument and "?" in target):
+            return target
         path, mark, args = target.partition("?")
         if not path.startswith("/"):
             path = USER_INFO.sub("//", path)

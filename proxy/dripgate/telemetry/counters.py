@@ -1,14 +1,12 @@
+# cython: auto_pickle=True
 """Counts of what has happened. A worker keeps them in plain dicts, and its supervisor adds them up.
 
 Every label comes from the configuration or from a short fixed list, so no client can add one. Keys
 appear only among the most refused, which are bounded.
 """
 
-from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any
 
 from dripgate.engine.ticket import DELAYED, REJECTED, Ticket, outcome_of
 from dripgate.stores.store import Receipt
@@ -26,7 +24,12 @@ class Histogram:
         self.sum_s = 0.0
 
     def observe(self, duration_s: float) -> None:
-        self.counts[bisect_left(BUCKETS_S, duration_s)] += 1
+        bucket = 0
+        for bound_s in BUCKETS_S:
+            if duration_s <= bound_s:
+                break
+            bucket += 1
+        self.counts[bucket] += 1
         self.sum_s += duration_s
 
     def add(self, other: "Histogram") -> None:
@@ -62,29 +65,36 @@ class TopKeys:
         return sorted(self.counts.items(), key=itemgetter(1), reverse=True)[:how_many]
 
 
-def _counts() -> defaultdict[Any, int]:
-    return defaultdict(int)
-
-
-@dataclass(slots=True)
 class Counters:
-    # By zone and outcome.
-    decisions: defaultdict[tuple[str, str], int] = field(default_factory=_counts)
-    # By route and status.
-    requests: defaultdict[tuple[str, int], int] = field(default_factory=_counts)
-    # By the name of an event and its subject, such as a zone: whatever is rarer than a request.
-    events: defaultdict[tuple[str, str], int] = field(default_factory=_counts)
-    # By zone.
-    delays: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
-    refused_keys: defaultdict[str, TopKeys] = field(default_factory=lambda: defaultdict(TopKeys))
-    # By upstream.
-    latencies: defaultdict[str, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
-    # By zone and outcome, the address of the last client that met it. For the error log.
-    latest_clients: dict[tuple[str, str], str] = field(default_factory=dict)
+    __slots__ = (
+        "decisions",
+        "delays",
+        "events",
+        "latencies",
+        "latest_clients",
+        "refused_keys",
+        "requests",
+    )
+
+    def __init__(self) -> None:
+        # By zone and outcome.
+        self.decisions: defaultdict[tuple[str, str], int] = defaultdict(int)
+        # By route and status.
+        self.requests: defaultdict[tuple[str, int], int] = defaultdict(int)
+        # By an event's name and its subject, such as a zone: whatever is rarer than a request.
+        self.events: defaultdict[tuple[str, str], int] = defaultdict(int)
+        # By zone.
+        self.delays: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self.refused_keys: defaultdict[str, TopKeys] = defaultdict(TopKeys)
+        # By upstream.
+        self.latencies: defaultdict[str, Histogram] = defaultdict(Histogram)
+        # By zone and outcome, the address of the last client that met it. For the error log.
+        self.latest_clients: dict[tuple[str, str], str] = {}
 
     def count_request(self, ticket: Ticket | None, status: int, client: str) -> None:
         """Counts a request that has ended. One that never reached the limiter has no ticket."""
-        self.requests[ticket.route.name if ticket and ticket.route else "", status] += 1
+        route = "" if ticket is None or ticket.route is None else ticket.route.name
+        self.requests[route, status] += 1
         if ticket is None:
             return
         for zone in ticket.empty_keys:
@@ -97,8 +107,12 @@ class Counters:
             # A zone that would have admitted a refused request has passed nothing.
             elif ticket.outcome != REJECTED:
                 self.decisions[receipt.charge.zone.name, outcome_of(receipt)] += 1
-        if ticket.cause and ticket.outcome == DELAYED:
+        if ticket.cause is not None and ticket.outcome == DELAYED:
             self.delays[ticket.cause.charge.zone.name].observe(ticket.wait_ms / 1000)
+
+    def observe_latency(self, upstream: str, duration_s: float) -> None:
+        histogram = self.latencies[upstream]
+        histogram.observe(duration_s)
 
     def _count_refusal(self, receipt: Receipt, client: str) -> None:
         zone = receipt.charge.zone.name

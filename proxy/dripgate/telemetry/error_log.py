@@ -29,7 +29,7 @@ class ErrorLog(logging.Handler):
         log.setLevel(logging.INFO)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._writer.write(self.format(record) + "\n")
+        self._writer.write(f"{self.format(record)}\n".encode("utf-8", "backslashreplace"))
 
     def close(self) -> None:
         self._writer.close()

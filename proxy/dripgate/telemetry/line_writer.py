@@ -74,13 +74,12 @@ class LineWriter:
         before, self._reported_lines = self._reported_lines, self.dropped_lines
         return self._reported_lines - before
 
-    def write(self, line: str) -> None:
+    def write(self, line: bytes) -> None:
         if self._queued_bytes - self._taken_bytes > MAX_PENDING_BYTES:
             self._overflowed_lines += 1
             return
-        data = line.encode("utf-8", "backslashreplace")
-        self._queued_bytes += len(data)
-        self._pending.append(data)
+        self._queued_bytes += len(line)
+        self._pending.append(line)
 
     def close(self) -> None:
         self._closing.set()

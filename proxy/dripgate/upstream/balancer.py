@@ -6,7 +6,6 @@ that way, the last server that is up stays in for as long as it accepts connecti
 
 import asyncio
 import ssl
-from collections.abc import Collection
 
 from dripgate.config import upstreams as config
 from dripgate.http.connection import Connection
@@ -92,7 +91,7 @@ class Balancer:
         for target in self.targets:
             target.pool.maintain(now_ms)
 
-    def choose(self, now_ms: int, tried: Collection[Target]) -> Target | None:
+    def choose(self, now_ms: int, tried: tuple[Target, ...]) -> Target | None:
         ready = []
         for target in self.targets:
             if target.is_healthy and target.breaker.open_until_ms <= now_ms and target not in tried:
@@ -128,10 +127,14 @@ class Balancer:
 
 def _round_robin(targets: list[Target]) -> Target:
     """Smooth weighted round robin: weights 2 and 1 give a, b, a and not a, a, b."""
+    chosen, total_weight = targets[0], 0
     for target in targets:
         target.credit += target.weight
-    chosen = max(targets, key=lambda target: target.credit)
-    chosen.credit -= sum(target.weight for target in targets)
+        total_weight += target.weight
+    for target in targets:
+        if target.credit > chosen.credit:
+            chosen = target
+    chosen.credit -= total_weight
     return chosen
 
 

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Callable
 
 from dripgate.config.upstreams import Health
-from dripgate.http.errors import HttpError
+from dripgate.http.errors import HttpError, UpstreamError
+from dripgate.http.heads import ResponseHead
 from dripgate.upstream.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -36,13 +37,43 @@ async def _check(pool: Pool, health: Health) -> str | None:
     )
     try:
         backend = await pool.connect(health.every_ms)
-        try:
-            backend.send_request(request.encode(), "GET", health.every_ms)
-            while not backend.status:
-                await backend.wait()
-            return None if 200 <= backend.status < 400 else f"it answers {backend.status}"
-        finally:
-            backend.is_reusable = False
-            pool.release(backend)
     except HttpError as error:
         return str(error)
+    result = HealthResult()
+    try:
+        backend.expect_within(health.every_ms)
+        backend.send_request(result, request.encode(), False)
+        return await result.fault
+    finally:
+        backend.is_reusable = False
+        pool.release(backend)
+
+
+class HealthResult:
+    """Listens for the head of the check's response."""
+
+    def __init__(self) -> None:
+        self.fault: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+
+    def on_response(self, head: ResponseHead, data: bytes, is_last: bool) -> None:
+        self._set(None if 200 <= head.status < 400 else f"it answers {head.status}")
+
+    def on_backend_error(self, error: UpstreamError) -> None:
+        self._set(str(error))
+
+    def on_internal_error(self, error: Exception) -> None:
+        self._set("internal error")
+        raise error
+
+    def on_response_body(self, data: bytes, is_last: bool) -> None:
+        pass
+
+    def on_backend_writable(self) -> None:
+        pass
+
+    def on_backend_send_timeout(self) -> None:
+        pass
+
+    def _set(self, fault: str | None) -> None:
+        if not self.fault.done():
+            self.fault.set_result(fault)

@@ -1,21 +1,16 @@
-"""Passing an admitted request to the backend and its answer back, both bodies as streams."""
+"""Passes an admitted request to a backend and its answer back, both bodies as streams."""
 
 import asyncio
-from dataclasses import dataclass
 from time import perf_counter
 
-from aiohttp import HttpVersion11
-
-from dripgate.config.routes import Route
-from dripgate.config.settings import Config, Timeouts
-from dripgate.config.upstreams import Upstream
 from dripgate.engine.readers import Readers
-from dripgate.engine.request import Request
+from dripgate.engine.request import BadRequestError
 from dripgate.frontends.exchange import LAST_CHUNK, Exchange, as_chunk
 from dripgate.frontends.limit_headers import retry_after
-from dripgate.frontends.proxy.request_head import RequestHeads
-from dripgate.frontends.proxy.rewrite import Rewrite, RewriteSettings
-from dripgate.frontends.proxy.tunnel import tunnel
+from dripgate.frontends.proxy.request_head import HeadWriter
+from dripgate.frontends.proxy.rewrite import Rewrite
+from dripgate.frontends.proxy.settings import ForwardSettings
+from dripgate.frontends.proxy.tunnel import Tunnel
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
 from dripgate.http.errors import (
@@ -25,178 +20,268 @@ from dripgate.http.errors import (
     UnreachableError,
     UpstreamError,
 )
-from dripgate.upstream.backend import SWITCHING_PROTOCOLS, BackendConnection
+from dripgate.http.heads import ResponseHead
+from dripgate.http.native import field_value
+from dripgate.http.pages import bad_request_page
+from dripgate.upstream.backend import BackendConnection
 from dripgate.upstream.balancer import Target
 
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
-@dataclass(frozen=True)
-class ForwardSettings:
-    """All that a `Forwarder` knows of its route. Routes whose settings are equal share one."""
-
-    upstream_name: str
-    upstream: Upstream
-    timeouts: Timeouts
-    max_body_bytes: int | None
-    client_ip_header: str
-    rewrite: RewriteSettings | None
-
-    @classmethod
-    def of(cls, config: Config, route: Route) -> "ForwardSettings":
-        return cls(
-            route.upstream or "",
-            config.upstream_of(route),
-            config.timeouts_of(route),
-            config.max_body_bytes_of(route),
-            config.client_ip_header,
-            RewriteSettings.of(route),
-        )
-
-
 class Forwarder:
+    """What the requests of some routes have in common."""
+
     def __init__(self, settings: ForwardSettings, readers: Readers, state: WorkerState) -> None:
-        self._name = settings.upstream_name
-        self._balancer = state.balancer_for(settings.upstream)
-        self._rewrite = Rewrite(settings.rewrite, readers) if settings.rewrite else None
-        self._state = state
-        authority = settings.upstream.servers[0].url.authority
-        self._heads = RequestHeads(settings.client_ip_header, authority)
-        self._timeouts = settings.timeouts
-        self._read_ms = self._timeouts.read_ms
-        self._max_body_bytes = settings.max_body_bytes
+        self.state = state
+        self.upstream_name = settings.upstream_name
+        self.balancer = state.balancer_for(settings.upstream)
+        self.timeouts = settings.timeouts
+        self.read_ms, self.send_ms = self.timeouts.read_ms, self.timeouts.send_ms
+        # Zero is no limit.
+        self.max_body_bytes = settings.max_body_bytes or 0
+        self._head_writer = HeadWriter(settings)
+        self._rewrite = Rewrite.of(settings, readers)
 
-    async def forward(self, exchange: Exchange, request: Request) -> None:
-        """To one server after another, for as long as the request cannot have been acted on."""
-        client, clock = exchange.client, self._state.clock
-        data = self._heads.build(exchange, request)
-        if self._rewrite:
-            data = self._rewrite.apply(data, request)
-        is_whole = not client.has_body
-        if not is_whole and client.has_whole_request and not exchange.message.chunked:
-            is_whole, data = True, data + client.take_body()
-        may_resend = is_whole and request.method in IDEMPOTENT_METHODS
-
-        may_reuse, failure = True, None
-        failed: tuple[Target, ...] = ()
-        while target := self._balancer.choose(clock.now_ms(), failed):
-            reused = target.pool.reuse(may_resend) if may_reuse else None
-            target.active += 1
+    def forward(self, exchange: Exchange) -> None:
+        client, head, request = exchange.client, exchange.head, exchange.request
+        assert request is not None
+        is_whole = client.has_whole_request() and not head.is_chunked
+        body = client.take_body() if is_whole else b""
+        if self._rewrite is None:
+            data = self._head_writer.write(client, head, request, body)
+        else:
             try:
-                backend = reused or await self._connect(target)
-                await self._relay(exchange, target, backend, data, is_whole)
+                data = self._rewrite.apply(
+                    self._head_writer.write(client, head, request, b""), request
+                )
+            except BadRequestError as error:
+                exchange.reply(bad_request_page(str(error)))
                 return
-            except UpstreamError as error:
-                failure, is_stale = error, isinstance(error, StaleConnectionError)
-                # A server may close a connection that it had kept just as we write to it.
-                if not (is_stale and reused and may_resend):
-                    self._record_failure(target, error, has_answered=bool(exchange.status))
-                    failed += (target,)
-                if is_stale and may_resend:
-                    may_resend = may_reuse = False
-                elif not isinstance(error, UnreachableError):
-                    raise
-            finally:
-                target.active -= 1
-        raise failure or self._no_server()
+            except HttpError as error:
+                exchange.fail(error)
+                return
+            data += body
+        client.send_timeout_ms = self.send_ms
+        forwarding = Forwarding(self, exchange, data, is_whole)
+        exchange.responder = forwarding
+        forwarding.try_next_server()
 
-    async def _connect(self, target: Target) -> BackendConnection:
-        backend = await target.pool.connect(self._timeouts.connect_ms)
-        self._balancer.on_connected(target)
-        return backend
 
-    def _record_failure(self, target: Target, error: UpstreamError, has_answered: bool) -> None:
-        url = str(target.pool.url)
-        self._state.errors.note(f"upstream {url} failed", str(error))
-        self._state.counters.events["upstream_failures", url] += 1
-        if not (has_answered or isinstance(error, OutOfDescriptorsError)):
+class Forwarding:
+    """One request. It goes to one server after another, while it cannot have been acted on."""
+
+    __slots__ = (
+        "_backend",
+        "_connecting",
+        "_data",
+        "_exchange",
+        "_failed_targets",
+        "_failure",
+        "_forwarder",
+        "_is_reused",
+        "_is_uploading",
+        "_is_whole",
+        "_may_resend",
+        "_may_reuse",
+        "_sent_s",
+        "_target",
+        "_uploaded_bytes",
+    )
+
+    def __init__(
+        self, forwarder: Forwarder, exchange: Exchange, data: bytes, is_whole: bool
+    ) -> None:
+        """`data` is the head and, if `is_whole`, the body."""
+        self._forwarder = forwarder
+        self._exchange = exchange
+        self._data = data
+        self._is_whole = is_whole
+        self._may_resend = is_whole and exchange.head.method in IDEMPOTENT_METHODS
+        self._may_reuse = True
+        self._failed_targets: tuple[Target, ...] = ()
+        self._failure: UpstreamError | None = None
+        # The current attempt.
+        self._target: Target | None = None
+        self._backend: BackendConnection | None = None
+        self._connecting: asyncio.Task[BackendConnection] | None = None
+        self._is_reused = self._is_uploading = False
+        self._uploaded_bytes = 0
+        self._sent_s = 0.0
+
+    def try_next_server(self) -> None:
+        forwarder = self._forwarder
+        target = forwarder.balancer.choose(forwarder.state.clock.now_ms(), self._failed_targets)
+        if target is None:
+            self._exchange.fail(self._failure or self._no_server())
+            return
+        self._target = target
+        target.active += 1
+        backend = target.pool.reuse(self._may_resend) if self._may_reuse else None
+        self._is_reused = backend is not None
+        if backend is not None:
+            self._send(backend)
+        else:
+            connect = target.pool.connect(forwarder.timeouts.connect_ms)
+            self._connecting = asyncio.create_task(connect)
+            self._connecting.add_done_callback(self._on_connect_done)
+
+    def cancel(self) -> None:
+        """Ends the current attempt, and gives its connection back."""
+        target, backend, connecting = self._target, self._backend, self._connecting
+        self._target = self._backend = self._connecting = None
+        if target is not None:
+            target.active -= 1
+            if backend is not None:
+                backend.is_reusable = backend.is_reusable and not self._is_uploading
+                target.pool.release(backend)
+        if connecting is not None:
+            connecting.cancel()
+        if self._is_uploading:
+            self._is_uploading, self._exchange.client.read_left_ms = False, FOREVER_MS
+
+    def _on_connect_done(self, task: asyncio.Task[BackendConnection]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if task is self._connecting:
+            self._exchange.client.run(self._use_new_connection)
+        elif not (task.cancelled() or error):
+            task.result().transport.abort()
+
+    def _use_new_connection(self) -> None:
+        task, self._connecting = self._connecting, None
+        assert task is not None
+        assert self._target is not None
+        try:
+            backend = task.result()
+        except UpstreamError as error:
+            self.on_backend_error(error)
+        else:
+            self._forwarder.balancer.on_connected(self._target)
+            self._send(backend)
+
+    # The request.
+
+    def _send(self, backend: BackendConnection) -> None:
+        self._backend, self._sent_s = backend, perf_counter()
+        backend.send_timeout_ms = self._forwarder.send_ms
+        # The backend owes no answer while an upload is still under way.
+        backend.expect_within(self._forwarder.read_ms if self._is_whole else FOREVER_MS)
+        backend.send_request(self, self._data, self._exchange.head.method == "HEAD")
+        if not self._is_whole and self._backend is backend:
+            self._is_uploading = True
+            head = self._exchange.head
+            expects = field_value(head.fields, "expect") or ""
+            if head.is_http_11 and expects.lower() == "100-continue":
+                self._exchange.client.write(CONTINUE)
+            self.on_request_body()
+
+    def on_request_body(self) -> None:
+        backend, exchange, forwarder = self._backend, self._exchange, self._forwarder
+        if backend is None or not self._is_uploading:
+            return
+        client, is_chunked = exchange.client, exchange.head.is_chunked
+        if not backend.congested:
+            data = client.take_body()
+            self._uploaded_bytes += len(data)
+            if 0 < forwarder.max_body_bytes < self._uploaded_bytes:
+                exchange.fail(HttpError(413))
+                return
+            backend.write(as_chunk(data) if is_chunked else data)
+            if client.has_whole_request():
+                backend.write(LAST_CHUNK if is_chunked else b"")
+                self._is_uploading = False
+                backend.expect_within(forwarder.read_ms)
+        awaits_client = self._is_uploading and not backend.congested
+        client.read_left_ms = forwarder.timeouts.body_ms if awaits_client else FOREVER_MS
+
+    def on_backend_writable(self) -> None:
+        self.on_request_body()
+
+    def on_backend_send_timeout(self) -> None:
+        if not self._exchange.status:
+            self.on_backend_error(UpstreamError(504, "timed out sending it the request"))
+        elif self._backend is not None:
+            # A backend that has answered need not read any further.
+            self._backend.expect_within(self._forwarder.read_ms)
+
+    # The response.
+
+    def on_response(self, head: ResponseHead, data: bytes, is_last: bool) -> None:
+        exchange, forwarder, target = self._exchange, self._forwarder, self._target
+        assert target is not None
+        target.breaker.on_success()
+        forwarder.state.counters.observe_latency(
+            forwarder.upstream_name, perf_counter() - self._sent_s
+        )
+        if head.status < 200:
+            self._open_tunnel(head, data)
+            return
+        is_sized = head.body_bytes >= 0 or head.has_no_body(exchange.head.method == "HEAD")
+        if exchange.pacer is None:
+            exchange.begin(head.status, head.status_line, head.passed_fields, data, is_sized)
+            data = b""
+        else:
+            exchange.begin(head.status, head.status_line, head.passed_fields, b"", is_sized)
+        self.on_response_body(data, is_last)
+
+    def on_response_body(self, data: bytes, is_last: bool) -> None:
+        exchange = self._exchange
+        if data:
+            exchange.send(data)
+        if is_last:
+            self.cancel()
+            exchange.end()
+        elif self._backend is not None and exchange.is_blocked():
+            self._backend.hold_response(True)
+
+    def on_client_writable(self) -> None:
+        if self._backend is not None:
+            self._backend.hold_response(False)
+
+    def _open_tunnel(self, head: ResponseHead, data: bytes) -> None:
+        backend, target = self._backend, self._target
+        assert backend is not None
+        assert target is not None
+        if not Tunnel.was_asked_for(self._exchange.head, head):
+            self.on_backend_error(
+                UpstreamError(502, "it switched to a protocol that nobody asked for")
+            )
+            return
+        self._backend = self._target = None
+        Tunnel(self._exchange, backend, target, self._forwarder.timeouts.tunnel_ms).open(head, data)
+
+    # Failures.
+
+    def on_backend_error(self, error: UpstreamError) -> None:
+        target, is_stale = self._target, isinstance(error, StaleConnectionError)
+        assert target is not None
+        self.cancel()
+        self._failure = error
+        # A server may close a connection that it had kept just as we write to it.
+        if not (is_stale and self._is_reused and self._may_resend):
+            self._record_failure(target, error)
+            self._failed_targets += (target,)
+        if is_stale and self._may_resend:
+            self._may_resend = self._may_reuse = False
+            self.try_next_server()
+        elif isinstance(error, UnreachableError):
+            self.try_next_server()
+        else:
+            self._exchange.fail(error)
+
+    def on_internal_error(self, error: Exception) -> None:
+        self._exchange.client.on_internal_error(error)
+
+    def _record_failure(self, target: Target, error: UpstreamError) -> None:
+        state, url = self._forwarder.state, str(target.pool.url)
+        state.errors.note(f"upstream {url} failed", str(error))
+        state.counters.events["upstream_failures", url] += 1
+        if not (self._exchange.status or isinstance(error, OutOfDescriptorsError)):
             was_reached = not isinstance(error, UnreachableError)
-            self._balancer.on_failure(target, was_reached, self._state.clock.now_ms())
+            self._forwarder.balancer.on_failure(target, was_reached, state.clock.now_ms())
 
     def _no_server(self) -> HttpError:
-        self._state.errors.note(f"upstream {self._name} refused", "every server is down")
-        wait_ms = self._balancer.retry_ms(self._state.clock.now_ms())
-        return HttpError(503, lines=retry_after(wait_ms))
-
-    async def _relay(
-        self,
-        exchange: Exchange,
-        target: Target,
-        backend: BackendConnection,
-        data: bytes,
-        is_whole: bool,
-    ) -> None:
-        # The backend owes no answer while an upload is still under way.
-        read_ms = self._read_ms if is_whole else FOREVER_MS
-        sent_s = perf_counter()
-        backend.send_request(data, exchange.message.method, read_ms)
-        upload = None if is_whole else asyncio.create_task(self._upload(exchange, backend))
-        try:
-            while not backend.status:
-                await backend.wait()
-            target.breaker.on_success()
-            self._state.counters.latencies[self._name].observe(perf_counter() - sent_s)
-            if backend.status == SWITCHING_PROTOCOLS:
-                await tunnel(exchange, backend, self._timeouts)
-                return
-            at_hand = b"" if exchange.pacer else backend.take_body()
-            exchange.begin(backend.status, backend.head, at_hand, backend.is_sized)
-            while backend.chunks or not backend.is_complete:
-                if backend.chunks:
-                    await exchange.send(backend.take_body(), self._timeouts)
-                else:
-                    await backend.wait()
-            exchange.end()
-        finally:
-            if upload and not (upload.done() and upload.result()):
-                upload.cancel()
-                backend.is_reusable = False
-            if backend.chunks or backend.congested:
-                backend.is_reusable = False
-            target.pool.release(backend)
-
-    async def _upload(self, exchange: Exchange, backend: BackendConnection) -> bool:
-        """Whether all of the body went. A failure is raised by whoever waits on the backend."""
-        try:
-            await self._copy_body(exchange, backend)
-        except UpstreamError as error:
-            # A backend that has answered need not read any further.
-            if not backend.status:
-                backend.fail(error)
-            return False
-        except HttpError as error:
-            backend.fail(error)
-            return False
-        finally:
-            if backend.read_timeout_ms == FOREVER_MS:
-                backend.read_timeout_ms = backend.readable.left_ms = self._read_ms
-        return True
-
-    async def _copy_body(self, exchange: Exchange, backend: BackendConnection) -> None:
-        client, message = exchange.client, exchange.message
-        expects_continue = message.headers.get("Expect", "").lower() == "100-continue"
-        if expects_continue and message.version == HttpVersion11 and not exchange.status:
-            client.write(CONTINUE)
-        copied_bytes = 0
-        while not client.body_is_spent:
-            if not (data := client.take_body()):
-                if client.body_is_spent:
-                    break
-                try:
-                    await client.readable.wait(self._timeouts.body_ms)
-                except TimeoutError:
-                    raise HttpError(408) from None
-                continue
-            copied_bytes += len(data)
-            if self._max_body_bytes and copied_bytes > self._max_body_bytes:
-                raise HttpError(413)
-            if not backend.is_open:
-                raise UpstreamError(502, "it closed the connection during the upload")
-            backend.write(as_chunk(data) if message.chunked else data)
-            try:
-                await backend.drain(self._timeouts.send_ms)
-            except TimeoutError:
-                raise UpstreamError(504, "timed out sending it the request") from None
-        if message.chunked:
-            backend.write(LAST_CHUNK)
+        forwarder, state = self._forwarder, self._forwarder.state
+        state.errors.note(f"upstream {forwarder.upstream_name} refused", "every server is down")
+        return HttpError(503, lines=retry_after(forwarder.balancer.retry_ms(state.clock.now_ms())))

@@ -1,41 +1,28 @@
 """A route's own changes to the request that the backend gets."""
 
 import re
-from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
-from dripgate.config.routes import Route
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
-from dripgate.engine.templates import Template
+from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.http.errors import HttpError
 
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 PATH_PUNCTUATION = "/!$&'()*+,;=:@"
 
 
-@dataclass(frozen=True)
-class RewriteSettings:
-    stripped_prefix: str
-    added_headers: tuple[tuple[str, Template], ...]
-    removed_headers: tuple[str, ...]
-
-    @classmethod
-    def of(cls, route: Route) -> "RewriteSettings | None":
-        if not (route.strip_prefix or route.request_headers):
-            return None
-        changes = route.request_headers
-        added, removed = (changes.set, changes.remove) if changes else ({}, ())
-        prefix = route.path.path.removesuffix("/") if route.strip_prefix else ""
-        return cls(prefix, tuple(added.items()), removed)
-
-
 class Rewrite:
-    def __init__(self, settings: RewriteSettings, readers: Readers) -> None:
+    def __init__(self, settings: ForwardSettings, readers: Readers) -> None:
         self._prefix = settings.stripped_prefix
         self._added = [(name, readers.template(value)) for name, value in settings.added_headers]
         replaced = (*dict(settings.added_headers), *settings.removed_headers)
         self._dropped = {name.lower().encode() for name in replaced}
+
+    @classmethod
+    def of(cls, settings: ForwardSettings, readers: Readers) -> "Rewrite | None":
+        changes = settings.stripped_prefix or settings.added_headers or settings.removed_headers
+        return cls(settings, readers) if changes else None
 
     def apply(self, head: bytes, request: Request) -> bytes:
         lines = [f"{request.method} {self._target(request)} HTTP/1.1"]

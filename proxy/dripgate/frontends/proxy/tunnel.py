@@ -1,57 +1,75 @@
-"""A WebSocket: bytes both ways, each side read only as fast as the other is written."""
+"""A WebSocket: bytes both ways, each side read only as fast as the other is written.
 
-import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+It ends when either side closes or stops reading, or after a time of silence.
+"""
 
-from dripgate.config.settings import Timeouts
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.proxy.request_head import UPGRADE_LINES, asks_for_websocket
-from dripgate.http.connection import FOREVER_MS, Connection
 from dripgate.http.errors import UpstreamError
-from dripgate.upstream.backend import SWITCHING_PROTOCOLS, BackendConnection
+from dripgate.http.heads import RequestHead, ResponseHead
+from dripgate.http.native import field_value
+from dripgate.upstream.backend import BackendConnection
+from dripgate.upstream.balancer import Target
 
 
-async def tunnel(exchange: Exchange, backend: BackendConnection, timeouts: Timeouts) -> None:
-    """Returns when either side closes or stops reading, or after `tunnel` of silence."""
-    if not asks_for_websocket(exchange.message) or backend.upgrade.strip().lower() != b"websocket":
-        raise UpstreamError(502, "it switched to a protocol that nobody asked for")
-    client = exchange.client
-    exchange.status = SWITCHING_PROTOCOLS
-    client.write(backend.head + UPGRADE_LINES + b"\r\n")
+class Tunnel:
+    def __init__(
+        self, exchange: Exchange, backend: BackendConnection, target: Target, silence_ms: int
+    ) -> None:
+        self._exchange = exchange
+        self._backend = backend
+        self._target = target
+        self._silence_ms = silence_ms
 
-    def pipe(source: Connection, sink: Connection) -> Callable[[bytes], None]:
-        def pass_on(data: bytes) -> None:
-            sink.write(data)
-            if sink is client:
-                exchange.sent_bytes += len(data)
-            if sink.congested:
-                source.set_paused(True)
-                source.readable.fire()
-            # Traffic either way keeps the tunnel alive. The backend's signal keeps that time.
-            backend.readable.left_ms = timeouts.tunnel_ms
+    @staticmethod
+    def was_asked_for(request: RequestHead, response: ResponseHead) -> bool:
+        granted = field_value(response.fields, "upgrade") or ""
+        return asks_for_websocket(request) and granted.lower() == "websocket"
 
-        return pass_on
+    def open(self, head: ResponseHead, early_data: bytes) -> None:
+        exchange = self._exchange
+        exchange.status, exchange.responder, self._backend.listener = head.status, self, self
+        exchange.client.write(head.status_line + head.passed_fields + UPGRADE_LINES + b"\r\n")
+        self._backend.expect_within(self._silence_ms)
+        self.on_response_body(early_data, is_last=False)
+        exchange.client.divert(self._on_client_data)
 
-    async def regulate(source: Connection, sink: Connection, silence_ms: int) -> None:
-        with suppress(TimeoutError):
-            while source.is_open:
-                await sink.drain(timeouts.send_ms)
-                source.set_paused(False)
-                if source.is_open:
-                    await source.readable.wait(silence_ms)
-
-    backend.divert(pipe(backend, client))
-    client.divert(pipe(client, backend))
-    directions = [
-        asyncio.create_task(regulate(client, backend, FOREVER_MS)),
-        asyncio.create_task(regulate(backend, client, timeouts.tunnel_ms)),
-    ]
-    try:
-        await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for direction in directions:
-            direction.cancel()
+    def cancel(self) -> None:
+        self._target.active -= 1
+        self._backend.detach()
         # Also when the client has left: its last frames are still to be delivered.
-        with suppress(TimeoutError):
-            await backend.close(timeouts.send_ms)
+        self._backend.close()
+
+    def _on_client_data(self, data: bytes) -> None:
+        self._backend.write(data)
+        # Traffic either way restarts the time of silence.
+        self._backend.expect_within(self._silence_ms)
+        self._exchange.client.set_paused(self._backend.congested)
+
+    def on_backend_writable(self) -> None:
+        self._exchange.client.set_paused(False)
+
+    def on_response_body(self, data: bytes, is_last: bool) -> None:
+        self._exchange.write_body(data)
+        if is_last:
+            self._exchange.end()
+        else:
+            self._backend.hold_response(self._exchange.client.congested)
+
+    def on_client_writable(self) -> None:
+        self._backend.hold_response(False)
+
+    def on_backend_error(self, error: UpstreamError) -> None:
+        self._exchange.fail(error)
+
+    def on_backend_send_timeout(self) -> None:
+        self._backend.reset()
+
+    def on_internal_error(self, error: Exception) -> None:
+        self._exchange.client.on_internal_error(error)
+
+    def on_response(self, head: ResponseHead, data: bytes, is_last: bool) -> None:
+        raise AssertionError("a tunnel has no second response")
+
+    def on_request_body(self) -> None:
+        raise AssertionError("a request for a tunnel has no body")

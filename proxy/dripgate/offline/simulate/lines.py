@@ -96,7 +96,7 @@ class LineParser:
         return entry
 
     def _add_headers(self, entry: Entry, values: Sequence[str | None]) -> None:
-        if self._proxies and values[2] and entry.address in self._proxies:
+        if self._proxies and values[2] and self._proxies.has(entry.address):
             entry.address = self._proxies.client_behind(entry.address, [values[2]])
         if self._keeps_headers:
             entry.headers = headers = []

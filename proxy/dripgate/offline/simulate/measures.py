@@ -6,7 +6,7 @@ For speed, callers count straight into a `by_second`, and call `flush` now and t
 from collections import Counter, defaultdict
 from itertools import accumulate
 
-from dripgate.limits.rate import ceil_div
+from dripgate.limits.arithmetic import ceil_div
 
 MAX_STEPS = 240
 # Each is a multiple of the one before. Beyond the last they double.

@@ -140,7 +140,7 @@ class _Simulation:
             )
         if "host" not in self._logged_fields and any(route.host for route in self._config.routes):
             yield "The log names no host, so routes with a host got no requests. Give --host."
-        if self._first.address in self._proxies:
+        if self._proxies.has(self._first.address):
             yield (
                 f"The first request's client, {self._first.address.text}, is a trusted proxy. If "
                 "the log has its address in place of the clients', they all count as one."

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dripgate.errors import OperatorError
 from dripgate.stores.local import table_file
-from dripgate.stores.local.lock import FileLock
+from dripgate.stores.local.locking import open_lock
 from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.zone import TableSpec, table_specs
 from dripgate.stores.store import ZoneSpec
@@ -136,7 +136,7 @@ class ZoneFolder:
         with ExitStack() as stack:
             old = stack.enter_context(closing(HashTable(spec.path)))
             new = stack.enter_context(closing(HashTable(spec.path.with_suffix(DRAFT))))
-            with FileLock(self.path, name):
+            with open_lock(self.path, name):
                 _copy_live_keys(name, spec, old, new, now_ms)
                 old.replace_with(new)
 
@@ -177,10 +177,10 @@ def _copy_live_keys(
     name: str, spec: TableSpec, old: HashTable, new: HashTable, now_ms: int
 ) -> None:
     for _, fingerprint, state in old.entries():
-        if spec.owed(state, now_ms):
+        if spec.ranking.owed(state, now_ms):
             find = new.find_room if spec.is_in_flight else new.make_room
-            slot = find(fingerprint, spec.owed, now_ms)
-            if slot is None:
+            slot = find(fingerprint, spec.ranking, now_ms)
+            if slot < 0:
                 raise OperatorError(f"zone {name}: its requests in flight need a larger size")
             new.write(slot, fingerprint, state)
 

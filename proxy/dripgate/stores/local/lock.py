@@ -28,10 +28,10 @@ class FileLock(Lock):
 
     __slots__ = ("_descriptor",)
 
-    def __init__(self, folder: Path, zone: str) -> None:
+    def __init__(self, path: Path) -> None:
         self._descriptor = -1
         # Each process opens its own: an inherited descriptor would exclude nobody.
-        self._descriptor = os.open(folder / f"{zone}.lock", os.O_CREAT | os.O_RDWR, 0o600)
+        self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
 
     def __del__(self) -> None:
         if self._descriptor >= 0:

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from dripgate.stores.local.lock import FileLock, Lock
+from dripgate.stores.local.lock import Lock
+from dripgate.stores.local.locking import open_lock
 from dripgate.stores.local.zone import InFlightZone, LocalZone, table_specs
 from dripgate.stores.store import (
     BannedKey,
@@ -41,7 +42,7 @@ class LocalStore(Store):
             paths = {role: spec.path for role, spec in table_specs(folder, zone).items()}
             opened = before.zones.get(zone.name) if before else None
             if opened is None or opened.paths != paths:
-                lock = FileLock(folder, zone.name) if is_shared else Lock()
+                lock = open_lock(folder, zone.name) if is_shared else Lock()
                 opened = (InFlightZone if "holders" in paths else LocalZone)(lock, paths)
             self.zones[zone.name] = opened
 
@@ -62,10 +63,10 @@ class LocalStore(Store):
                 scope = narrowed(scope, charge, lookup.verdict)
             receipts = []
             for charge in charges:
-                place = ordered.index(charge)
-                lookup, charged_in = lookups[place], None
+                place = 0 if ordered is charges else ordered.index(charge)
+                zone, lookup, charged_in = locked[place], lookups[place], None
                 if charge.is_within(scope):
-                    locked[place].commit(charge, lookup, now_ms)
+                    zone.commit(charge, lookup, now_ms)
                     charged_in = self
                 receipts.append(lookup.receipt(charge, charged_in))
         finally:
@@ -75,8 +76,11 @@ class LocalStore(Store):
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         zone = self.zones[receipt.charge.zone.name]
-        with zone.lock:
+        zone.lock.acquire()
+        try:
             zone.adjust(receipt, amount, now_ms)
+        finally:
+            zone.lock.release()
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         local = self.zones[zone.name]

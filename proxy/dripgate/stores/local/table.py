@@ -10,34 +10,27 @@ finishes it, so no slot is ever seen half-written.
 
 import mmap
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
-from dripgate.limits.rule import State
+from dripgate.limits.rule import Ranking, State
+from dripgate.stores.local import table_file
 from dripgate.stores.local.spare_descriptors import spare_descriptors_released
-from dripgate.stores.local.table_file import (
-    EVICTIONS,
-    HEADER_BYTES,
-    JOURNAL_AT,
-    READY,
-    SECRET,
-    SET_BYTES,
-    SET_SLOTS,
-    SETS,
-    STATE_LENGTH,
-    STATUS,
-    SUPERSEDED,
-    TICK,
-    WORD_BYTES,
-    WRITING,
-)
 
-Owed = Callable[[State, int], int]
+NO_SLOT = -1
 
-VACANT = bytes(WORD_BYTES)
-_halves: Callable[[bytes], tuple[int, ...]] = struct.Struct("=II").unpack
+# Copies, which are C constants when compiled.
+SET_SLOTS = table_file.SET_SLOTS
+STATUS = table_file.STATUS
+TICK = table_file.TICK
+JOURNAL = table_file.JOURNAL_AT // table_file.WORD_BYTES
+FINGERPRINTS = table_file.HEADER_BYTES // table_file.WORD_BYTES
+
+_WORD = struct.Struct("=q")
+_unpack_word, _pack_word = _WORD.unpack, _WORD.pack
 
 
 class HashTable:
@@ -49,83 +42,90 @@ class HashTable:
         with spare_descriptors_released(), self._path.open("r+b") as file:
             self._bytes = mmap.mmap(file.fileno(), 0)
             # This lets go of the mapping before, whose descriptor becomes a spare one.
-            self._words = memoryview(self._bytes).cast("q")
-        self._sets: int = self._words[SETS]
+            self._view = memoryview(self._bytes).cast("q")
+            self._words: Any = self._view
+        self._sets: int = self._words[table_file.SETS]
         self.slots = self._sets * SET_SLOTS
-        self.secret = self._bytes[SECRET]
-
-        state_length = self._words[STATE_LENGTH]
-        self.never_seen = (0,) * state_length
-        self._state = struct.Struct(f"={state_length}q")
-        self._state_bytes = self._state.size
-        self._journal = struct.Struct(f"=q8s{self._state_bytes}s")
-        self._journal_span = slice(JOURNAL_AT, JOURNAL_AT + self._journal.size)
-        self._last_uses_word = HEADER_BYTES // WORD_BYTES + self.slots
-        self._states_at = HEADER_BYTES + 2 * self.slots * WORD_BYTES
-        self._hasher = blake2b(key=self.secret, digest_size=WORD_BYTES)
+        self.secret = self._bytes[table_file.SECRET]
+        self._state_length: int = self._words[table_file.STATE_LENGTH]
+        self.never_seen = (0,) * self._state_length
+        # Where each part starts, in words.
+        self._last_uses = FINGERPRINTS + self.slots
+        self._states = FINGERPRINTS + 2 * self.slots
+        self._new_hasher = blake2b(key=self.secret, digest_size=table_file.WORD_BYTES).copy
 
     def close(self) -> None:
-        self._words.release()
+        self._words = None
+        self._view.release()
         self._bytes.close()
 
     @property
     def evictions(self) -> int:
         """How many keys were forgotten while they still owed something."""
-        return self._words[EVICTIONS]
+        return self._view[table_file.EVICTIONS]
 
     def fingerprint(self, key: str) -> bytes:
-        hasher = self._hasher.copy()
+        hasher = self._new_hasher()
         hasher.update(key.encode("utf-8", "surrogatepass"))
         return hasher.digest()
 
-    def read(self, fingerprint: bytes) -> tuple[int | None, State]:
-        """The key's slot, if it has one, and its state. This counts as a use."""
+    def find(self, fingerprint: bytes) -> int:
+        """The key's slot, or `NO_SLOT`. This counts as a use."""
         if self._words[STATUS]:
             self._catch_up()
-        for half in _halves(fingerprint):
-            start = HEADER_BYTES + half % self._sets * SET_BYTES
-            found = self._bytes.find(fingerprint, start, start + SET_BYTES)
-            if found >= 0:
-                slot = (found - HEADER_BYTES) // WORD_BYTES
-                words = self._words
-                words[self._last_uses_word + slot] = words[TICK] = words[TICK] + 1
-                return slot, self._state_in(slot)
-        return None, self.never_seen
+        word = _unpack_word(fingerprint)[0]
+        slot = self._find_in_set(word & 0xFFFF_FFFF, word)
+        if slot < 0:
+            slot = self._find_in_set(word >> 32 & 0xFFFF_FFFF, word)
+        if slot >= 0:
+            self._touch(slot)
+        return slot
+
+    def state_in(self, slot: int) -> State:
+        if slot < 0:
+            return self.never_seen
+        at = self._states + slot * self._state_length
+        if self._state_length == 2:
+            return self._words[at], self._words[at + 1]
+        if self._state_length == 3:
+            return self._words[at], self._words[at + 1], self._words[at + 2]
+        return tuple(self._view[at : at + self._state_length])
+
+    def read(self, fingerprint: bytes) -> State:
+        return self.state_in(self.find(fingerprint))
 
     def write(self, slot: int, fingerprint: bytes, state: State) -> None:
-        packed = self._state.pack(*state)
-        fingerprint_at = HEADER_BYTES + slot * WORD_BYTES
-        state_at = self._states_at + slot * self._state_bytes
-        self._bytes[self._journal_span] = self._journal.pack(slot, fingerprint, packed)
-        self._words[STATUS] = WRITING
-        self._bytes[fingerprint_at : fingerprint_at + WORD_BYTES] = fingerprint
-        self._bytes[state_at : state_at + self._state_bytes] = packed
-        self._words[STATUS] = READY
+        self._words[JOURNAL] = slot
+        self._words[JOURNAL + 1] = _unpack_word(fingerprint)[0]
+        for at in range(self._state_length):
+            self._words[JOURNAL + 2 + at] = state[at]
+        # Through `_view`, a Python object: a C compiler could drop or move a plain store.
+        self._view[STATUS] = table_file.WRITING
+        self._apply_journal()
 
     def clear(self, fingerprint: bytes) -> None:
         """Makes the key like one never seen."""
-        if (slot := self.read(fingerprint)[0]) is not None:
+        if (slot := self.find(fingerprint)) >= 0:
             self.write(slot, fingerprint, self.never_seen)
 
-    def make_room(self, fingerprint: bytes, owed: Owed, now_ms: int) -> int:
-        """A slot for a key that `read` did not find, at another key's expense if need be.
+    def make_room(self, fingerprint: bytes, ranking: Ranking, now_ms: int) -> int:
+        """A slot for a key that `find` did not find, at another key's expense if need be.
 
         That is the one which owes least in the staler half of the candidates. Plain LRU would
         forgive an offender who waits out a flood of new keys. Evicting whoever owes least would
         never let a newcomer stay long enough to be limited.
         """
         debts: list[tuple[int, int, int]] = []
-        slot = self._free_slot(fingerprint, owed, now_ms, debts)
-        words = self._words
-        if slot is None:
+        slot = self._free_slot(fingerprint, ranking, now_ms, debts)
+        if slot < 0:
             slot = min(debts[: len(debts) // 2])[2]
-            words[EVICTIONS] += 1
-        words[self._last_uses_word + slot] = words[TICK] = words[TICK] + 1
+            self._view[table_file.EVICTIONS] += 1
+        self._touch(slot)
         return slot
 
-    def find_room(self, fingerprint: bytes, owed: Owed, now_ms: int) -> int | None:
-        """Like `make_room`, but it evicts nobody."""
-        return self._free_slot(fingerprint, owed, now_ms, [])
+    def find_room(self, fingerprint: bytes, ranking: Ranking, now_ms: int) -> int:
+        """Like `make_room`, but it evicts nobody, and so may return `NO_SLOT`."""
+        return self._free_slot(fingerprint, ranking, now_ms, [])
 
     def entries(self) -> Iterator[tuple[int, bytes, State]]:
         """The slot, fingerprint and state of every key, expired or not."""
@@ -134,49 +134,69 @@ class HashTable:
 
     def scan(self, most_slots: int | None = None) -> Iterator[tuple[int, bytes, State]]:
         """Like `entries`, for display only: it needs no lock, and may catch a write halfway."""
-        for first_slot in range(0, min(self.slots, most_slots or self.slots), SET_SLOTS):
-            for slot in range(first_slot, first_slot + self._filled(first_slot)):
-                start = HEADER_BYTES + slot * WORD_BYTES
-                yield slot, self._bytes[start : start + WORD_BYTES], self._state_in(slot)
+        for slot in range(min(self.slots, most_slots or self.slots)):
+            if slot < self.slots and (word := self._words[FINGERPRINTS + slot]):
+                yield slot, _pack_word(word), self.state_in(slot)
 
     def replace_with(self, successor: "HashTable") -> None:
         """Puts `successor` in this table's place. Every process that maps this one will follow."""
-        successor._words[EVICTIONS] += self.evictions
+        successor._view[table_file.EVICTIONS] += self.evictions
         successor._path.replace(self._path)
-        self._words[STATUS] = SUPERSEDED
+        self._view[STATUS] = table_file.SUPERSEDED
 
     def _catch_up(self) -> None:
-        if self._words[STATUS] == SUPERSEDED:
+        if self._words[STATUS] == table_file.SUPERSEDED:
             # If the zone has been removed since, only its last requests are still here.
             with suppress(FileNotFoundError):
                 self._map()
-        if self._words[STATUS] == WRITING:
-            slot, fingerprint, packed = self._journal.unpack_from(self._bytes, JOURNAL_AT)
-            self.write(slot, fingerprint, self._state.unpack(packed))
+        if self._words[STATUS] == table_file.WRITING:
+            self._apply_journal()
+
+    def _apply_journal(self) -> None:
+        slot = self._words[JOURNAL]
+        self._words[FINGERPRINTS + slot] = self._words[JOURNAL + 1]
+        start = self._states + slot * self._state_length
+        for at in range(self._state_length):
+            self._words[start + at] = self._words[JOURNAL + 2 + at]
+        self._view[STATUS] = table_file.READY
+
+    def _find_in_set(self, half: int, word: int) -> int:
+        first = half % self._sets * SET_SLOTS
+        for slot in range(first, first + SET_SLOTS):
+            found = self._words[FINGERPRINTS + slot]
+            if found == word:
+                return slot
+            if not found:
+                break
+        return NO_SLOT
+
+    def _touch(self, slot: int) -> None:
+        self._words[TICK] += 1
+        self._words[self._last_uses + slot] = self._words[TICK]
 
     def _free_slot(
-        self, fingerprint: bytes, owed: Owed, now_ms: int, debts: list[tuple[int, int, int]]
-    ) -> int | None:
+        self, fingerprint: bytes, ranking: Ranking, now_ms: int, debts: list[tuple[int, int, int]]
+    ) -> int:
         """A vacant or expired slot. Failing that, `debts` gets the candidates, stalest first."""
-        first, second = (half % self._sets * SET_SLOTS for half in _halves(fingerprint))
-        filled, start = min((self._filled(first), first), (self._filled(second), second))
-        if filled < SET_SLOTS:
-            return start + filled
-        candidates = {*range(first, first + SET_SLOTS), *range(second, second + SET_SLOTS)}
-        last_uses = self._words[self._last_uses_word :]
-        stalest_first: list[int] = sorted(candidates, key=last_uses.__getitem__)
-        for slot in stalest_first:
-            debt = owed(self._state_in(slot), now_ms)
+        word: int = _unpack_word(fingerprint)[0]
+        first = (word & 0xFFFF_FFFF) % self._sets * SET_SLOTS
+        second = (word >> 32 & 0xFFFF_FFFF) % self._sets * SET_SLOTS
+        if first > second:
+            first, second = second, first
+        for at in range(SET_SLOTS):
+            if not self._words[FINGERPRINTS + first + at]:
+                return first + at
+            if not self._words[FINGERPRINTS + second + at]:
+                return second + at
+        candidates: list[tuple[int, int]] = []
+        for at in range(SET_SLOTS):
+            candidates.append((self._words[self._last_uses + first + at], first + at))
+            if second != first:
+                candidates.append((self._words[self._last_uses + second + at], second + at))
+        candidates.sort()
+        for last_use, slot in candidates:
+            debt = ranking.owed(self.state_in(slot), now_ms)
             if not debt:
                 return slot
-            debts.append((debt, last_uses[slot], slot))
-        return None
-
-    def _filled(self, first_slot: int) -> int:
-        start = HEADER_BYTES + first_slot * WORD_BYTES
-        vacancy = self._bytes.find(VACANT, start, start + SET_BYTES)
-        # Rounded up, as the fingerprint before the vacancy may itself end in zeros.
-        return SET_SLOTS if vacancy < 0 else -((start - vacancy) // WORD_BYTES)
-
-    def _state_in(self, slot: int) -> State:
-        return self._state.unpack_from(self._bytes, self._states_at + slot * self._state_bytes)
+            debts.append((debt, last_use, slot))
+        return NO_SLOT

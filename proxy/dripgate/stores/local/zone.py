@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dripgate.limits import ban as bans
-from dripgate.limits.rule import Lifetime, Rule, State, Verdict
+from dripgate.limits.rule import Lifetime, Ranking, Rule, State, Verdict
 from dripgate.stores.local.lock import Lock
-from dripgate.stores.local.table import HashTable, Owed
+from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.store import (
     MAX_LABEL_BYTES,
@@ -32,12 +32,22 @@ LABEL_STARTS = range(0, MAX_LABEL_BYTES, 7)
 SAMPLE_SLOTS = 4096
 
 
+class HeldSlots(Ranking):
+    """For the tables of a zone of held slots, whose states start with that count."""
+
+    def owed(self, state: State, now_ms: int) -> int:
+        return state[0]
+
+
+HELD_SLOTS = HeldSlots()
+
+
 @dataclass(frozen=True)
 class TableSpec:
     path: Path
     size_bytes: int
     state_length: int
-    owed: Owed
+    ranking: Ranking
     # Slots of requests in flight: never evicted, and void after a restart.
     is_in_flight: bool = False
 
@@ -51,14 +61,14 @@ def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
     rule = zone.rule
     if rule.lifetime is Lifetime.HELD:
         specs = {
-            role: TableSpec(path(role), zone.size_bytes // 2, length, _held, is_in_flight=True)
+            role: TableSpec(path(role), zone.size_bytes // 2, length, HELD_SLOTS, is_in_flight=True)
             for role, length in [("keys", rule.state_length), ("holders", 3)]
         }
     else:
-        specs = {"keys": TableSpec(path("keys"), zone.size_bytes, rule.state_length, rule.owed)}
+        specs = {"keys": TableSpec(path("keys"), zone.size_bytes, rule.state_length, rule)}
     if zone.ban:
         length = bans.STATE_LENGTH + len(LABEL_STARTS)
-        specs["bans"] = TableSpec(path("bans"), zone.size_bytes // 4, length, zone.ban.owed)
+        specs["bans"] = TableSpec(path("bans"), zone.size_bytes // 4, length, zone.ban)
     return specs
 
 
@@ -67,7 +77,7 @@ class Lookup:
 
     __slots__ = ("begins_ban", "fingerprint", "reason", "slot", "verdict")
 
-    def __init__(self, fingerprint: bytes, slot: int | None, verdict: Verdict) -> None:
+    def __init__(self, fingerprint: bytes, slot: int, verdict: Verdict) -> None:
         self.fingerprint = fingerprint
         self.slot = slot
         self.verdict = verdict
@@ -92,7 +102,8 @@ class LocalZone:
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
         """Decides without charging. Only a count towards a ban is written."""
         fingerprint = self.keys.fingerprint(charge.key)
-        slot, state = self.keys.read(fingerprint)
+        slot = self.keys.find(fingerprint)
+        state = self.keys.state_in(slot)
         lookup = Lookup(fingerprint, slot, charge.rule.decide(state, now_ms, charge.cost))
         if self.bans is not None and (ban := charge.zone.ban):
             _apply_ban(self.bans, ban, charge, lookup, now_ms)
@@ -100,17 +111,18 @@ class LocalZone:
 
     def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
         slot = lookup.slot
-        if slot is None:
-            slot = self.keys.make_room(lookup.fingerprint, charge.rule.owed, now_ms)
+        if slot < 0:
+            slot = self.keys.make_room(lookup.fingerprint, charge.rule, now_ms)
         self.keys.write(slot, lookup.fingerprint, lookup.verdict.state)
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         charge, fingerprint = receipt.charge, receipt.fingerprint
-        slot, state = self.keys.read(fingerprint)
+        slot = self.keys.find(fingerprint)
+        state = self.keys.state_in(slot)
         if amount > 0:
             lookup = Lookup(fingerprint, slot, charge.rule.decide(state, now_ms, amount))
             self.commit(charge.replace(charge.rule, amount), lookup, now_ms)
-        elif slot is not None:
+        elif slot >= 0:
             refunded = charge.rule.refund(state, receipt.verdict.state, -amount)
             self.keys.write(slot, fingerprint, refunded)
 
@@ -119,8 +131,8 @@ class LocalZone:
         return self.keys.fingerprint(key) if isinstance(key, str) else key[:WORD_BYTES]
 
     def inspect(self, fingerprint: bytes, now_ms: int) -> KeyState:
-        until_ms = bans.banned_until_ms(self.bans.read(fingerprint)[1]) if self.bans else 0
-        return KeyState(fingerprint, self.keys.read(fingerprint)[1], until_ms, now_ms)
+        until_ms = bans.banned_until_ms(self.bans.read(fingerprint)) if self.bans else 0
+        return KeyState(fingerprint, self.keys.read(fingerprint), until_ms, now_ms)
 
     def reset(self, fingerprint: bytes) -> None:
         self.keys.clear(fingerprint)
@@ -137,7 +149,7 @@ class LocalZone:
 
     def fill_ratio(self, rule: Rule, now_ms: int) -> float:
         """The share of slots whose keys still owe something. Needs no lock."""
-        live = sum(bool(rule.owed(state, now_ms)) for _, _, state in self.keys.scan(SAMPLE_SLOTS))
+        live = sum([bool(rule.owed(state, now_ms)) for _, _, state in self.keys.scan(SAMPLE_SLOTS)])
         return live / min(self.keys.slots, SAMPLE_SLOTS)
 
     def release_all_of(self, dead_pids: Collection[int]) -> None:
@@ -161,9 +173,9 @@ class InFlightZone(LocalZone):
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
         lookup = LocalZone.judge(self, charge, now_ms)
         if lookup.verdict.admitted:
-            if lookup.slot is None:
-                lookup.slot = self.keys.find_room(lookup.fingerprint, _held, now_ms)
-            if lookup.slot is None or self._holder(charge.key)[0] is None:
+            if lookup.slot < 0:
+                lookup.slot = self.keys.find_room(lookup.fingerprint, HELD_SLOTS, now_ms)
+            if lookup.slot < 0 or self._holder(charge.key)[0] < 0:
                 lookup.verdict, lookup.reason = UNAVAILABLE, "unavailable"
         return lookup
 
@@ -189,39 +201,37 @@ class InFlightZone(LocalZone):
                     still_held[key] += held
             for key, held in still_held.items():
                 fingerprint = key.to_bytes(8, signed=True)
-                if (slot := self.keys.read(fingerprint)[0]) is not None:
+                if (slot := self.keys.find(fingerprint)) >= 0:
                     self.keys.write(slot, fingerprint, (held,))
             for slot, fingerprint, (_, pid, _) in holders:
                 if pid in dead_pids:
                     self._holders.write(slot, fingerprint, self._holders.never_seen)
 
-    def _holder(self, key: str) -> tuple[int | None, bytes, int]:
+    def _holder(self, key: str) -> tuple[int, bytes, int]:
         """This process's entry for the key: its slot or a free one, its fingerprint, its count."""
         fingerprint = self._holders.fingerprint(f"{self._pid} {key}")
-        slot, (held, _, _) = self._holders.read(fingerprint)
-        if slot is None:
-            slot = self._holders.find_room(fingerprint, _held, 0)
+        slot = self._holders.find(fingerprint)
+        held = self._holders.state_in(slot)[0]
+        if slot < 0:
+            slot = self._holders.find_room(fingerprint, HELD_SLOTS, 0)
         return slot, fingerprint, held
 
     def _hold(self, key: str, key_fingerprint: bytes, change: int) -> None:
         slot, fingerprint, held = self._holder(key)
-        if slot is not None:
+        if slot >= 0:
             key_word = int.from_bytes(key_fingerprint, signed=True)
             self._holders.write(slot, fingerprint, (max(0, held + change), self._pid, key_word))
-
-
-def _held(state: State, now_ms: int) -> int:
-    return state[0]
 
 
 def _apply_ban(
     table: HashTable, ban: bans.Ban, charge: Charge, lookup: Lookup, now_ms: int
 ) -> None:
-    slot, state = table.read(lookup.fingerprint)
+    slot = table.find(lookup.fingerprint)
+    state = table.state_in(slot)
     if counted := ban.count(state, lookup.verdict, charge.dry_run, now_ms):
         state = counted
-        if slot is None:
-            slot = table.make_room(lookup.fingerprint, ban.owed, now_ms)
+        if slot < 0:
+            slot = table.make_room(lookup.fingerprint, ban, now_ms)
         table.write(slot, lookup.fingerprint, state + _label_words(charge.label))
     if refusal := bans.enforce_ban(lookup.verdict, bans.banned_until_ms(state), now_ms):
         lookup.verdict, lookup.reason, lookup.begins_ban = refusal, "ban", counted is not None

@@ -1,0 +1,5 @@
+cdef class Request:
+    cdef readonly object address, headers
+    cdef readonly str method, scheme, host, target, uri, args
+    cdef public str server_name
+    cdef readonly long long declared_bytes

@@ -1,0 +1,40 @@
+import cython
+
+from dripgate.engine.route cimport ActiveRoute
+from dripgate.stores.store cimport Receipt, Store
+
+cdef class Ticket:
+    cdef readonly ActiveRoute route
+    cdef readonly long long now_ms, wait_ms
+    cdef readonly bint is_pending
+    cdef readonly list charges, receipts
+    cdef readonly tuple empty_keys
+    cdef readonly str outcome, refusal, detail
+    cdef readonly Receipt cause
+    cdef readonly int status
+    cdef public object on_decided
+    cdef Store _store
+    cdef object _delay_queue, _max_delayed, _pending
+    cdef bint _is_settled, _is_waiting
+
+    cdef refuse(self, str reason, int status, str detail=*)
+    cdef decide(self, list charges)
+    cpdef end_wait(self)
+
+    @cython.locals(receipt=Receipt)
+    cpdef settle(self, long long now_ms)
+
+    cpdef _on_receipts(self, list receipts)
+
+    @cython.locals(
+        receipt=Receipt,
+        refuser=Receipt,
+        retry_ms=cython.longlong,
+        delay_ms=cython.longlong,
+        dry_delay_ms=cython.longlong,
+    )
+    cdef _conclude(self)
+
+    cdef int _status_of(self, Receipt refuser) except -1
+
+cpdef str outcome_of(Receipt receipt)

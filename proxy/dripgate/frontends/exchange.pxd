@@ -1,0 +1,32 @@
+import cython
+
+from dripgate.engine.request cimport Request
+from dripgate.engine.ticket cimport Ticket
+from dripgate.frontends.client cimport ClientConnection
+from dripgate.http.heads cimport RequestHead
+from dripgate.http.native cimport render
+from dripgate.http.pages cimport Page
+
+cpdef bytes as_chunk(bytes data)
+
+cdef class Exchange:
+    cdef object _owner, timer, pacer
+    cdef readonly ClientConnection client
+    cdef readonly RequestHead head
+    cdef readonly Request request
+    cdef Ticket ticket
+    cdef public object responder
+    cdef public int status
+    cdef long long arrived_ms, sent_bytes
+    cdef bytes limit_lines
+    cdef bint _keeps_alive, _is_chunked, _ends_by_close, _is_ending
+
+    cdef str client_text(self)
+    cdef bint is_blocked(self) except -1
+    cpdef reply(self, Page page, bytes more_lines=*)
+    cdef begin(self, int status, bytes status_line, bytes fields, bytes data, bint is_sized)
+    cdef send(self, bytes data)
+    cpdef write_body(self, bytes data)
+    cpdef end(self)
+    cdef _finish(self)
+    cdef _stop_waiting(self)

@@ -1,0 +1,32 @@
+import cython
+
+from dripgate.engine.limiter cimport Limiter
+from dripgate.engine.ticket cimport Ticket
+from dripgate.frontends.client cimport ClientConnection
+from dripgate.frontends.exchange cimport Exchange
+from dripgate.frontends.intake cimport read_request
+from dripgate.frontends.limit_headers cimport LimitHeaders
+from dripgate.frontends.proxy.forward cimport Forwarder
+from dripgate.frontends.refusals cimport Refusals
+from dripgate.frontends.worker_state cimport WorkerState
+from dripgate.http.heads cimport RequestHead
+from dripgate.telemetry.access_log cimport AccessLog
+
+cdef class Gateway:
+    cdef readonly object config, proxies, upstreams
+    cdef readonly Limiter limiter
+    cdef readonly long long in_flight
+    cdef AccessLog _access_log
+    cdef WorkerState _state
+    cdef LimitHeaders _limit_headers
+    cdef Refusals _refusals
+    cdef list _answers
+
+    cdef handle(self, ClientConnection client, RequestHead head)
+    cpdef _act(self, Exchange exchange, Ticket ticket)
+    cpdef _end_wait(self, Exchange exchange, Ticket ticket)
+
+    @cython.locals(forwarder=Forwarder)
+    cdef _answer(self, Exchange exchange, Ticket ticket)
+
+    cpdef finish(self, Exchange exchange)

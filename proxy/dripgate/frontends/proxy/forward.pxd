@@ -1,0 +1,41 @@
+import cython
+
+from dripgate.frontends.exchange cimport Exchange, as_chunk
+from dripgate.frontends.proxy.request_head cimport HeadWriter
+from dripgate.frontends.worker_state cimport WorkerState
+from dripgate.http.heads cimport ResponseHead
+from dripgate.upstream.backend cimport BackendConnection
+from dripgate.upstream.balancer cimport Balancer, Target
+
+cdef frozenset IDEMPOTENT_METHODS
+
+cdef class Forwarder:
+    cdef WorkerState state
+    cdef Balancer balancer
+    cdef object upstream_name, timeouts, _rewrite
+    cdef long long read_ms, send_ms, max_body_bytes
+    cdef HeadWriter _head_writer
+
+    @cython.locals(is_whole=bint)
+    cdef forward(self, Exchange exchange)
+
+cdef class Forwarding:
+    cdef Forwarder _forwarder
+    cdef Exchange _exchange
+    cdef bytes _data
+    cdef tuple _failed_targets
+    cdef object _failure, _connecting
+    cdef Target _target
+    cdef BackendConnection _backend
+    cdef bint _is_whole, _may_resend, _may_reuse, _is_reused, _is_uploading
+    cdef long long _uploaded_bytes
+    cdef double _sent_s
+
+    cdef try_next_server(self)
+    cpdef cancel(self)
+    cdef _send(self, BackendConnection backend)
+
+    @cython.locals(is_sized=bint)
+    cpdef on_response(self, ResponseHead head, bytes data, bint is_last)
+
+    cpdef on_response_body(self, bytes data, bint is_last)

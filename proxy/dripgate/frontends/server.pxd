@@ -1,0 +1,25 @@
+from dripgate.frontends.client cimport ClientConnection
+from dripgate.frontends.gateway cimport Gateway
+from dripgate.frontends.worker_state cimport WorkerState
+from dripgate.http.heads cimport RequestHead
+
+cdef class HttpServer
+
+cdef class ServedConnection(ClientConnection):
+    cdef HttpServer _server
+    cdef object _given_address
+    cdef bint may_be_trusted
+
+cdef class HttpServer:
+    cdef readonly WorkerState state
+    cdef readonly Gateway gateway
+    cdef readonly set clients, arriving
+    cdef list _listeners
+    cdef long long _max_connections, _head_timeout_ms, _idle_timeout_ms, send_timeout_ms
+    cdef bint _is_draining
+    cdef object _is_empty
+
+    cpdef bint is_full(self) except -1
+    cdef add(self, ServedConnection client)
+    cdef remove(self, ServedConnection client)
+    cdef _configure(self, ServedConnection client)

@@ -1,0 +1,9 @@
+from dripgate.clock cimport Clock
+from dripgate.telemetry.counters cimport Counters
+
+cdef class WorkerState:
+    cdef readonly Clock clock
+    cdef public Counters counters
+    cdef readonly set connections
+    cdef readonly dict balancers
+    cdef readonly object errors, delay_queue, turns, head_parser

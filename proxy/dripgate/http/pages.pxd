@@ -1,0 +1,3 @@
+cdef class Page:
+    cdef readonly int status
+    cdef readonly bytes status_line, fields, body

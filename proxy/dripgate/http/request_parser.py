@@ -1,0 +1,163 @@
+"""The general way to read a request: aiohttp's parser, for every head that is not plain.
+
+This is the only module that touches undocumented parts of aiohttp.
+`tests/proxy/test_aiohttp_contract.py` fails when they change.
+
+The parser gets one whole head, or one chunked body, and never the bytes behind it. So nothing of
+one request, such as a trailer, can reach the next.
+"""
+
+import re
+from typing import Any
+
+from aiohttp import HttpVersion10, HttpVersion11
+from aiohttp.http import HttpProcessingError, HttpRequestParser, RawRequestMessage
+from aiohttp.http_exceptions import LineTooLong
+from aiohttp.streams import EMPTY_PAYLOAD
+
+from dripgate.http.errors import HttpError
+from dripgate.http.heads import RequestHead
+
+MAX_LINE_BYTES = 8190
+MAX_HEADERS = 128
+MAX_HEAD_BYTES = 64 * 1024
+
+TOKEN = rb"[\w!#$%&'*+.^`|~-]"
+START_OF_REQUEST = re.compile(TOKEN + rb"*+(?: |\Z)")
+BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
+# The parser knows only some methods. These need no stand-in, or have rules of their own.
+KNOWN_METHODS = re.compile(rb"(?:GET|POST|PUT|DELETE|HEAD|OPTIONS|PATCH|CONNECT|PRI) ")
+METHOD = re.compile(TOKEN + rb"++(?= )")
+NOT_ASCII = re.compile(rb"[\x80-\xff]")
+# The parser refuses repeats of these, though they make neither the host nor the framing ambiguous.
+HARMLESS_REPEATS = re.compile(
+    rb"(?i)(?<=\n)(?=(?:content-(?:location|range|type)|etag|max-forwards|server|user-agent):)"
+)
+# As for an upgrade, the parser then returns the bytes that follow the body.
+CHUNKED_STAND_IN = (
+    b"POST / HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+    b"Transfer-Encoding: chunked\r\n\r\n"
+)
+
+
+class NoBackPressure:
+    """The protocol that the parser reports to. The connection regulates its input by itself."""
+
+    def pause_reading(self) -> None:
+        pass
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        pass
+
+
+_PROTOCOL: Any = NoBackPressure()
+# Bodies are read as soon as they are fed, so their streams never wait on it.
+_NO_LOOP: Any = None
+
+
+def _new_parser() -> HttpRequestParser:
+    return HttpRequestParser(
+        _PROTOCOL,
+        _NO_LOOP,
+        1 << 20,
+        max_line_size=MAX_LINE_BYTES,
+        max_field_size=MAX_LINE_BYTES,
+        max_headers=MAX_HEADERS,
+        auto_decompress=False,
+    )
+
+
+class HeadParser:
+    """Reads whole heads, one at a time. All of a worker's connections share one."""
+
+    def __init__(self) -> None:
+        self._idle_parser: HttpRequestParser | None = None
+
+    def find_end(self, data: bytes, start: int, checked: int) -> int:
+        """Where the head at `start` ends, or -1. Raises HttpError if it can never be a valid one.
+
+        An earlier call has seen the first `checked` bytes of it.
+        """
+        end = data.find(b"\r\n\r\n", start + max(0, checked - 3), start + MAX_HEAD_BYTES)
+        if end >= 0:
+            return end + 4
+        if len(data) - start >= MAX_HEAD_BYTES:
+            raise HttpError(431 if data.find(b"\n", start) >= 0 else 414)
+        if BARE_LINE_FEED.search(data, start + checked) or not START_OF_REQUEST.match(
+            data, start, start + 100
+        ):
+            raise HttpError(400)
+        return -1
+
+    def parse(self, head: bytes) -> RequestHead:
+        """Raises HttpError with the status for a bad one."""
+        if KNOWN_METHODS.match(head) and head.isascii():
+            try:
+                message = self._feed(head)
+            except HttpError:
+                pass
+            else:
+                return _head_of(message, message.method, message.path, message.raw_headers)
+        return self._parse_with_stand_ins(head)
+
+    def _parse_with_stand_ins(self, head: bytes) -> RequestHead:
+        """Replaces what the parser would refuse though nginx forwards it, then restores it."""
+        line, _, rest = head.partition(b"\r\n")
+        stand_in = NOT_ASCII.sub(b"x", line)
+        if not KNOWN_METHODS.match(line) and (method := METHOD.match(line)):
+            stand_in = b"GET" + stand_in[method.end() :]
+        message = self._feed(stand_in + HARMLESS_REPEATS.sub(b"x", b"\r\n" + rest))
+        names = [each.partition(b":")[0] for each in rest.split(b"\r\n")[:-2]]
+        headers = [
+            (name, value) for name, (_, value) in zip(names, message.raw_headers, strict=True)
+        ]
+        method_text, target, *_ = (each.decode("utf-8", "surrogateescape") for each in line.split())
+        return _head_of(message, method_text, target, headers)
+
+    def _feed(self, head: bytes) -> RawRequestMessage:
+        parser, self._idle_parser = self._idle_parser or _new_parser(), None
+        try:
+            messages, _, _ = parser.feed_data(head)
+        except HttpProcessingError as error:
+            raise HttpError(_status_for(error)) from None
+        if len(messages) != 1:
+            raise HttpError(400)
+        message, body = messages[0]
+        if body is EMPTY_PAYLOAD and not (message.should_close or message.upgrade):
+            self._idle_parser = parser
+        return message
+
+
+def _head_of(message: RawRequestMessage, method: str, target: str, headers: Any) -> RequestHead:
+    if message.version not in (HttpVersion11, HttpVersion10):
+        raise HttpError(505)
+    if (coding := message.headers.get("Transfer-Encoding")) is not None:
+        if message.version == HttpVersion10 or not message.chunked:
+            raise HttpError(400)
+        if coding.lower() != "chunked":
+            raise HttpError(501)
+    fields = b"".join([b"%b: %b\r\n" % header for header in headers])
+    return RequestHead(method, target, message.version == HttpVersion11, fields)
+
+
+def _status_for(error: HttpProcessingError) -> int:
+    if isinstance(error, LineTooLong):
+        # The parser quotes a target from a bytearray, and a header from bytes.
+        return 414 if isinstance(error.args[0], bytearray) else 431
+    return 431 if error.message.startswith("Too many headers") else 400
+
+
+class ChunkedRequestBody:
+    """Decodes one chunked body, and drops its trailers."""
+
+    def __init__(self) -> None:
+        self._parser = _new_parser()
+        ((_, self._body),), _, _ = self._parser.feed_data(CHUNKED_STAND_IN)
+
+    def feed(self, data: bytes) -> tuple[bytes, int]:
+        """The body's next bytes and, once it has ended, how many of `data` follow it; else -1."""
+        try:
+            _, has_ended, rest = self._parser.feed_data(data)
+        except HttpProcessingError:
+            raise HttpError(400) from None
+        return self._body.read_nowait(), len(rest) if has_ended else -1

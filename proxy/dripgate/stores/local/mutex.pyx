@@ -1,0 +1,96 @@
+"""A zone's lock as a robust mutex in a shared file. It exists only in a compiled build on Linux.
+
+Unlike `flock`, it needs no system call unless two processes want it at once. When its holder is
+killed, the kernel hands it to the next.
+"""
+
+import os
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+
+from libc.errno cimport EBUSY, errno
+from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.unistd cimport close
+
+from dripgate.stores.local.lock cimport Lock
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+    ctypedef struct pthread_mutexattr_t:
+        pass
+    enum: PTHREAD_PROCESS_SHARED, PTHREAD_MUTEX_ROBUST, EOWNERDEAD
+    int pthread_mutexattr_init(pthread_mutexattr_t *)
+    int pthread_mutexattr_setpshared(pthread_mutexattr_t *, int)
+    int pthread_mutexattr_setrobust(pthread_mutexattr_t *, int)
+    int pthread_mutex_init(pthread_mutex_t *, pthread_mutexattr_t *)
+    int pthread_mutex_trylock(pthread_mutex_t *)
+    int pthread_mutex_lock(pthread_mutex_t *)
+    int pthread_mutex_consistent(pthread_mutex_t *)
+    int pthread_mutex_unlock(pthread_mutex_t *)
+
+
+def is_supported():
+    """Some emulators have no robust mutexes."""
+    cdef pthread_mutex_t mutex
+    return initialise(&mutex) == 0
+
+
+cdef class Mutex(Lock):
+    cdef pthread_mutex_t *_mutex
+    cdef int _descriptor
+
+    def __cinit__(self, path):
+        self._descriptor = -1
+        self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        # Every user holds a shared `flock`. The first one starts afresh, because after a power cut
+        # or in a copy the file may hold a mutex that is locked for good.
+        try:
+            flock(self._descriptor, LOCK_EX | LOCK_NB)
+        except BlockingIOError:
+            flock(self._descriptor, LOCK_SH)
+            self._map()
+        else:
+            os.pwrite(self._descriptor, bytes(sizeof(pthread_mutex_t)), 0)
+            self._map()
+            check(initialise(self._mutex))
+            flock(self._descriptor, LOCK_SH)
+
+    def __dealloc__(self):
+        if self._mutex is not NULL:
+            munmap(self._mutex, sizeof(pthread_mutex_t))
+        if self._descriptor >= 0:
+            close(self._descriptor)
+
+    cdef _map(self):
+        cdef void *mapped = mmap(
+            NULL, sizeof(pthread_mutex_t), PROT_READ | PROT_WRITE, MAP_SHARED, self._descriptor, 0
+        )
+        check(errno if mapped == MAP_FAILED else 0)
+        self._mutex = <pthread_mutex_t *>mapped
+
+    cpdef acquire(self):
+        cdef int error = pthread_mutex_trylock(self._mutex)
+        if error == EBUSY:
+            with nogil:
+                error = pthread_mutex_lock(self._mutex)
+        # The table's journal finishes whatever the dead holder left half done.
+        check(pthread_mutex_consistent(self._mutex) if error == EOWNERDEAD else error)
+
+    cpdef release(self):
+        check(pthread_mutex_unlock(self._mutex))
+
+
+cdef int initialise(pthread_mutex_t *mutex) noexcept:
+    cdef pthread_mutexattr_t attributes
+    return (
+        pthread_mutexattr_init(&attributes)
+        or pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED)
+        or pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST)
+        or pthread_mutex_init(mutex, &attributes)
+    )
+
+
+cdef inline int check(int error) except -1:
+    if error:
+        raise OSError(error, os.strerror(error))
+    return 0

@@ -1,0 +1,28 @@
+from dripgate.stores.local.lock cimport Lock
+from dripgate.stores.local.table cimport HashTable
+from dripgate.limits.rule cimport Verdict
+from dripgate.stores.store cimport Charge, Receipt, Store
+
+cdef class Lookup:
+    cdef bytes fingerprint
+    cdef Py_ssize_t slot
+    cdef Verdict verdict
+    cdef str reason
+    cdef bint begins_ban
+
+    cdef Receipt receipt(self, Charge charge, Store charged_in)
+
+cdef class LocalZone:
+    cdef readonly Lock lock
+    cdef readonly dict paths
+    cdef readonly HashTable keys, bans
+
+    cdef Lookup judge(self, Charge charge, long long now_ms)
+    cdef commit(self, Charge charge, Lookup lookup, long long now_ms)
+    cdef adjust(self, Receipt receipt, long long amount, long long now_ms)
+
+cdef class InFlightZone(LocalZone):
+    cdef HashTable _holders
+    cdef object _pid
+
+cdef _apply_ban(HashTable table, ban, Charge charge, Lookup lookup, long long now_ms)

@@ -1,0 +1,27 @@
+import cython
+
+from dripgate.engine.ticket cimport Ticket, outcome_of
+from dripgate.stores.store cimport Receipt
+
+cdef class Histogram:
+    cdef readonly list counts
+    cdef readonly double sum_s
+
+    @cython.locals(bound_s=double, bucket=Py_ssize_t)
+    cpdef observe(self, double duration_s)
+
+cdef class TopKeys:
+    cdef readonly dict counts, labels
+
+cdef class Counters:
+    cdef readonly object decisions, requests, events, delays, refused_keys, latencies
+    cdef readonly dict latest_clients
+
+    @cython.locals(receipt=Receipt)
+    cpdef count_request(self, Ticket ticket, int status, str client)
+
+    @cython.locals(histogram=Histogram)
+    cdef observe_latency(self, upstream, double duration_s)
+
+    @cython.locals(keys=TopKeys)
+    cdef _count_refusal(self, Receipt receipt, str client)

@@ -1,0 +1,28 @@
+import cython
+
+from dripgate.upstream.pool cimport Pool
+
+cdef class CircuitBreaker:
+    cdef object _settings
+    cdef long long _failures
+    cdef readonly long long open_until_ms
+
+    cpdef on_success(self)
+
+cdef class Target:
+    cdef readonly Pool pool
+    cdef readonly CircuitBreaker breaker
+    cdef readonly bint is_healthy
+    cdef readonly long long weight
+    cdef public long long active, credit
+
+cdef class Balancer:
+    cdef object _upstream, _choose_among
+    cdef readonly list targets
+    cdef list _checks
+
+    @cython.locals(target=Target, chosen=Target)
+    cpdef Target choose(self, long long now_ms, tuple tried)
+
+@cython.locals(target=Target, chosen=Target, total_weight=cython.longlong)
+cpdef Target _round_robin(list targets)
