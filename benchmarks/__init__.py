@@ -15,6 +15,9 @@ With what:
 
     plan        what the command line asked for
     setups      what a proxy is asked to be, in terms that favour none
+    api         the requests and keys of a JSON API
+    tls         the certificate, protocol and cipher
+    access_log  the fields of a log, and the count of its lines
     peers       how each proxy is configured and started
     backend     the nginx that stands behind the proxies
     store       the Redis that holds their zones

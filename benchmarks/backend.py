@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from benchmarks import api
 from benchmarks.load import get
 from benchmarks.peers import nginx
 from benchmarks.processes import HOST, Server, free_ports, serving
@@ -48,6 +49,10 @@ def _launch(port: int, directory: Path) -> list[str]:
             listen {HOST}:{port};
             location / {{ return 200 "{SMALL_BODY}"; }}
             location = {LARGE_PATH} {{ alias {large}; sendfile on; }}
+            location = {api.PATH} {{
+                if ($content_length != {api.BODY_BYTES}) {{ return 400; }}
+                return 200 "{SMALL_BODY}";
+            }}
             location = /traffic {{ stub_status; }}
         }}
     """

@@ -20,6 +20,8 @@ def warm_up(contender: Contender, load: Load) -> None:
     require(set(load.statuses) == {status}, f"expected only {status:d}, got {dict(load.statuses)}")
     if contender.requests.close:
         require(load.closes == load.responses, "it kept connections open")
+    elif contender.setup.tls:
+        require(not load.closes, f"it closed {load.closes} connections")
 
 
 def forwarding(contender: Contender, load: Load, forwarded: backend.Traffic) -> None:
@@ -51,14 +53,16 @@ def use_of_redis(contender: Contender, load: Load, work: store.Work) -> None:
 def own_account(contender: Contender, ports: Ports, responses: int) -> None:
     """What dripgate's admin port says after the last round."""
     setup = contender.setup
-    [zone] = dripgate.ask(ports, "/zones")["zones"]
-    decided = sum(zone["decisions"].values())
-    require(decided >= responses, f"the zone decided only {decided} of {responses} requests")
+    zones = dripgate.ask(ports, "/zones")["zones"]
+    require(len(zones) == (3 if setup.api else 1), f"it has {len(zones)} zones")
+    for zone in zones:
+        decided = sum(zone["decisions"].values())
+        require(decided >= responses, f"a zone decided only {decided} of {responses} requests")
     if setup.in_redis:
         fallbacks = dripgate.ask(ports, "/status")["redis"]["fallbacks"]
         require(not fallbacks, f"{fallbacks} decisions were made without Redis")
     if setup.zone == LINGERING and contender.keys > 1:
-        live = zone["fill"] * zone["slots"]
+        live = zones[0]["fill"] * zones[0]["slots"]
         require(live >= LEAST_LIVE_SHARE * contender.keys, f"only {live:,.0f} keys are live")
     if setup.routes > 1:
         used = {

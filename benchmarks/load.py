@@ -4,12 +4,13 @@ import json
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 
 from benchmarks import require
 from benchmarks.processes import HOST, output_of, pinned
 from benchmarks.setups import CONNECTIONS, KEY_HEADER
+from benchmarks.tls import client_context
 
 TIMEOUT_S = 10
 _SCRIPT = Path(__file__).with_name("load.lua")
@@ -24,15 +25,20 @@ class Requests:
     variants: int = 1
     close: bool = False
     pipelined: int = 1
+    headers: tuple[str, ...] = ()
+    body: str = ""  # which makes it a POST
 
     @property
     def template(self) -> str:
-        lines = [f"GET {self.path} HTTP/1.1", f"Host: {HOST}"]
+        method = "POST" if self.body else "GET"
+        lines = [f"{method} {self.path} HTTP/1.1", f"Host: {HOST}", *self.headers]
         if self.key:
             lines.append(f"{KEY_HEADER}: {self.key}")
         if self.close:
             lines.append("Connection: close")
-        return "\r\n".join([*lines, "", ""])
+        if self.body:
+            lines.append(f"Content-Length: {len(self.body)}")
+        return "\r\n".join([*lines, "", self.body])
 
 
 @dataclass(frozen=True)
@@ -45,19 +51,32 @@ class Load:
     closes: int
 
 
-def get(port: int, path: str = "/") -> tuple[int, bytes]:
-    with closing(HTTPConnection(HOST, port, timeout=TIMEOUT_S)) as connection:
+def get(port: int, path: str = "/", *, tls: bool = False) -> tuple[int, bytes]:
+    connection = (
+        HTTPSConnection(HOST, port, timeout=TIMEOUT_S, context=client_context())
+        if tls
+        else HTTPConnection(HOST, port, timeout=TIMEOUT_S)
+    )
+    with closing(connection):
         connection.request("GET", path)
         response = connection.getresponse()
         return response.status, response.read()
 
 
 def flood(
-    port: int, requests: Requests, core: int, seconds: int, *, first: int = 0, tally: bool = False
+    port: int,
+    requests: Requests,
+    core: int,
+    seconds: int,
+    *,
+    first: int = 0,
+    tally: bool = False,
+    tls: bool = False,
 ) -> Load:
     """`first` is the variant to start from."""
+    url = f"{'https' if tls else 'http'}://{HOST}:{port}"
     command = ["wrk", "--threads=1", f"--connections={CONNECTIONS}", f"--duration={seconds}"]
-    command += [f"--timeout={TIMEOUT_S}", f"--script={_SCRIPT}", f"http://{HOST}:{port}"]
+    command += [f"--timeout={TIMEOUT_S}", f"--script={_SCRIPT}", url]
     command += map(str, [requests.template, requests.variants, first, requests.pipelined])
     command += ["tally"] if tally else []
     output = output_of(pinned(core, command), timeout_s=seconds + TIMEOUT_S)

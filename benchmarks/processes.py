@@ -46,6 +46,7 @@ class Cores:
 class Server:
     port: int
     group: int
+    directory: Path
 
     def cpu_s(self) -> float:
         ticks = sum(int(field) for _, stat in self._members() for field in stat[_CPU_TICKS])
@@ -99,7 +100,7 @@ def serving(launch: Launcher, port: int, core: int) -> Iterator[Server]:
         try:
             if not _starts_listening(process, port):
                 raise BenchmarkError(f"{command[0]} did not start:\n{log_path.read_text()}")
-            yield Server(port, group=process.pid)
+            yield Server(port, group=process.pid, directory=Path(directory))
         finally:
             # Asked first, so that dripgate deletes its tables from shared memory.
             process.terminate()

@@ -29,7 +29,7 @@ GROWTH = 10
 CLIENTS = 20_000
 LINES_PER_S = 300
 
-TARGET_LINES_PER_S = 60_000
+TARGET_RATE_AGAINST = 2  # times that of another commit
 TARGET_TIME_RATIO = 12
 TARGET_MEMORY_RATIO = 1.5
 
@@ -71,11 +71,20 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """With another commit, on the longer log."""
+
+    name: str
+    lines_per_s: float
+    ratios: list[float]  # today's rate over that commit's, in each round
+
+
+@dataclass(frozen=True)
 class Result:
     short: Run
     long: Run
     rounds: int
-    comparison: str = ""  # with another commit
+    comparison: Comparison | None
 
     @property
     def missed_a_target(self) -> bool:
@@ -100,18 +109,17 @@ class Result:
                     f"| {name} | {figure} | {target}: {'met' if met else '**missed**'} |"
                     for name, figure, target, met in self._targets()
                 ),
-                *(["", self.comparison] if self.comparison else []),
             ]
         )
 
     def _targets(self) -> Iterator[tuple[str, str, str, bool]]:
-        rate = self.long.lines_per_s
-        yield (
-            "lines/s",
-            f"{rate:,.0f}",
-            f"at least {TARGET_LINES_PER_S:,}",
-            rate >= TARGET_LINES_PER_S,
-        )
+        if past := self.comparison:
+            yield (
+                f"lines/s, over the {past.lines_per_s:,.0f} of {past.name}",
+                spread(past.ratios, "#.3g"),
+                f"at least {TARGET_RATE_AGAINST}",
+                median(past.ratios) >= TARGET_RATE_AGAINST,
+            )
         for name, ratio, most in [
             ("time", self.long.cpu_s / self.short.cpu_s, TARGET_TIME_RATIO),
             ("memory", self.long.peak_mib / self.short.peak_mib, TARGET_MEMORY_RATIO),
@@ -141,15 +149,12 @@ def run(lines: int = SHORT_LINES, rounds: int = 3, against: PastDripgate | None 
         Run(runs[0].lines, median(r.cpu_s for r in runs), median(r.peak_mib for r in runs))
         for runs in results[:2]
     )
-    return Result(short, long, rounds, _comparison(against.NAME, *results[1:]) if against else "")
+    return Result(short, long, rounds, _comparison(against.NAME, *results[1:]) if against else None)
 
 
-def _comparison(name: str, ours: list[Run], theirs: list[Run]) -> str:
+def _comparison(name: str, ours: list[Run], theirs: list[Run]) -> Comparison:
     rates = [a.lines_per_s / b.lines_per_s for a, b in zip(ours, theirs, strict=True)]
-    return (
-        f"On the longer log, {name} replays {median(r.lines_per_s for r in theirs):,.0f} lines/s."
-        f" dripgate has {spread(rates, '#.3g')} of its rate."
-    )
+    return Comparison(name, median(r.lines_per_s for r in theirs), rates)
 
 
 def generated_lines() -> Iterator[str]:

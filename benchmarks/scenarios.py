@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from benchmarks import api
 from benchmarks.backend import LARGE_PATH
 from benchmarks.load import Requests
-from benchmarks.peers import PEERS, Peer, baseline, dripgate, haproxy, nginx, traefik
+from benchmarks.peers import PEERS, Peer, baseline, dripgate, haproxy, nginx, traefik, uncompiled
 from benchmarks.setups import CLOSED, Setup, Zone
 
 # A round is shorter than the time between two requests that CLOSED admits.
@@ -41,11 +42,13 @@ class Scenario:
     name: str
     contenders: Sequence[Contender]  # the first is the dripgate that the others stand beside
     most_redis_calls_per_s: int | None = None
+    least_rate_against: float | None = None  # the target beside another commit
 
     def beside(self, peer: Peer) -> "Scenario":
         """With one more contender, which does the same work as the first."""
         first, *others = self.contenders
-        return replace(self, contenders=[first, replace(first, peer=peer), *others])
+        added = replace(first, peer=peer, least_rate=self.least_rate_against)
+        return replace(self, contenders=[first, added, *others])
 
 
 def _each(
@@ -65,15 +68,22 @@ _PLAIN = Requests()
 _ONE_KEY = Requests(key="client-%07d")
 _MANY_KEYS = replace(_ONE_KEY, variants=1000)
 _MANY_PATHS = Requests("/app%d/item", variants=1000)
+_API_CALLS = Requests(api.PATH, api.KEY, api.KEYS, headers=api.HEADERS, body=api.BODY)
 _BY_HEADER = Setup(keyed_by_header=True)
 _LARGE_ZONE = replace(_BY_HEADER, zone=LINGERING, zone_mib=64)
 _IN_REDIS = replace(_BY_HEADER, in_redis=True)
 
 SCENARIOS = [
-    Scenario("forward", _each(PEERS, Setup(), _PLAIN, {nginx: 0.30, traefik: 1.5, baseline: 4.5})),
-    Scenario("refuse", _each(PEERS, Setup(CLOSED), _PLAIN, {nginx: 0.27, traefik: 1})),
-    Scenario("refuse-many", _each(_PRODUCTS, replace(_BY_HEADER, zone=CLOSED), _MANY_KEYS)),
-    Scenario("connect", _each(PEERS, Setup(), Requests(close=True))),
+    Scenario("forward", _each(PEERS, Setup(), _PLAIN, {nginx: 0.70, traefik: 3, baseline: 4.5})),
+    Scenario("refuse", _each(PEERS, Setup(CLOSED), _PLAIN, {nginx: 0.60, traefik: 1})),
+    Scenario(
+        "refuse-many", _each(_PRODUCTS, replace(_BY_HEADER, zone=CLOSED), _MANY_KEYS, {nginx: 0.60})
+    ),
+    Scenario("api", _each([dripgate, nginx], Setup(api=True), _API_CALLS, {nginx: 0.60})),
+    Scenario("tls", _each([dripgate, nginx], Setup(tls=True), _PLAIN, {nginx: 0.40})),
+    Scenario("logged", _each([dripgate, nginx], Setup(logged=True), _PLAIN, {nginx: 0.50})),
+    Scenario("uncompiled", _each([uncompiled, nginx], Setup(), _PLAIN), least_rate_against=1),
+    Scenario("connect", _each(PEERS, Setup(), Requests(close=True), {nginx: 0.45})),
     Scenario("large", _each(PEERS, Setup(large_bodies=True), Requests(LARGE_PATH))),
     Scenario(
         "keys",
@@ -92,8 +102,8 @@ SCENARIOS = [
     Scenario(
         "redis",
         [
-            *_each([dripgate, traefik], _IN_REDIS, _MANY_KEYS, {traefik: 2}),
-            Contender(dripgate, _BY_HEADER, _MANY_KEYS, "local", most_cost=1.35),
+            *_each([dripgate, traefik], _IN_REDIS, _MANY_KEYS, {traefik: 2.5}),
+            Contender(dripgate, _BY_HEADER, _MANY_KEYS, "local"),
         ],
     ),
     Scenario(

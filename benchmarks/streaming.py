@@ -38,15 +38,24 @@ def measure(plan: Plan) -> Table:
     for block in _body(size_mib):
         expected.update(block)
 
-    rows: list[Row] = []
-    for peer in plan.among(dripgate, nginx):
-        growth_mib = [
-            _growth_mib(peer, plan, transfer, expected.hexdigest())
-            for transfer in (_upload, _download)
-        ]
-        verdict = Verdict(f"under {TARGET_GROWTH_MIB} MiB", max(growth_mib) < TARGET_GROWTH_MIB)
-        sizes = [f"{mib:.1f} MiB" for mib in growth_mib]
-        rows.append([peer.NAME, *sizes, verdict if peer is dripgate else ""])
+    peers = plan.among(dripgate, nginx)
+    if plan.against:
+        peers.insert(1, plan.against)
+    growth_mib = {
+        peer: [_growth_mib(peer, plan, each, expected.hexdigest()) for each in (_upload, _download)]
+        for peer in peers
+    }
+    ours = growth_mib[dripgate]
+    verdicts: dict[Peer, Verdict] = {
+        dripgate: Verdict(f"under {TARGET_GROWTH_MIB} MiB", max(ours) < TARGET_GROWTH_MIB)
+    }
+    if plan.against:
+        pairs = zip(ours, growth_mib[plan.against], strict=True)
+        verdicts[plan.against] = Verdict("today no more", all(a <= b for a, b in pairs))
+    rows: list[Row] = [
+        [peer.NAME, *(f"{mib:.2f} MiB" for mib in sizes), verdicts.get(peer, "")]
+        for peer, sizes in growth_mib.items()
+    ]
     caption = f"`stream`: peak growth in memory with a body of {size_mib:,} MiB."
     return Table(caption, ["proxy", "upload", "download", "target"], rows)
 

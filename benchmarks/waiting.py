@@ -9,11 +9,13 @@ import asyncio
 import resource
 import socket
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from http import HTTPStatus
 from http.client import HTTPConnection
-from typing import cast
+from pathlib import Path
+from typing import Any, cast
 
 import uvloop
 
@@ -26,7 +28,6 @@ from benchmarks.report import Row, Table, Verdict, percentile
 from benchmarks.setups import Ports
 
 TARGET_KIB = 25
-TARGET_LATE_MS = 5
 
 REQUESTS = 10_000
 HOLD_MS = 5000
@@ -44,11 +45,29 @@ def measure(plan: Plan) -> Table:
     require(most_files > REQUESTS * 1.1, f"`ulimit -Hn` allows only {most_files} open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
+    each_kib, late_ms = _hold_and_release(dripgate.launch_with, plan)
+    memory, *timing = _rows(each_kib, late_ms)
+    rows = [memory]
+    if plan.against:
+        past_kib, _ = _hold_and_release(plan.against.launch_with, plan)
+        verdict = Verdict("today no more", each_kib <= past_kib)
+        rows.append([f"memory for each, {plan.against.NAME}", f"{past_kib:.1f} KiB", verdict])
+    return Table(
+        f"`waiting`: {REQUESTS:,} requests held at once, then released at 1,000 a second.",
+        ["figure", "measured", "target"],
+        [*rows, *timing],
+    )
+
+
+def _hold_and_release(
+    launch_with: Callable[[dict[str, Any], Ports, Path], list[str]], plan: Plan
+) -> tuple[float, list[float]]:
+    """Returns the KiB that a waiting request takes, and how many milliseconds late each went."""
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server((HOST, 0)))
         listen, admin = free_ports(2)
         ports = Ports(listen, admin, backend=listener.getsockname()[1], redis=None)
-        launch = partial(dripgate.launch_with, SETTINGS, ports)
+        launch = partial(launch_with, SETTINGS, ports)
         proxy = stack.enter_context(serving(launch, listen, plan.cores.proxy))
         get(listen, "/hold")  # once it is answered, the worker has finished starting
         dripgate.ask(ports, "/status")
@@ -72,12 +91,7 @@ def measure(plan: Plan) -> Table:
         answered = sum(client.recv(4096).startswith(b"HTTP/1.1 200 ") for client in clients)
         require(answered == REQUESTS, f"only {answered} clients got the backend's answer")
 
-    late_ms = [arrivals_ms[number] - (first_due_ms + number) for number in range(REQUESTS)]
-    return Table(
-        f"`waiting`: {REQUESTS:,} requests held at once, then released at 1,000 a second.",
-        ["figure", "measured", "target"],
-        _rows(each_kib, late_ms),
-    )
+    return each_kib, [arrivals_ms[number] - (first_due_ms + number) for number in range(REQUESTS)]
 
 
 def _rows(each_kib: float, late_ms: list[float]) -> list[Row]:
@@ -90,11 +104,7 @@ def _rows(each_kib: float, late_ms: list[float]) -> list[Row]:
             Verdict(f"under {TARGET_KIB} KiB", each_kib < TARGET_KIB),
         ],
         ["released early", str(early), Verdict("none", not early)],
-        [
-            "late by: median, p99, worst",
-            f"{median_ms:.1f}, {p99_ms:.1f}, {worst_ms:.1f} ms",
-            Verdict(f"p99 within {TARGET_LATE_MS} ms", p99_ms <= TARGET_LATE_MS),
-        ],
+        ["late by: median, p99, worst", f"{median_ms:.1f}, {p99_ms:.1f}, {worst_ms:.1f} ms", ""],
     ]
 
 

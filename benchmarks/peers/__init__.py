@@ -1,7 +1,7 @@
 """The proxies under test. Each module turns a Setup into a configuration and a command.
 
-All run one worker, keep connections alive on both sides and write no line per request. To add a
-peer, write a module with the shape of Peer and list it in PEERS.
+All run one worker, keep connections alive on both sides and log requests only if asked. To add
+a peer, write a module with the shape of Peer and list it in PEERS.
 """
 
 import time
@@ -14,7 +14,7 @@ from typing import Protocol
 
 from benchmarks import require
 from benchmarks.load import get
-from benchmarks.peers import baseline, dripgate, haproxy, nginx, traefik
+from benchmarks.peers import baseline, dripgate, haproxy, nginx, traefik, uncompiled
 from benchmarks.peers.past import PastDripgate
 from benchmarks.processes import START_TIMEOUT_S, Server, free_ports, serving
 from benchmarks.setups import Ports, Setup
@@ -33,7 +33,7 @@ PEERS: list[Peer] = [dripgate, nginx, haproxy, traefik, baseline]
 
 
 def is_dripgate(peer: Peer) -> bool:
-    return peer is dripgate or isinstance(peer, PastDripgate)
+    return peer in (dripgate, uncompiled) or isinstance(peer, PastDripgate)
 
 
 @contextmanager
@@ -46,7 +46,8 @@ def running(
     with serving(partial(peer.launch, setup, ports), listen, core) as proxy:
         deadline_s = time.monotonic() + START_TIMEOUT_S
         # Traefik listens before it has read its routes.
-        while (status := get(listen)[0]) == HTTPStatus.NOT_FOUND and time.monotonic() < deadline_s:
+        while (status := get(listen, tls=setup.tls)[0]) == HTTPStatus.NOT_FOUND:
+            require(time.monotonic() < deadline_s, f"{peer.NAME} did not load its routes")
             time.sleep(0.05)
         require(status == HTTPStatus.OK, f"{peer.NAME} answered its first request with {status}")
         if is_dripgate(peer):

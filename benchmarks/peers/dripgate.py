@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks import access_log, api, tls
 from benchmarks.load import get
 from benchmarks.processes import HOST, output_of
 from benchmarks.setups import KEY_HEADER, Ports, Setup
@@ -17,23 +18,36 @@ FILL_PATH = "/fill"
 
 
 def version() -> str:
-    return output_of([PROGRAM, "--version"]).split()[-1]
+    """With the build, as in `1.0.0 (compiled)`."""
+    return output_of([PROGRAM, "--version"]).strip().removeprefix(f"{NAME} ")
 
 
 def launch(setup: Setup, ports: Ports, directory: Path) -> list[str]:
-    key = f"$http_{KEY_HEADER.replace('-', '_')}" if setup.keyed_by_header else "$remote_addr"
-    zone = {"key": key, "rate": setup.zone.rate, "size": f"{setup.zone_mib}m"}
+    header = f"$http_{KEY_HEADER.replace('-', '_')}"
+    keys = {"per_client": header if setup.keyed_by_header else "$remote_addr"}
+    if setup.api:
+        keys = {"per_address": "$remote_addr", "per_client": header, "per_tenant": "$tenant"}
+    zone = {"rate": setup.zone.rate, "size": f"{setup.zone_mib}m"}
     burst = {"burst": setup.zone.burst, "nodelay": True} if setup.zone.burst else {}
     paths = ["/", *(f"/app{number}/" for number in range(1, setup.routes))]
-    settings = {
+    settings: dict[str, Any] = {
         "redis": f"redis://{HOST}:{ports.redis}" if setup.in_redis else None,
-        "zones": {"per_client": zone | burst},
-        "limits": ["per_client"],
+        "zones": {name: {"key": key} | zone | burst for name, key in keys.items()},
+        "limits": list(keys),
         "routes": [
             *({"path": path, "upstream": "backend"} for path in paths),
             {"path": f"= {FILL_PATH}", "respond": {"status": 200}},
         ],
     }
+    if setup.api:
+        settings["maps"] = {"tenant": {"from": header, "values": api.TENANTS}}
+    if setup.tls:
+        pem = str(tls.write_certificate(directory))
+        settings["listen"] = [
+            {"address": f"{HOST}:{ports.listen}", "tls": {"cert": pem, "key": pem}}
+        ]
+    if setup.logged:
+        settings["access_log"] = str(directory / access_log.FILE_NAME)
     return launch_with(settings, ports, directory)
 
 

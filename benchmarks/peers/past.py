@@ -4,6 +4,7 @@ import compileall
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -38,6 +39,10 @@ class PastDripgate:
 
     def launch(self, setup: Setup, ports: Ports, directory: Path) -> list[str]:
         _, *arguments = dripgate.launch(setup, ports, directory)
+        return [*self.command, *arguments]
+
+    def launch_with(self, settings: dict[str, Any], ports: Ports, directory: Path) -> list[str]:
+        _, *arguments = dripgate.launch_with(settings, ports, directory)
         return [*self.command, *arguments]
 
 
