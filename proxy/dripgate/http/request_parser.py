@@ -102,6 +102,9 @@ class HeadParser:
 
     def _parse_with_stand_ins(self, head: bytes) -> RequestHead:
         """Replaces what the parser would refuse though nginx forwards it, then restores it."""
+        # The parser lets a bare LF end an HTTP/0.9 request line. The lines here end in CRLF.
+        if BARE_LINE_FEED.search(head):
+            raise HttpError(400)
         line, _, rest = head.partition(b"\r\n")
         stand_in = NOT_ASCII.sub(b"x", line)
         if not KNOWN_METHODS.match(line) and (method := METHOD.match(line)):
