@@ -15,7 +15,8 @@ needs_native = pytest.mark.skipif(not is_compiled(), reason="this build is uncom
 
 
 @needs_native
-def test_the_native_code_agrees_with_the_general_parsers_and_its_twin():
+async def test_the_native_code_agrees_with_the_general_parsers_and_its_twin():
+    # Outside a running loop, the parser would open one for its body streams and never close it.
     assert_fair_share(compare(SEED, INPUTS), INPUTS)
 
 
