@@ -1,26 +1,22 @@
 """Compiles the request path with Cython. Everything else about the package is in pyproject.toml.
 
-A `.py` module is compiled if it has a `.pxd` beside it, and a `.pyx` takes the place of the `.py`
-of its name. They call each other through C, so all of them are compiled or none.
-
 Without a C compiler the package installs uncompiled. DRIPGATE_BUILD=compiled makes that an error,
 and DRIPGATE_BUILD=uncompiled does not try.
 """
 
 import os
-import shlex
-import subprocess
 import sys
-import sysconfig
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-ROOT = Path("proxy")
-LINUX_ONLY = {"mutex.pyx"}
+# pip does not put the project's folder on the path.
+sys.path.insert(0, str(Path(__file__).parent))
+from scripts.compiled_modules import SHARED_MODULE, SourceTree, should_compile
+
+TREE = SourceTree(Path())
+INCLUDE_PATH = ["proxy"]
 DIRECTIVES = {
     "language_level": 3,
     # Types come from the `.pxd` alone. To Cython, `str` in an annotation would refuse a subclass.
@@ -33,75 +29,73 @@ DIRECTIVES = {
 }
 
 
-def can_compile():
-    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
-    with TemporaryDirectory() as folder:
-        Path(folder, "probe.c").write_text("#include <Python.h>\n")
-        command = [*compiler, "-c", "probe.c", "-I", sysconfig.get_path("include")]
-        try:
-            return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
-        except OSError:
-            return False
-
-
-def sources():
-    native = {path for path in ROOT.rglob("*.pyx")}
-    typed = {path.with_suffix(".py") for path in ROOT.rglob("*.pxd")}
-    found = native | {path for path in typed if path.with_suffix(".pyx") not in native}
-    return sorted(path for path in found if sys.platform == "linux" or path.name not in LINUX_ONLY)
-
-
-def extension_for(source):
+def extension_for(name, source):
     return Extension(
-        ".".join(source.relative_to(ROOT).with_suffix("").parts),
-        [str(source)],
-        include_dirs=[str(source.parent)],
-        depends=[str(header) for header in source.parent.glob(f"{source.stem}.h")],
+        name,
+        [str(source)] if source else [],
+        include_dirs=[str(source.parent)] if source else [],
         extra_compile_args=["-O2", "-g0"],
     )
 
 
+def inputs_of(extension):
+    """Its source, each `.pxd` that it reaches, and the headers beside any that declares C."""
+    from Cython.Build.Dependencies import create_dependency_tree
+    from Cython.Compiler.Main import CompilationOptions, Context, default_options
+
+    options = CompilationOptions(default_options, include_path=INCLUDE_PATH)
+    dependencies = create_dependency_tree(Context.from_options(options))
+    for source in extension.sources:
+        for path in map(Path, map(os.path.relpath, dependencies.all_dependencies(source))):
+            if path.is_relative_to("proxy"):
+                yield str(path)
+                if b"cdef extern from" in path.read_bytes():
+                    yield from map(str, path.parent.glob("*.h"))
+
+
 class BuildExtensions(build_ext):
-    """Runs Cython only when something is built, and not to answer pip's questions first."""
+    """Compiles every module for a wheel, and only the outdated ones in place."""
 
     def run(self):
+        if not self.inplace:
+            # An earlier build's module would get into the wheel, and hide the `.py` of its name.
+            for left in Path(self.build_lib).rglob("*.so"):
+                left.unlink()
+            self.compile(self.extensions)
+            return
+        TREE.remove(TREE.orphans())
+        names = TREE.outdated()
+        outdated = [each for each in self.extensions if each.name in names]
+        # Taken first, so that a file saved during the build counts as changed.
+        inputs = {each.name: TREE.digests(inputs_of(each)) for each in outdated}
+        self.compile(outdated)
+        TREE.record(inputs)
+
+    def compile(self, extensions):
         from Cython.Build import cythonize
 
+        self.force = True
         self.parallel = os.cpu_count()
         generated = cythonize(
-            [extension_for(source) for source in sources()],
+            extensions,
             build_dir="build/cython",
-            include_path=[str(ROOT)],
+            include_path=INCLUDE_PATH,
             compiler_directives=DIRECTIVES,
+            shared_utility_qualified_name=SHARED_MODULE,
+            force=True,
             nthreads=self.parallel,
         )
         c_sources = {each.name: each.sources for each in generated}
-        for extension in self.extensions:
+        for extension in extensions:
             extension.sources = c_sources[extension.name]
+        every_extension, self.extensions = self.extensions, extensions
         super().run()
-
-
-def wanted_sources():
-    wanted = os.environ.get("DRIPGATE_BUILD")
-    if wanted != "uncompiled" and can_compile():
-        return sources()
-    if wanted == "compiled":
-        sys.exit("DRIPGATE_BUILD=compiled needs a C compiler and Python's headers")
-    return []
-
-
-def remove_stale_modules(kept):
-    """One that an earlier build left would be imported in place of its `.py`."""
-    for built in [*ROOT.rglob(f"*{EXTENSION_SUFFIXES[0]}"), *Path("build").glob("lib*/**/*.so")]:
-        module = Path(*built.parts[built.parts.index("dripgate") : -1], built.name.split(".")[0])
-        if ROOT / module not in {source.with_suffix("") for source in kept}:
-            built.unlink()
+        self.extensions = every_extension
 
 
 if __name__ == "__main__":
-    compiled = wanted_sources()
-    remove_stale_modules(compiled)
+    sources = TREE.sources() if should_compile() else {}
     setup(
-        ext_modules=[extension_for(source) for source in compiled],
+        ext_modules=[extension_for(name, source) for name, source in sources.items()],
         cmdclass={"build_ext": BuildExtensions},
     )
