@@ -2,15 +2,23 @@ ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
 WORKDIR /src
-RUN python -m venv /opt/dripgate
-COPY pyproject.toml constraints.txt README.md ./
+# The compiler, Cython and setuptools stay in this stage.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
+COPY constraints.txt ./
+RUN python -m venv /opt/tools && python -m venv /opt/dripgate
+RUN /opt/tools/bin/pip install --no-cache-dir --constraint constraints.txt Cython setuptools
+COPY pyproject.toml setup.py README.md ./
+COPY scripts/compiled_modules.py scripts/
 COPY proxy proxy
-RUN /opt/dripgate/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN DRIPGATE_BUILD=compiled /opt/tools/bin/pip wheel --no-build-isolation --no-deps -w dist .
+RUN /opt/dripgate/bin/pip install --no-cache-dir --constraint constraints.txt dist/*.whl
 
 FROM ${BASE}
 COPY --from=build /opt/dripgate /opt/dripgate
 COPY config/default.yaml /etc/dripgate/dripgate.yaml
 ENV PATH=/opt/dripgate/bin:$PATH
+# Fails unless the compiled modules load here, without the build stage's packages.
+RUN dripgate --version | grep -F '(compiled)'
 
 # Numeric, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001

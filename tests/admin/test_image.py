@@ -1,21 +1,57 @@
-"""The container image's configuration and health check, run without a container."""
+"""The container image's build, configuration and health check, tested without a container."""
 
 import asyncio
 import json
 import os
 import re
+import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from dripgate.admin import healthcheck
+from dripgate.build import is_compiled
 from dripgate.config import load_config
 from tests.support.proxies import frozen
 from tests.support.wire import answering
 
 ROOT = Path(__file__).parents[2]
+_, BUILD_STAGE, FINAL_STAGE = re.split(r"^FROM .*", (ROOT / "Dockerfile").read_text(), flags=re.M)
+
+
+def copies_in(stage):
+    """Each file or folder that the stage takes from the project, and where it goes."""
+    for line in re.findall(r"^COPY (?!--from)(.*)", stage, re.M):
+        *sources, target = line.split()
+        yield from ((source, target) for source in sources)
+
+
+def test_the_builder_is_sent_exactly_what_is_copied():
+    sent = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)
+    assert set(sent) == {source for source, _ in copies_in(BUILD_STAGE + FINAL_STAGE)}
+
+
+def test_the_build_stage_fails_without_a_compiler(tmp_path):
+    for source, target in copies_in(BUILD_STAGE):
+        (tmp_path / target).mkdir(exist_ok=True)
+        if (ROOT / source).is_file():
+            shutil.copy(ROOT / source, tmp_path / target)
+    command = re.search(r"^RUN (.* wheel .*)", BUILD_STAGE, re.M)[1]
+    command = command.replace("/opt/tools/bin/pip", f"'{sys.executable}' -m pip")
+    env = os.environ | {"CC": "/bin/false", "DRIPGATE_BUILD": "", "PIP_NO_INDEX": "1"}
+    built = subprocess.run(command, shell=True, cwd=tmp_path, env=env, capture_output=True)
+    assert built.returncode != 0
+    assert b"needs a C compiler" in built.stderr
+
+
+def test_the_final_stage_takes_only_the_installed_package_and_checks_that_it_is_compiled():
+    assert re.findall(r"^COPY --from=build (\S+)", FINAL_STAGE, re.M) == ["/opt/dripgate"]
+    (check,) = re.findall(r"^RUN (.*)", FINAL_STAGE, re.M)
+    command = f"'{sys.executable}' -m {check}"
+    assert (subprocess.run(command, shell=True).returncode == 0) == is_compiled()
 
 
 async def health_status(port):
