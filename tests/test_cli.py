@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import pytest
 
+from dripgate.build import describe_build
 from tests.support.proxies import proxy_command
 
 ROUTES = "routes: [{upstream: 'http://127.0.0.1:9'}]\n"
@@ -26,7 +27,7 @@ def dripgate(tmp_path):
 
 
 def test_version(dripgate):
-    assert dripgate("--version").stdout == f"dripgate {version('dripgate')}\n"
+    assert dripgate("--version").stdout == f"dripgate {version('dripgate')} ({describe_build()})\n"
 
 
 def test_schema_prints_json(dripgate):

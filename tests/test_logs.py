@@ -15,7 +15,7 @@ def test_a_blocked_output_costs_whole_lines_and_never_blocks_the_writer(monkeypa
     read_end, write_end = os.pipe()
     writer = LineWriter(write_end)
     for number in range(5000):
-        writer.write(f"{number:099}\n")
+        writer.write(b"%099d\n" % number)
     assert writer.dropped_lines > 0
 
     with os.fdopen(read_end) as output:
@@ -27,7 +27,7 @@ def test_a_blocked_output_costs_whole_lines_and_never_blocks_the_writer(monkeypa
 
 def test_a_full_disk_costs_lines_and_nothing_else():
     with closing(LineWriter.open(Path("/dev/full"))) as writer:
-        writer.write("lost\n")
+        writer.write(b"lost\n")
     assert writer.dropped_lines == 1
 
 

@@ -281,7 +281,7 @@ def test_a_log_waits_for_a_blocked_pipe_whatever_its_descriptors_number(pipe):
         low = os.open(pipe.path, os.O_WRONLY | os.O_NONBLOCK)
         with closing(LineWriter(fcntl.fcntl(low, fcntl.F_DUPFD, 1024))) as writer:
             os.close(low)
-            writer.write("x" * 1_000_000 + "\n")
+            writer.write(b"x" * 1_000_000 + b"\n")
             wait_until(lambda: pipe.read().endswith("\n"))
     assert (len(pipe.text), writer.dropped_lines) == (1_000_001, 0)
 

@@ -1,7 +1,6 @@
 """The supervisor and its workers, as real processes."""
 
 import asyncio
-import fcntl
 import os
 import signal
 from collections import Counter
@@ -11,6 +10,7 @@ import pytest
 
 from dripgate.runtime.cpus import usable_cpus
 from dripgate.stores.local.folder import ZoneFolder
+from dripgate.stores.local.locking import open_lock
 from tests.support.proxies import children_of, is_running, proxy_command, started_command
 from tests.support.wire import request, status_on, until
 
@@ -76,18 +76,16 @@ async def test_a_worker_killed_while_it_holds_a_lock_blocks_nobody(launch):
     doomed, other = [await proxy.connect_to(worker) for worker in proxy.workers]
     folder = zone_folder_of(proxy.process.pid)
 
-    with (folder / "a.lock").open() as a, (folder / "b.lock").open() as b:
+    a, b = open_lock(folder, "a"), open_lock(folder, "b")
 
-        def a_is_locked():
-            try:
-                fcntl.flock(a, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-            fcntl.flock(a, fcntl.LOCK_UN)
-            return False
+    def a_is_locked():
+        if not a.try_acquire():
+            return True
+        a.release()
+        return False
 
-        # The victim takes a, then waits for b.
-        fcntl.flock(b, fcntl.LOCK_EX)
+    # The victim takes a, then waits for b.
+    with b:
         doomed.send(request("/both"))
         await until(a_is_locked)
         other.send(request())

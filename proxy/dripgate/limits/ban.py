@@ -8,6 +8,7 @@ The state is `(until_ms, count, *starts_ms)`. To keep it small, refusals are rem
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from dripgate.limits.arithmetic import ceil_div
 from dripgate.limits.rule import Ranking, State, Verdict
@@ -22,6 +23,9 @@ class Ban(Ranking):
     after: int
     within_ms: int
     for_ms: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ban, (self.after, self.within_ms, self.for_ms)
 
     def count(self, state: State, verdict: Verdict, dry_run: bool, now_ms: int) -> State | None:
         """The state with this request counted, or None if it does not count towards a ban.

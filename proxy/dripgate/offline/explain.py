@@ -147,7 +147,8 @@ class _Explanation:
     def _chosen_host(self) -> str | None:
         hosts = {host for route in self._config.routes for host in route.host}
         router = Router(((host,), Location("/", "prefix", "/"), host) for host in hosts)
-        return router.find(self._request.host, "/")
+        chosen: str | None = router.find(self._request.host, "/")
+        return chosen
 
     def _matches(self, path: Location) -> bool:
         return bool(Locations([(path, True)]).find(self._request.uri))

@@ -25,12 +25,13 @@ cdef class Forwarding:
     cdef bytes _data
     cdef tuple _failed_targets
     cdef object _failure, _connecting
-    cdef Target _target
+    cdef Target _target, _hung_up
     cdef BackendConnection _backend
-    cdef bint _is_whole, _may_resend, _may_reuse, _is_reused, _is_uploading
+    cdef bint _is_whole, _may_resend, _is_reused, _is_uploading
     cdef long long _uploaded_bytes
     cdef double _sent_s
 
+    @cython.locals(target=Target)
     cdef try_next_server(self)
     cpdef cancel(self)
     cdef _send(self, BackendConnection backend)

@@ -80,11 +80,11 @@ class Forwarding:
         "_failed_targets",
         "_failure",
         "_forwarder",
+        "_hung_up",
         "_is_reused",
         "_is_uploading",
         "_is_whole",
         "_may_resend",
-        "_may_reuse",
         "_sent_s",
         "_target",
         "_uploaded_bytes",
@@ -99,7 +99,8 @@ class Forwarding:
         self._data = data
         self._is_whole = is_whole
         self._may_resend = is_whole and exchange.head.method in IDEMPOTENT_METHODS
-        self._may_reuse = True
+        # The server that closed a connection without answering, after which it is sent again.
+        self._hung_up: Target | None = None
         self._failed_targets: tuple[Target, ...] = ()
         self._failure: UpstreamError | None = None
         # The current attempt.
@@ -112,13 +113,18 @@ class Forwarding:
 
     def try_next_server(self) -> None:
         forwarder = self._forwarder
-        target = forwarder.balancer.choose(forwarder.state.clock.now_ms(), self._failed_targets)
+        balancer, now_ms, target = forwarder.balancer, forwarder.state.clock.now_ms(), None
+        if self._hung_up is not None:
+            # It may be dying, and still accept a connection for a moment.
+            target = balancer.choose(now_ms, (*self._failed_targets, self._hung_up))
+        if target is None:
+            target = balancer.choose(now_ms, self._failed_targets)
         if target is None:
             self._exchange.fail(self._failure or self._no_server())
             return
         self._target = target
         target.active += 1
-        backend = target.pool.reuse(self._may_resend) if self._may_reuse else None
+        backend = target.pool.reuse(self._may_resend) if self._hung_up is None else None
         self._is_reused = backend is not None
         if backend is not None:
             self._send(backend)
@@ -263,7 +269,7 @@ class Forwarding:
             self._record_failure(target, error)
             self._failed_targets += (target,)
         if is_stale and self._may_resend:
-            self._may_resend = self._may_reuse = False
+            self._may_resend, self._hung_up = False, target
             self.try_next_server()
         elif isinstance(error, UnreachableError):
             self.try_next_server()

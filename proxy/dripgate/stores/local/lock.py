@@ -1,7 +1,7 @@
 """A zone's lock, which holds across processes and is freed when its holder is killed."""
 
 import os
-from fcntl import LOCK_EX, LOCK_UN, flock
+from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
 
 
@@ -12,6 +12,10 @@ class Lock:
 
     def acquire(self) -> None:
         pass
+
+    def try_acquire(self) -> bool:
+        """False, at once, if somebody holds it."""
+        return True
 
     def release(self) -> None:
         pass
@@ -39,6 +43,13 @@ class FileLock(Lock):
 
     def acquire(self) -> None:
         flock(self._descriptor, LOCK_EX)
+
+    def try_acquire(self) -> bool:
+        try:
+            flock(self._descriptor, LOCK_EX | LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     def release(self) -> None:
         flock(self._descriptor, LOCK_UN)

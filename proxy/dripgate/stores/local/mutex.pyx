@@ -7,6 +7,7 @@ killed, the kernel hands it to the next.
 import os
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
 
+cimport cython
 from libc.errno cimport EBUSY, errno
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.unistd cimport close
@@ -35,6 +36,7 @@ def is_supported():
     return initialise(&mutex) == 0
 
 
+@cython.final
 cdef class Mutex(Lock):
     cdef pthread_mutex_t *_mutex
     cdef int _descriptor
@@ -73,7 +75,16 @@ cdef class Mutex(Lock):
         if error == EBUSY:
             with nogil:
                 error = pthread_mutex_lock(self._mutex)
-        # The table's journal finishes whatever the dead holder left half done.
+        self._take_over(error)
+
+    def try_acquire(self):
+        cdef int error = pthread_mutex_trylock(self._mutex)
+        if error != EBUSY:
+            self._take_over(error)
+        return error != EBUSY
+
+    cdef inline _take_over(self, int error):
+        # The table's journal finishes whatever a dead holder left half done.
         check(pthread_mutex_consistent(self._mutex) if error == EOWNERDEAD else error)
 
     cpdef release(self):
