@@ -34,7 +34,7 @@ def extension_for(name, source):
         name,
         [str(source)] if source else [],
         include_dirs=[str(source.parent)] if source else [],
-        extra_compile_args=["-O2", "-g0"],
+        extra_compile_args=["-O2", "-g0", *(["-fno-plt"] if sys.platform == "linux" else [])],
     )
 
 

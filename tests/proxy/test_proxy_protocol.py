@@ -41,11 +41,11 @@ def sized(data):
 def read(data):
     """The address, and what is left on the socket."""
     ours, theirs = socket.socketpair()
-    with ours, theirs:
+    with ours, theirs, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         theirs.sendall(data)
         theirs.shutdown(socket.SHUT_WR)
         ours.setblocking(False)
-        return uvloop.run(read_header(ours)), ours.recv(1 << 16)
+        return runner.run(read_header(ours)), ours.recv(1 << 16)
 
 
 headers = st.builds(v1, st.ip_addresses()) | st.builds(v2, st.ip_addresses(), st.binary())

@@ -15,7 +15,9 @@ from tests.support.wire import PATIENCE_S
 
 def soak(folder, duration_s, seed):
     # Not on uvloop, which can report a reset as a clean end of the stream.
-    return asyncio.run(_soak(Stage(folder), duration_s, seed))
+    # `asyncio.run` would replace the thread's current loop, and leave that one unclosed.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(_soak(Stage(folder), duration_s, seed))
 
 
 async def _soak(stage, duration_s, seed):

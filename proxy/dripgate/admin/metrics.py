@@ -56,7 +56,7 @@ class Metrics(Collector):
         config = self._overview.config
         counts = (
             dict.fromkeys(_initial_series(config, self._overview.policy), 0)
-            | self._counters.requests
+            | self._counters.requests.as_dict()
         )
         # A route that a reload removed is still reported, until its last request has ended.
         names = {"": NO_ROUTE} | {route.name: route.name for route in config.routes}

@@ -74,13 +74,17 @@ class Readers:
             return lambda request, _: read(request)
 
         parts = [compile_part(part) for part in template.parts]
+        if len(parts) == 1:
+            return parts[0]
         return lambda request, captures: "".join([part(request, captures) for part in parts])
 
 
 def _sole(name: str, read_all: ValuesReader) -> Reader:
     def read(request: Request) -> str:
         values = read_all(request)
-        if len(values) > 1 and len(set(values)) > 1:
+        if len(values) == 1:
+            return values[0]
+        if len(set(values)) > 1:
             # The backend might use one while the limit counted the other.
             raise BadRequestError(f"${name} arrived twice, with different values")
         return values[0] if values else ""

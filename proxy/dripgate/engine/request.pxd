@@ -1,3 +1,6 @@
+import cython
+
+@cython.final
 cdef class Request:
     cdef readonly object address, headers
     cdef readonly str method, scheme, host, target, uri, args

@@ -60,7 +60,9 @@ class Request:
         self.declared_bytes = declared_bytes
         if "#" in target:
             raise BadRequestError("the target has a fragment")
-        path, _, self.args = target.partition("?")
+        path, self.args = target, ""
+        if "?" in target:
+            path, _, self.args = target.partition("?")
         self.uri = normalize_path(path) if "%" in path or "//" in path or "/." in path else path
 
 

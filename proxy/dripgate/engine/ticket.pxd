@@ -3,6 +3,7 @@ import cython
 from dripgate.engine.route cimport ActiveRoute
 from dripgate.stores.store cimport Receipt, Store
 
+@cython.final
 cdef class Ticket:
     cdef readonly ActiveRoute route
     cdef readonly long long now_ms, wait_ms

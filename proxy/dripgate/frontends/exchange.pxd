@@ -9,6 +9,7 @@ from dripgate.http.pages cimport Page
 
 cpdef bytes as_chunk(bytes data)
 
+@cython.final
 cdef class Exchange:
     cdef object _owner, timer, pacer
     cdef readonly ClientConnection client

@@ -12,7 +12,7 @@ def read_request(client: ClientConnection, head: RequestHead, proxies: TrustedPr
     target = head.target
     if head.method == "CONNECT":
         raise HttpError(405)
-    if not target.startswith("/") and target != "*":
+    if target[0] != "/" and target != "*":
         # The target's host outranks the header, for routing, keys and the backend alike.
         authority, target = split_absolute(target)
         head.set_authority(authority)

@@ -9,13 +9,13 @@ cdef class LimitHeaders:
     cpdef bytes lines(self, Ticket ticket)
 
 cdef class IetfHeaders(LimitHeaders):
-    cdef dict _policies
+    cdef dict _members
 
     @cython.locals(at=Py_ssize_t, charge=Charge, receipt=Receipt)
     cpdef bytes lines(self, Ticket ticket)
 
     @cython.locals(known=tuple)
-    cdef bytes _policy(self, str zone, quota)
+    cdef tuple _members_for(self, str zone, quota)
 
 cdef class XRateLimitHeaders(LimitHeaders):
     @cython.locals(charge=Charge, receipt=Receipt)
@@ -25,5 +25,4 @@ cpdef bytes retry_after(long long wait_ms)
 cdef _advertised(Charge charge, Receipt receipt)
 cdef long long _seconds(long long duration_ms) except? -1
 cdef long long _reset_s(Verdict verdict) except? -1
-cdef bytes _joined(bytes members, bytes member)
-cdef bytes _allowance(str zone, Verdict verdict)
+cdef bytes _with_allowance(bytes members, bytes start, Verdict verdict)

@@ -30,13 +30,13 @@ class LimitHeaders:
 
 
 class IetfHeaders(LimitHeaders):
-    __slots__ = ("_policies",)
+    __slots__ = ("_members",)
 
     names = "RateLimit, RateLimit-Policy"
 
     def __init__(self) -> None:
-        # By zone: the quota that it last had, and that as a member of `RateLimit-Policy`.
-        self._policies: dict[str, tuple[Quota, bytes]] = {}
+        # By zone: its last quota, its member of `RateLimit-Policy`, and the start of the other's.
+        self._members: dict[str, tuple[Quota, bytes, bytes]] = {}
 
     def lines(self, ticket: Ticket) -> bytes:
         policies = allowances = b""
@@ -44,18 +44,19 @@ class IetfHeaders(LimitHeaders):
             charge, verdict = ticket.charges[at], receipt.verdict
             if (quota := _advertised(charge, receipt)) is None:
                 continue
-            policies = _joined(policies, self._policy(charge.zone.name, quota))
+            _, policy, start = self._members_for(charge.zone.name, quota)
+            policies = render((policies, b", ", policy)) if policies else policy
             if ticket.refusal is None or not verdict.admitted:
-                allowances = _joined(allowances, _allowance(charge.zone.name, verdict))
+                allowances = _with_allowance(allowances, start, verdict)
         if not allowances:
             return b""
         return render((b"RateLimit-Policy: ", policies, b"\r\nRateLimit: ", allowances, b"\r\n"))
 
-    def _policy(self, zone: str, quota: Quota) -> bytes:
-        known = self._policies.get(zone)
+    def _members_for(self, zone: str, quota: Quota) -> tuple[Quota, bytes, bytes]:
+        known = self._members.get(zone)
         if known is None or known[0] is not quota:
-            known = self._policies[zone] = quota, _policy(zone, quota)
-        return known[1]
+            known = self._members[zone] = quota, _policy(zone, quota), render((b'"', zone, b'";r='))
+        return known
 
 
 class XRateLimitHeaders(LimitHeaders):
@@ -112,14 +113,11 @@ def _reset_s(verdict: Verdict) -> int:
     return _seconds(verdict.reset_ms if verdict.admitted else verdict.wait_ms)
 
 
-def _joined(members: bytes, member: bytes) -> bytes:
-    return render((members, b", ", member)) if members else member
-
-
-def _allowance(zone: str, verdict: Verdict) -> bytes:
+def _with_allowance(members: bytes, start: bytes, verdict: Verdict) -> bytes:
+    comma = b", " if members else b""
     if reset_s := _reset_s(verdict):
-        return render((b'"', zone, b'";r=', verdict.remaining, b";t=", reset_s))
-    return render((b'"', zone, b'";r=', verdict.remaining))
+        return render((members, comma, start, verdict.remaining, b";t=", reset_s))
+    return render((members, comma, start, verdict.remaining))
 
 
 def _policy(zone: str, quota: Quota) -> bytes:

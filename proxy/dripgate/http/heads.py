@@ -106,8 +106,13 @@ def _content_length(fields: bytes) -> int:
     digits = field_value(fields, "content-length")
     if digits is None:
         return -1
-    # The parser allows any number of leading zeros, and lengths that nobody will reach.
-    return int(digits) if len(digits) < 19 else min(int(digits.lstrip("0") or 0), 1 << 62)
+    if len(digits) > 18:
+        # The parser allows any number of leading zeros, and lengths that nobody will reach.
+        return min(int(digits.lstrip("0") or 0), 1 << 62)
+    length = 0
+    for digit in digits:  # compiled, this is several times quicker than `int`
+        length = length * 10 + ord(digit) - ord("0")
+    return length
 
 
 def _connection_options(fields: bytes) -> frozenset[str]:

@@ -8,10 +8,10 @@ case.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-PLAIN_NAME_BYTES = b"abcdefghijklmnopqrstuvwxyz0123456789-"
+PLAIN_IN_NAME = b"abcdefghijklmnopqrstuvwxyz0123456789-"
 
 
 def read_plain_request(data: bytes, start: int) -> tuple[str, str, bool, bytes, int] | None:
@@ -29,18 +29,18 @@ def read_plain_response(data: bytes) -> tuple[int, bytes, bytes, int] | None:
 
 
 def field_values(fields: bytes, name: str) -> list[str]:
-    return [value.decode("utf-8", "surrogateescape") for value in _finder(name).findall(fields)]
+    return [value.decode("utf-8", "surrogateescape") for value in _finder(name)(b"\n" + fields)]
 
 
 def field_value(fields: bytes, name: str) -> str | None:
     """The values of that name as one list, or None if there are none."""
-    found = _finder(name).findall(fields)
+    found = _finder(name)(b"\n" + fields)
     return b", ".join(found).decode("utf-8", "surrogateescape") if found else None
 
 
 @lru_cache(maxsize=1024)
-def _finder(name: str) -> re.Pattern[bytes]:
-    return re.compile(rb"(?im)^%b: (.*)\r$" % re.escape(name.encode()))
+def _finder(name: str) -> Callable[[bytes], list[bytes]]:
+    return re.compile(rb"\n(?i:%b): (.*)\r" % re.escape(name.encode())).findall
 
 
 class FieldFilter:
@@ -54,8 +54,7 @@ class FieldFilter:
         kept = []
         for line in fields.splitlines(keepends=True):
             name = line.partition(b":")[0].lower()
-            is_odd = self._drops_odd_names and name.translate(None, PLAIN_NAME_BYTES)
-            if not (is_odd or name in self._names):
+            if not (name in self._names or (self._drops_odd_names and name.strip(PLAIN_IN_NAME))):
                 kept.append(line)
         return b"".join(kept)
 

@@ -97,7 +97,7 @@ cdef class FieldFilter:
 cpdef bytes render(tuple parts):
     output.size = 0
     for part in parts:
-        if isinstance(part, bytes):
+        if type(part) is bytes:
             append(&output, span_of(<bytes>part))
         elif not isinstance(part, str):
             append_number(&output, part)

@@ -1,6 +1,6 @@
 import cython
 
-cdef long long MAX_AMOUNT
+cdef long long MAX_AMOUNT, SMALL_AMOUNT, SMALL_NUMERATOR
 
 cpdef long long ceil_div(long long dividend, long long divisor) except? -1
 

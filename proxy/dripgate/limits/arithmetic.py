@@ -6,6 +6,9 @@ any valid limit counts, and is the most that a word of a state may hold.
 """
 
 MAX_AMOUNT = (1 << 56) - 1
+# Below both of these, a product fits in 63 bits.
+SMALL_AMOUNT = 1 << 31
+SMALL_NUMERATOR = 1 << 32
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -14,7 +17,7 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def scale_down(amount: int, numerator: int, denominator: int) -> int:
     """`amount * numerator / denominator`, rounded down. None of them is negative."""
-    if amount < 0x8000_0000 and numerator < 0x1_0000_0000:
+    if amount < SMALL_AMOUNT and numerator < SMALL_NUMERATOR:
         return min(amount * numerator // denominator, MAX_AMOUNT)
     # Compiled too, this is a Python integer, which has no bound.
     unbounded = amount
@@ -23,7 +26,7 @@ def scale_down(amount: int, numerator: int, denominator: int) -> int:
 
 def scale_up(amount: int, numerator: int, denominator: int) -> int:
     """Like `scale_down`, rounded up."""
-    if amount < 0x8000_0000 and numerator < 0x1_0000_0000:
+    if amount < SMALL_AMOUNT and numerator < SMALL_NUMERATOR:
         return min(-(-amount * numerator // denominator), MAX_AMOUNT)
     unbounded = amount
     return min(-(-unbounded * numerator // denominator), MAX_AMOUNT)

@@ -1,3 +1,6 @@
+import cython
+
+@cython.final
 cdef class Verdict:
     cdef readonly bint admitted
     cdef readonly long long wait_ms, remaining, reset_ms

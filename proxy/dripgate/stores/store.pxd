@@ -1,3 +1,5 @@
+import cython
+
 from dripgate.limits.rule cimport Rule, Verdict
 
 cdef class ZoneSpec:
@@ -8,6 +10,7 @@ cdef class ZoneSpec:
     cdef readonly bint is_fleet_wide
     cdef readonly tuple secret_entries
 
+@cython.final
 cdef class Charge:
     cdef readonly ZoneSpec zone
     cdef readonly str key
@@ -20,6 +23,7 @@ cdef class Charge:
 
 cdef class Store
 
+@cython.final
 cdef class Receipt:
     cdef readonly Charge charge
     cdef readonly bytes fingerprint

@@ -3,9 +3,11 @@ import cython
 from dripgate.engine.ticket cimport Ticket
 from dripgate.http.native cimport render
 from dripgate.stores.store cimport Receipt
+from dripgate.telemetry.line_writer cimport LineWriter
 
 cdef class AccessLog:
-    cdef object _writer, _secret, _secret_variables
+    cdef LineWriter _writer
+    cdef object _secret, _secret_variables
     cdef bint _masks_every_argument, _masks_any_argument
 
     @cython.locals(cause=Receipt)

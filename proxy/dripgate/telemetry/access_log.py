@@ -1,11 +1,13 @@
 """The access log: one line of JSON for each request. Its fields are public."""
 
+import json
 import re
 from hashlib import blake2b
 from json.encoder import encode_basestring_ascii as _json
+from typing import get_args
 
 from dripgate.engine.policy import Policy
-from dripgate.engine.ticket import Ticket
+from dripgate.engine.ticket import Outcome, Ticket
 from dripgate.engine.variables import argument_name, argument_value
 from dripgate.http.native import render
 from dripgate.telemetry.line_writer import LineWriter
@@ -14,6 +16,7 @@ from dripgate.telemetry.masking import masks_every_argument, secret_variables
 USER_INFO = re.compile(r"//[^/]*@")
 # Of a second, by its milliseconds.
 FRACTIONS = [str(ms / 1000).removeprefix("0").encode() for ms in range(1000)]
+JSON_OUTCOMES = {each: json.dumps(each).encode() for each in (None, *get_args(Outcome))}
 
 
 class AccessLog:
@@ -41,16 +44,17 @@ class AccessLog:
         outcome, cause, delay_ms = None, None, 0
         if ticket is not None:
             outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
+        # An address, a method and a host have been checked, and hold nothing to escape.
         parts = (
             b'{"time":', arrived_ms // 1000, FRACTIONS[arrived_ms % 1000],
-            b',"remote_addr":', _json(client),
-            b',"method":', _json(method),
-            b',"host":', _json(host),
-            b',"uri":', _json(self._masked(target)),
+            b',"remote_addr":"', client,
+            b'","method":"', method,
+            b'","host":"', host,
+            b'","uri":', _json(self._masked(target)),
             b',"status":', status,
             b',"bytes":', sent_bytes,
             b',"duration_ms":', max(0, ended_ms - arrived_ms),
-            b',"limit_status":', b"null" if outcome is None else _json(outcome),
+            b',"limit_status":', JSON_OUTCOMES[outcome],
             b',"zone":', b"null" if cause is None else _json(cause.charge.zone.name),
             b',"delay_ms":', delay_ms,
             b"}\n",
@@ -59,7 +63,7 @@ class AccessLog:
 
     def _masked(self, target: str) -> str:
         """Equal values get equal hashes, for replays."""
-        if target.startswith("/") and not (self._masks_any_argument and "?" in target):
+        if target[:1] == "/" and not (self._masks_any_argument and "?" in target):
             return target
         path, mark, args = target.partition("?")
         if not path.startswith("/"):

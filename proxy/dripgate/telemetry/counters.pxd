@@ -10,11 +10,19 @@ cdef class Histogram:
     @cython.locals(bound_s=double, bucket=Py_ssize_t)
     cpdef observe(self, double duration_s)
 
+@cython.final
+cdef class Tally:
+    cdef dict _counts
+
+    @cython.locals(counts=dict)
+    cpdef add(self, str subject, label, count)
+
 cdef class TopKeys:
     cdef readonly dict counts, labels
 
 cdef class Counters:
-    cdef readonly object decisions, requests, events, delays, refused_keys, latencies
+    cdef readonly Tally decisions, requests
+    cdef readonly object events, delays, refused_keys, latencies
     cdef readonly dict latest_clients
 
     @cython.locals(receipt=Receipt)

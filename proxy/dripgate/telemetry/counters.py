@@ -1,14 +1,16 @@
 # cython: auto_pickle=True
-"""Counts of what has happened. A worker keeps them in plain dicts, and its supervisor adds them up.
+"""Counts of what has happened. A worker keeps them, and its supervisor adds them up.
 
 Every label comes from the configuration or from a short fixed list, so no client can add one. Keys
 appear only among the most refused, which are bounded.
 """
 
 from collections import defaultdict
+from collections.abc import Container
 from operator import itemgetter
+from typing import Any
 
-from dripgate.engine.ticket import DELAYED, REJECTED, Ticket, outcome_of
+from dripgate.engine.ticket import DELAYED, REJECTED, REJECTED_DRY_RUN, Ticket, outcome_of
 from dripgate.stores.store import Receipt
 
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -35,6 +37,34 @@ class Histogram:
     def add(self, other: "Histogram") -> None:
         self.counts = [own + theirs for own, theirs in zip(self.counts, other.counts, strict=True)]
         self.sum_s += other.sum_s
+
+
+class Tally:
+    """Counts by two labels. Nested dicts are several times quicker than tuples for keys."""
+
+    __slots__ = ("_counts",)
+
+    def __init__(self) -> None:
+        self._counts: dict[str, dict[Any, int]] = {}
+
+    def __getitem__(self, labels: tuple[str, Any]) -> int:
+        return self._counts.get(labels[0], {}).get(labels[1], 0)
+
+    def add(self, subject: str, label: Any, count: int) -> None:
+        counts = self._counts.get(subject)
+        if counts is None:
+            counts = self._counts[subject] = {}
+        counts[label] = counts.get(label, 0) + count
+
+    def as_dict(self) -> dict[tuple[str, Any], int]:
+        return {
+            (subject, label): count
+            for subject, counts in self._counts.items()
+            for label, count in counts.items()
+        }
+
+    def keep_only(self, subjects: Container[str]) -> None:
+        self._counts = {name: counts for name, counts in self._counts.items() if name in subjects}
 
 
 class TopKeys:
@@ -78,9 +108,9 @@ class Counters:
 
     def __init__(self) -> None:
         # By zone and outcome.
-        self.decisions: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self.decisions = Tally()
         # By route and status.
-        self.requests: defaultdict[tuple[str, int], int] = defaultdict(int)
+        self.requests = Tally()
         # By an event's name and its subject, such as a zone: whatever is rarer than a request.
         self.events: defaultdict[tuple[str, str], int] = defaultdict(int)
         # By zone.
@@ -88,13 +118,13 @@ class Counters:
         self.refused_keys: defaultdict[str, TopKeys] = defaultdict(TopKeys)
         # By upstream.
         self.latencies: defaultdict[str, Histogram] = defaultdict(Histogram)
-        # By zone and outcome, the address of the last client that met it. For the error log.
-        self.latest_clients: dict[tuple[str, str], str] = {}
+        # By outcome and zone, the address of the last client that was refused. For the error log.
+        self.latest_clients: dict[str, dict[str, str]] = {REJECTED: {}, REJECTED_DRY_RUN: {}}
 
     def count_request(self, ticket: Ticket | None, status: int, client: str) -> None:
         """Counts a request that has ended. One that never reached the limiter has no ticket."""
         route = "" if ticket is None or ticket.route is None else ticket.route.name
-        self.requests[route, status] += 1
+        self.requests.add(route, status, 1)
         if ticket is None:
             return
         for zone in ticket.empty_keys:
@@ -106,7 +136,7 @@ class Counters:
                 self._count_refusal(receipt, client)
             # A zone that would have admitted a refused request has passed nothing.
             elif ticket.outcome != REJECTED:
-                self.decisions[receipt.charge.zone.name, outcome_of(receipt)] += 1
+                self.decisions.add(receipt.charge.zone.name, outcome_of(receipt), 1)
         if ticket.cause is not None and ticket.outcome == DELAYED:
             self.delays[ticket.cause.charge.zone.name].observe(ticket.wait_ms / 1000)
 
@@ -115,26 +145,27 @@ class Counters:
         histogram.observe(duration_s)
 
     def _count_refusal(self, receipt: Receipt, client: str) -> None:
-        zone = receipt.charge.zone.name
-        labels = zone, outcome_of(receipt)
-        self.decisions[labels] += 1
+        zone, outcome = receipt.charge.zone.name, outcome_of(receipt)
+        self.decisions.add(zone, outcome, 1)
         # The address, never the key, which may be a secret.
-        self.latest_clients[labels] = client
+        self.latest_clients[outcome][zone] = client
         if receipt.reason == "unavailable":
             return
         if receipt.begins_ban:
             self.events["bans", zone] += 1
         keys = self.refused_keys[zone]
-        if receipt.fingerprint in keys.counts:
-            keys.counts[receipt.fingerprint] += 1
+        if count := keys.counts.get(receipt.fingerprint):
+            keys.counts[receipt.fingerprint] = count + 1
         else:
             keys.enter(receipt.fingerprint, receipt.charge.label, 1)
 
     def add(self, other: "Counters") -> None:
         """Adds all but the keys and clients, which are not kept for long."""
-        for name in ("decisions", "requests", "events"):
-            for labels, count in getattr(other, name).items():
-                getattr(self, name)[labels] += count
+        for own, theirs in (self.decisions, other.decisions), (self.requests, other.requests):
+            for (subject, label), count in theirs.as_dict().items():
+                own.add(subject, label, count)
+        for labels, count in other.events.items():
+            self.events[labels] += count
         for name in ("delays", "latencies"):
             for label, histogram in getattr(other, name).items():
                 getattr(self, name)[label].add(histogram)

@@ -30,9 +30,10 @@ class Totals:
     def add(self, report: WorkerReport, now_ms: int) -> None:
         self.errors.add(report.errors)
         self.counters.add(report.counters)
-        for (zone, outcome), client in report.counters.latest_clients.items():
-            count = report.counters.decisions[zone, outcome]
-            self.errors.note(f"zone {zone} {_REFUSAL_TOPICS[outcome]}", client, count)
+        for outcome, clients in report.counters.latest_clients.items():
+            for zone, client in clients.items():
+                count = report.counters.decisions[zone, outcome]
+                self.errors.note(f"zone {zone} {_REFUSAL_TOPICS[outcome]}", client, count)
 
         period = now_ms // KEYS_PERIOD_MS
         for zone, keys in report.counters.refused_keys.items():
@@ -61,8 +62,8 @@ class Totals:
         routes = {route.name for route in config.routes}
         known = {"", *config.zones, *routes, *upstreams, *servers}
         counters = self.counters
-        _keep(counters.decisions, lambda labels: labels[0] in known)
-        _keep(counters.requests, lambda labels: labels[0] in known)
+        counters.decisions.keep_only(known)
+        counters.requests.keep_only(known)
         _keep(counters.events, lambda labels: labels[1] in known)
         _keep(counters.delays, known.__contains__)
         _keep(counters.latencies, known.__contains__)

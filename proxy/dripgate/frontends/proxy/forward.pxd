@@ -19,6 +19,7 @@ cdef class Forwarder:
     @cython.locals(is_whole=bint)
     cdef forward(self, Exchange exchange)
 
+@cython.final
 cdef class Forwarding:
     cdef Forwarder _forwarder
     cdef Exchange _exchange

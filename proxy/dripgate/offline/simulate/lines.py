@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -47,19 +46,40 @@ class UnreadableLineError(Exception):
     """The text says why, and quotes nothing from the line."""
 
 
-@dataclass(slots=True)
 class Entry:
-    time_ms: int
-    is_whole_second: bool
-    address: Address
-    method: str
-    # As the client wrote it, and empty if the log does not say.
-    authority: str
-    # Empty if the request was malformed.
-    target: str
-    headers: Headers = ()
-    # How long the request took, less any delay that a limit gave it then.
-    service_ms: int = 0
+    __slots__ = (
+        "address",
+        "authority",
+        "headers",
+        "is_whole_second",
+        "method",
+        "service_ms",
+        "target",
+        "time_ms",
+    )
+
+    def __init__(
+        self,
+        time_ms: int,
+        is_whole_second: bool,
+        address: Address,
+        method: str,
+        authority: str,
+        target: str,
+        headers: Headers = (),
+        service_ms: int = 0,
+    ) -> None:
+        self.time_ms = time_ms
+        self.is_whole_second = is_whole_second
+        self.address = address
+        self.method = method
+        # As the client wrote it, and empty if the log does not say.
+        self.authority = authority
+        # Empty if the request was malformed.
+        self.target = target
+        self.headers = headers
+        # How long the request took, less any delay that a limit gave it then.
+        self.service_ms = service_ms
 
 
 class LineParser:

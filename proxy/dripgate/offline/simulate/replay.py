@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
 from typing import Final
@@ -29,13 +29,17 @@ _BY_REFUSAL = {"no_route": UNROUTED, "delay_queue_full": OVER_MAX_DELAYED}
 NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 
 
-@dataclass(slots=True)
 class Result:
-    entry: Entry
-    # The ticket's outcome, or why there is none.
-    outcome: str
-    ticket: Ticket | None = None
-    is_for_backend: bool = False
+    __slots__ = ("entry", "is_for_backend", "outcome", "ticket")
+
+    def __init__(
+        self, entry: Entry, outcome: str, ticket: Ticket | None = None, is_for_backend: bool = False
+    ) -> None:
+        self.entry = entry
+        # The ticket's outcome, or why there is none.
+        self.outcome = outcome
+        self.ticket = ticket
+        self.is_for_backend = is_for_backend
 
 
 def private_store(zones: Collection[ZoneSpec]) -> LocalStore:

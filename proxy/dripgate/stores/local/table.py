@@ -9,7 +9,7 @@ finishes it, so no slot is ever seen half-written.
 """
 
 import mmap
-import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
@@ -19,6 +19,7 @@ from typing import Any
 from dripgate.limits.rule import Ranking, State
 from dripgate.stores.local import table_file
 from dripgate.stores.local.spare_descriptors import spare_descriptors_released
+from dripgate.stores.local.words import order_stores, word_of
 
 NO_SLOT = -1
 
@@ -28,9 +29,13 @@ STATUS = table_file.STATUS
 TICK = table_file.TICK
 JOURNAL = table_file.JOURNAL_AT // table_file.WORD_BYTES
 FINGERPRINTS = table_file.HEADER_BYTES // table_file.WORD_BYTES
+READY = table_file.READY
+WRITING = table_file.WRITING
+LOW_HALF = 0xFFFF_FFFF
 
-_WORD = struct.Struct("=q")
-_unpack_word, _pack_word = _WORD.unpack, _WORD.pack
+# Hashing a key costs more than deciding on it, and a client's requests come in runs.
+MAX_CACHED_KEYS = 2048
+MAX_CACHED_KEY_LENGTH = 128
 
 
 class HashTable:
@@ -53,6 +58,7 @@ class HashTable:
         self._last_uses = FINGERPRINTS + self.slots
         self._states = FINGERPRINTS + 2 * self.slots
         self._new_hasher = blake2b(key=self.secret, digest_size=table_file.WORD_BYTES).copy
+        self._fingerprints: dict[str, bytes] = {}
 
     def close(self) -> None:
         self._words = None
@@ -65,18 +71,25 @@ class HashTable:
         return self._view[table_file.EVICTIONS]
 
     def fingerprint(self, key: str) -> bytes:
-        hasher = self._new_hasher()
-        hasher.update(key.encode("utf-8", "surrogatepass"))
-        return hasher.digest()
+        fingerprint = self._fingerprints.get(key)
+        if fingerprint is None:
+            hasher = self._new_hasher()
+            hasher.update(key.encode("utf-8", "surrogatepass"))
+            fingerprint = hasher.digest()
+            if len(self._fingerprints) >= MAX_CACHED_KEYS:
+                self._fingerprints.clear()
+            if len(key) <= MAX_CACHED_KEY_LENGTH:
+                self._fingerprints[key] = fingerprint
+        return fingerprint
 
     def find(self, fingerprint: bytes) -> int:
         """The key's slot, or `NO_SLOT`. This counts as a use."""
         if self._words[STATUS]:
             self._catch_up()
-        word = _unpack_word(fingerprint)[0]
-        slot = self._find_in_set(word & 0xFFFF_FFFF, word)
+        word = word_of(fingerprint)
+        slot = self._find_in_set(word & LOW_HALF, word)
         if slot < 0:
-            slot = self._find_in_set(word >> 32 & 0xFFFF_FFFF, word)
+            slot = self._find_in_set(word >> 32 & LOW_HALF, word)
         if slot >= 0:
             self._touch(slot)
         return slot
@@ -96,11 +109,10 @@ class HashTable:
 
     def write(self, slot: int, fingerprint: bytes, state: State) -> None:
         self._words[JOURNAL] = slot
-        self._words[JOURNAL + 1] = _unpack_word(fingerprint)[0]
+        self._words[JOURNAL + 1] = word_of(fingerprint)
         for at in range(self._state_length):
             self._words[JOURNAL + 2 + at] = state[at]
-        # Through `_view`, a Python object: a C compiler could drop or move a plain store.
-        self._view[STATUS] = table_file.WRITING
+        self._set_status(WRITING)
         self._apply_journal()
 
     def clear(self, fingerprint: bytes) -> None:
@@ -136,20 +148,20 @@ class HashTable:
         """Like `entries`, for display only: it needs no lock, and may catch a write halfway."""
         for slot in range(min(self.slots, most_slots or self.slots)):
             if slot < self.slots and (word := self._words[FINGERPRINTS + slot]):
-                yield slot, _pack_word(word), self.state_in(slot)
+                yield slot, word.to_bytes(8, sys.byteorder, signed=True), self.state_in(slot)
 
     def replace_with(self, successor: "HashTable") -> None:
         """Puts `successor` in this table's place. Every process that maps this one will follow."""
         successor._view[table_file.EVICTIONS] += self.evictions
         successor._path.replace(self._path)
-        self._view[STATUS] = table_file.SUPERSEDED
+        self._set_status(table_file.SUPERSEDED)
 
     def _catch_up(self) -> None:
         if self._words[STATUS] == table_file.SUPERSEDED:
             # If the zone has been removed since, only its last requests are still here.
             with suppress(FileNotFoundError):
                 self._map()
-        if self._words[STATUS] == table_file.WRITING:
+        if self._words[STATUS] == WRITING:
             self._apply_journal()
 
     def _apply_journal(self) -> None:
@@ -158,7 +170,12 @@ class HashTable:
         start = self._states + slot * self._state_length
         for at in range(self._state_length):
             self._words[start + at] = self._words[JOURNAL + 2 + at]
-        self._view[STATUS] = table_file.READY
+        self._set_status(READY)
+
+    def _set_status(self, status: int) -> None:
+        order_stores()
+        self._words[STATUS] = status
+        order_stores()
 
     def _find_in_set(self, half: int, word: int) -> int:
         first = half % self._sets * SET_SLOTS
@@ -178,9 +195,9 @@ class HashTable:
         self, fingerprint: bytes, ranking: Ranking, now_ms: int, debts: list[tuple[int, int, int]]
     ) -> int:
         """A vacant or expired slot. Failing that, `debts` gets the candidates, stalest first."""
-        word: int = _unpack_word(fingerprint)[0]
-        first = (word & 0xFFFF_FFFF) % self._sets * SET_SLOTS
-        second = (word >> 32 & 0xFFFF_FFFF) % self._sets * SET_SLOTS
+        word = word_of(fingerprint)
+        first = (word & LOW_HALF) % self._sets * SET_SLOTS
+        second = (word >> 32 & LOW_HALF) % self._sets * SET_SLOTS
         if first > second:
             first, second = second, first
         for at in range(SET_SLOTS):

@@ -1,8 +1,11 @@
+import cython
+
 from dripgate.stores.local.lock cimport Lock
 from dripgate.stores.local.table cimport HashTable
 from dripgate.limits.rule cimport Verdict
 from dripgate.stores.store cimport Charge, Receipt, Store
 
+@cython.final
 cdef class Lookup:
     cdef bytes fingerprint
     cdef Py_ssize_t slot

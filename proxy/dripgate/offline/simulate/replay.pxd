@@ -1,0 +1,28 @@
+from dripgate.engine.limiter cimport Limiter
+from dripgate.engine.request cimport Request
+from dripgate.engine.ticket cimport Ticket
+from dripgate.offline.simulate.lines cimport Entry
+
+cdef class Result:
+    cdef readonly Entry entry
+    cdef readonly str outcome
+    cdef readonly Ticket ticket
+    cdef readonly bint is_for_backend
+
+cdef class Schedule:
+    cdef bint _holds_slots
+    cdef list _events
+    cdef object _order
+
+    cpdef advance_to(self, long long now_ms)
+    cpdef add(self, Ticket ticket, long long now_ms, long long service_ms)
+
+cdef class Replay:
+    cdef readonly object store
+    cdef Limiter _limiter
+    cdef Schedule _schedule
+    cdef list _forwards
+    cdef str _host, _scheme
+
+    cpdef Result play(self, Entry entry)
+    cpdef Request request_of(self, Entry entry)

@@ -1,0 +1,2 @@
+cpdef long long word_of(bytes data) except? -1
+cpdef void order_stores() noexcept
