@@ -1,3 +1,4 @@
+import asyncio
 import secrets
 from contextlib import AsyncExitStack, ExitStack
 
@@ -13,6 +14,8 @@ from tests.support.wire import Backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Otherwise pytest-asyncio makes a default loop, which a command's `asyncio.run` drops unclosed.
+asyncio.set_event_loop(None)
 
 
 def pytest_asyncio_loop_factories(config, item):

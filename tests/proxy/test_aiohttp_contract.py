@@ -30,17 +30,17 @@ def only_message(parser, data):
     return found
 
 
-def test_the_parser_is_the_compiled_one():
+async def test_the_parser_is_the_compiled_one():
     assert HttpRequestParser.__module__ == "aiohttp._http_parser"
 
 
-def test_it_reads_one_whole_head_after_another(parser):
+async def test_it_reads_one_whole_head_after_another(parser):
     for path in ("/1", "/2"):
         message, body = only_message(parser, request(path))
         assert (message.path, body) == (path, EMPTY_PAYLOAD)
 
 
-def test_headers_stay_raw_and_a_head_is_given_before_its_body(parser):
+async def test_headers_stay_raw_and_a_head_is_given_before_its_body(parser):
     message, body = only_message(
         parser, b"PUT /%7e HTTP/1.0\r\nx-A: \xff \r\nContent-Length: 1\r\n\r\n"
     )
@@ -48,13 +48,13 @@ def test_headers_stay_raw_and_a_head_is_given_before_its_body(parser):
     assert (message.should_close, body is EMPTY_PAYLOAD) == (True, False)
 
 
-def test_a_bad_chunk_is_raised_by_the_parser(parser):
+async def test_a_bad_chunk_is_raised_by_the_parser(parser):
     only_message(parser, CHUNKED_STAND_IN)
     with pytest.raises(HttpProcessingError):
         parser.feed_data(b"zz\r\n")
 
 
-def test_it_returns_the_bytes_behind_the_chunked_body_of_an_upgrade(parser):
+async def test_it_returns_the_bytes_behind_the_chunked_body_of_an_upgrade(parser):
     _, body = only_message(parser, CHUNKED_STAND_IN)
     data = chunked(b"ab", b"c", trailers=b"X-Trailer: 1\r\n")
     assert parser.feed_data(data[:-1])[1:] == (False, b"")
@@ -65,13 +65,13 @@ def test_it_returns_the_bytes_behind_the_chunked_body_of_an_upgrade(parser):
 @pytest.mark.parametrize(
     ("data", "kind"), [(request("/" * 51), bytearray), (request(headers={"X": "a" * 51}), bytes)]
 )
-def test_a_long_target_can_be_told_from_a_long_header(parser, data, kind):
+async def test_a_long_target_can_be_told_from_a_long_header(parser, data, kind):
     with pytest.raises(LineTooLong) as raised:
         parser.feed_data(data)
     assert type(raised.value.args[0]) is kind
 
 
-def test_too_many_headers_are_named_in_the_message(parser):
+async def test_too_many_headers_are_named_in_the_message(parser):
     with pytest.raises(HttpProcessingError) as raised:
         parser.feed_data(request(headers=dict.fromkeys("abcd", 1)))
     assert raised.value.message.startswith("Too many headers")
