@@ -5,11 +5,13 @@ killed, the kernel hands it to the next.
 """
 
 import os
-from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+from contextlib import suppress
+from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
 
 cimport cython
-from libc.errno cimport EBUSY, errno
+from libc.errno cimport EBUSY, ETIMEDOUT, errno
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 from posix.unistd cimport close
 
 from dripgate.stores.local.lock cimport Lock
@@ -25,9 +27,16 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutexattr_setrobust(pthread_mutexattr_t *, int)
     int pthread_mutex_init(pthread_mutex_t *, pthread_mutexattr_t *)
     int pthread_mutex_trylock(pthread_mutex_t *)
-    int pthread_mutex_lock(pthread_mutex_t *)
+    int pthread_mutex_timedlock(pthread_mutex_t *, timespec *)
     int pthread_mutex_consistent(pthread_mutex_t *)
     int pthread_mutex_unlock(pthread_mutex_t *)
+
+cdef enum:
+    NS_PER_S = 1_000_000_000
+    RETRY_NS = 10_000_000
+
+# Follows the mutex in its file, unless whoever was setting it up was killed.
+READY = b"ready"
 
 
 def is_supported():
@@ -44,24 +53,28 @@ cdef class Mutex(Lock):
     def __cinit__(self, path):
         self._descriptor = -1
         self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        self._map()
         # Every user holds a shared `flock`. The first one starts afresh, because after a power cut
         # or in a copy the file may hold a mutex that is locked for good.
-        try:
-            flock(self._descriptor, LOCK_EX | LOCK_NB)
-        except BlockingIOError:
+        while True:
+            with suppress(BlockingIOError):
+                flock(self._descriptor, LOCK_EX | LOCK_NB)
+                self._start_afresh()
             flock(self._descriptor, LOCK_SH)
-            self._map()
-        else:
-            os.pwrite(self._descriptor, bytes(sizeof(pthread_mutex_t)), 0)
-            self._map()
-            check(initialise(self._mutex))
-            flock(self._descriptor, LOCK_SH)
+            if os.pread(self._descriptor, len(READY), sizeof(pthread_mutex_t)) == READY:
+                break
+            flock(self._descriptor, LOCK_UN)
 
     def __dealloc__(self):
         if self._mutex is not NULL:
             munmap(self._mutex, sizeof(pthread_mutex_t))
         if self._descriptor >= 0:
             close(self._descriptor)
+
+    cdef _start_afresh(self):
+        os.pwrite(self._descriptor, bytes(sizeof(pthread_mutex_t) + len(READY)), 0)
+        check(initialise(self._mutex))
+        os.pwrite(self._descriptor, READY, sizeof(pthread_mutex_t))
 
     cdef _map(self):
         cdef void *mapped = mmap(
@@ -74,7 +87,7 @@ cdef class Mutex(Lock):
         cdef int error = pthread_mutex_trylock(self._mutex)
         if error == EBUSY:
             with nogil:
-                error = pthread_mutex_lock(self._mutex)
+                error = wait_for(self._mutex)
         self._take_over(error)
 
     def try_acquire(self):
@@ -99,6 +112,20 @@ cdef int initialise(pthread_mutex_t *mutex) noexcept:
         or pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST)
         or pthread_mutex_init(mutex, &attributes)
     )
+
+
+cdef int wait_for(pthread_mutex_t *mutex) noexcept nogil:
+    """Tries again now and then: a waiter that is killed as it is woken wakes nobody else."""
+    cdef timespec deadline
+    cdef int error = ETIMEDOUT
+    while error == ETIMEDOUT:
+        clock_gettime(CLOCK_REALTIME, &deadline)
+        deadline.tv_nsec += RETRY_NS
+        if deadline.tv_nsec >= NS_PER_S:
+            deadline.tv_sec += 1
+            deadline.tv_nsec -= NS_PER_S
+        error = pthread_mutex_timedlock(mutex, &deadline)
+    return error
 
 
 cdef inline int check(int error) except -1:

@@ -1,0 +1,50 @@
+"""A zone's lock, between processes that are killed."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fcntl import LOCK_EX, flock
+
+import pytest
+
+from dripgate.stores.local.locking import open_lock
+from tests.support.wire import PATIENCE_S
+
+HOLDER = """
+import sys, pathlib
+from dripgate.stores.local.locking import open_lock
+with open_lock(pathlib.Path(sys.argv[1]), "zone"):
+    print("locked", flush=True)
+    sys.stdin.read()
+"""
+
+
+def holder_in(folder):
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, "-c", HOLDER, folder], stdin=pipe, stdout=pipe)
+
+
+def test_a_waiter_gets_the_lock_of_a_holder_that_is_killed(tmp_path):
+    lock = open_lock(tmp_path, "zone")
+
+    def pass_through():
+        with lock:
+            return True
+
+    with holder_in(tmp_path) as holder, ThreadPoolExecutor(1) as thread:
+        holder.stdout.readline()
+        assert not lock.try_acquire()
+        waiter = thread.submit(pass_through)
+        holder.kill()
+        assert waiter.result(PATIENCE_S)
+
+
+def test_a_mutex_whose_maker_died_halfway_is_made_again(tmp_path):
+    maker = os.open(tmp_path / "zone.mutex", os.O_CREAT | os.O_RDWR)
+    flock(maker, LOCK_EX)
+    with holder_in(tmp_path) as holder:
+        with pytest.raises(subprocess.TimeoutExpired):
+            holder.wait(0.5)
+        os.close(maker)
+        assert holder.stdout.readline() == b"locked\n"
