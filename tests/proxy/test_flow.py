@@ -264,7 +264,7 @@ async def test_finished_connections_leave_no_task_behind(serve, backend):
     await until(lambda: not proxy.server.connections)
     at_rest = tasks()
     wire = await proxy.connect(request(headers=ENDLESS))
-    await until(lambda: tasks() - at_rest)
+    await until(lambda: proxy.server.gateway.in_flight)
     wire.close()
     await until(lambda: not proxy.connections and tasks() <= at_rest)
 
@@ -315,3 +315,21 @@ async def test_routes_that_differ_in_one_setting_share_nothing_that_it_affects(s
     for path, status in (("/small", 413), ("/large", 200)):
         data = request(path, method="POST", headers={"Transfer-Encoding": "chunked"})
         assert (await proxy.ask(data + chunked(b"ab"))).status == status
+
+
+async def test_a_bug_while_a_timeout_is_handled_ends_only_that_request(serve, backend):
+    topics = []
+
+    def note(topic, latest):
+        topics.append(topic)
+        if topic.startswith("upstream"):
+            raise RuntimeError
+
+    backend.script = answering()
+    proxy = await serve()
+    proxy.worker.state.errors.note = note
+    wire = await proxy.connect(request())
+    await until(lambda: sum(each.listener is not None for each in proxy.connections) == 2)
+    proxy.age(60_000)
+    assert (await wire.read_message()).status == 500
+    assert topics[-1] == "internal error"

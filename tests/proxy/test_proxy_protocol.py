@@ -167,3 +167,16 @@ async def test_haproxy_in_front_yields_the_true_client(serve, backend, tmp_path,
                 assert (await wire.read_message()).status == status
                 wire.close()
     assert [each.header("x-real-ip") for each in backend.requests] == ["127.0.0.2", "127.0.0.3"]
+
+
+@pytest.mark.parametrize("turns", range(8))
+async def test_a_connection_whose_handshake_is_cancelled_is_not_counted(serve, turns):
+    proxy = await serve(BEHIND_A_BALANCER)
+    wire = await proxy.connect()
+    (handshake,) = await until(lambda: proxy.server.arriving)
+    wire.send(v1("192.0.2.1"))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    handshake.cancel()
+    wire.close()
+    await until(lambda: not proxy.server.connections)

@@ -110,3 +110,9 @@ async def test_other_places_for_a_secret_are_masked_too(logged, key, target):
     proxy, lines = await logged(key, "maps: {tier: {from: $arg_plan}}")
     await proxy.get(target)
     assert "hunter2" not in (await lines(1))[0]["uri"]
+
+
+async def test_raw_bytes_in_a_target_are_logged_escaped(logged):
+    proxy, lines = await logged("$remote_addr")
+    await proxy.ask(b"GET /\xff?q=caf\xc3\xa9%20 HTTP/1.1\r\nHost: a\r\n\r\n")
+    assert (await lines(1))[0]["uri"] == "/%FF?q=caf%C3%A9%20"

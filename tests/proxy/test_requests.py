@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 
 import pytest
 
@@ -27,6 +28,7 @@ REFUSED = {
     "escaped NUL": (request("/%00"), 400),
     "method that is no token": (request(method="BR(EW"), 400),
     "CONNECT": (request("example.com:443", method="CONNECT"), 405),
+    "CONNECT to nothing": (b"CONNECT \r\nHost: \xff\r\n\r\n", 400),
     "GET *": (request("*"), 400),
     "other scheme": (request("ftp://example.com/"), 400),
     "user in target": (request("http://user@example.com/"), 400),
@@ -54,6 +56,30 @@ async def test_a_bad_request_is_refused_and_reaches_no_backend(serve, backend, d
     proxy = await serve()
     assert (await proxy.ask(data)).status == status
     assert not backend.wires
+
+
+@pytest.mark.parametrize(("data", "status"), REFUSED.values(), ids=REFUSED)
+async def test_a_bad_request_is_counted_and_logged(serve, tmp_path, data, status):
+    path = tmp_path / "access.log"
+    proxy = await serve(f"access_log: {path}")
+    await proxy.ask(data)
+    assert json.loads(await until(path.read_text))["status"] == status
+    assert proxy.worker.report().counters.requests.as_dict() == {("", status): 1}
+
+
+async def test_nothing_behind_a_connect_is_served(serve, backend):
+    proxy = await serve()
+    wire = await proxy.connect(request("example.com:443", method="CONNECT") + request())
+    assert (await wire.read_message()).status == 405
+    assert await wire.read_to_end() == b""
+    assert not backend.wires
+
+
+async def test_a_refused_head_request_gets_no_body(serve):
+    proxy = await serve()
+    wire = await proxy.connect(b"HEAD / HTTP/2.0\r\nHost: a\r\n\r\n")
+    assert (await wire.read_head()).status == 505
+    assert await wire.read_to_end() == b""
 
 
 async def test_a_head_within_the_limits_passes_even_with_a_body_behind_it(serve):

@@ -191,3 +191,13 @@ async def test_concurrent_clients_get_their_own_answers_while_others_leave(serve
     backend.script = echo
     proxy = await serve()
     await asyncio.gather(*map(visit, range(20)))
+
+
+async def test_an_empty_line_after_an_interim_response_is_skipped(serve, backend):
+    async def script(wire):
+        await wire.read_head()
+        await dribble(wire, [b"HTTP/1.1 103 Early Hints\r\n\r\n\r\n", OK])
+
+    backend.script = script
+    proxy = await serve()
+    assert (await proxy.get()).body == b"ok"

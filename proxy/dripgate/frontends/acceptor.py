@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from typing import Protocol
+from typing import Any, Protocol
 
 from dripgate.config.settings import Listener
 from dripgate.engine.address import Address, peer_address
@@ -84,12 +84,8 @@ class Acceptor:
                         named = await self._read_proxy_header(connection, address)
                         # With no client address, forwarding headers are ignored.
                         address, may_be_trusted = named or address, named is not None
-                    await self._loop.connect_accepted_socket(
-                        lambda: server.new_connection(bool(self._tls), address, may_be_trusted),
-                        socket.socket(fileno=connection.detach()),
-                        ssl=self._tls,
-                        ssl_handshake_timeout=head_s if self._tls else None,
-                    )
+                    client = server.new_connection(bool(self._tls), address, may_be_trusted)
+                    await self._hand_over(connection, client, head_s)
             except BadHeaderError as error:
                 server.state.errors.note("the PROXY protocol refused", f"{peer}, {error}")
             except ssl.SSLError as error:
@@ -97,6 +93,21 @@ class Acceptor:
             except OSError:
                 # It left or fell silent, as port scans and TCP health checks do.
                 pass
+
+    async def _hand_over(self, connection: socket.socket, client: Any, timeout_s: float) -> None:
+        try:
+            await self._loop.connect_accepted_socket(
+                lambda: client,
+                socket.socket(fileno=connection.detach()),
+                ssl=self._tls,
+                ssl_handshake_timeout=timeout_s if self._tls else None,
+            )
+        except asyncio.CancelledError:
+            # uvloop closes a connection that was just made without calling `connection_lost`.
+            if client.is_open:
+                client.transport.abort()
+                client.connection_lost(None)
+            raise
 
     async def _read_proxy_header(self, connection: socket.socket, peer: Address) -> Address | None:
         if not self._server.gateway.proxies.has(peer):

@@ -25,8 +25,10 @@ cdef class ClientConnection(Connection):
     cdef bytes take_body(self)
     cdef end_request(self, bint keeps_alive, bint client_is_done)
 
-    @cython.locals(head=RequestHead)
     cdef _read(self)
+
+    @cython.locals(head=RequestHead)
+    cdef _read_request(self)
 
     @cython.locals(data=bytes, start=Py_ssize_t, end=Py_ssize_t)
     cdef RequestHead _read_head(self)

@@ -91,7 +91,7 @@ class ClientConnection(Connection):
         """Must set `listener`, or answer and call `end_request`."""
         raise NotImplementedError
 
-    def on_bad_request(self, status: int) -> None:
+    def on_bad_request(self, error: HttpError) -> None:
         raise NotImplementedError
 
     @property
@@ -166,27 +166,27 @@ class ClientConnection(Connection):
             self.on_internal_error(error)
 
     def _read(self) -> None:
-        listener = self.listener
-        try:
-            if listener is not None:
-                if self.has_whole_request():
-                    self._regulate()
-                    return
+        if self.listener is None:
+            self._read_request()
+        elif self.has_whole_request():
+            self._regulate()
+        else:
+            try:
                 self._read_body()
-            elif (head := self._read_head()) is None:
+            except HttpError as error:
+                self.listener.fail(error)
+            else:
+                self.listener.on_request_body()
+
+    def _read_request(self) -> None:
+        try:
+            if (head := self._read_head()) is None:
                 self._regulate()
                 return
-            else:
-                self._begin_body(head)
+            self._begin_body(head)
         except HttpError as error:
-            if listener is not None:
-                listener.fail(error)
-            else:
-                self.on_bad_request(error.status)
-            return
-        if listener is not None:
-            listener.on_request_body()
-        elif head is not None:
+            self.on_bad_request(error)
+        else:
             self.on_request(head)
 
     def _read_head(self) -> RequestHead | None:

@@ -105,7 +105,7 @@ class Exchange:
         head, client = self.head, self.client
         self.status, self.sent_bytes = status, len(data)
         limit_lines, framing = self.limit_lines, b""
-        if limit_lines.startswith(b"X"):
+        if limit_lines.startswith(b"X-RateLimit"):
             fields, limit_lines = merge_limit_lines(fields, limit_lines), b""
         if not is_sized:
             if head.is_http_11:

@@ -23,6 +23,10 @@ cdef class Gateway:
     cdef list _answers
 
     cdef handle(self, ClientConnection client, RequestHead head)
+
+    @cython.locals(head=RequestHead)
+    cdef refuse_unread(self, ClientConnection client, object error, bint lingers)
+
     cpdef _act(self, Exchange exchange, Ticket ticket)
     cpdef _end_wait(self, Exchange exchange, Ticket ticket)
 

@@ -21,7 +21,7 @@ from dripgate.frontends.proxy.forward import Forwarder
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
 from dripgate.frontends.worker_state import WorkerState
-from dripgate.http.errors import HttpError
+from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
 from dripgate.http.pages import Page, bad_request_page, make_page
 from dripgate.telemetry.access_log import AccessLog
@@ -67,6 +67,16 @@ class Gateway:
         else:
             self._act(exchange, ticket)
 
+    def refuse_unread(self, client: ClientConnection, error: HttpError, lingers: bool) -> None:
+        """Answers, counts and logs where no request could be read, and closes the connection."""
+        method = target = ""
+        if isinstance(error, UnsupportedRequestError):
+            method, target = error.method, error.target
+        head = RequestHead(method, target, True, b"")
+        head.wants_close, client.allows_keep_alive = not lingers, False
+        self.in_flight += 1
+        Exchange(self, client, head, self._state.clock.now_ms()).fail(error)
+
     def _act(self, exchange: Exchange, ticket: Ticket) -> None:
         """Refuses the request, or lets it go on once its delay is over."""
         exchange.client.was_refused = ticket.refusal is not None
@@ -98,7 +108,7 @@ class Gateway:
             exchange.pacer = Pacer(ticket, self._state.clock, exchange)
         answer = self._answers[route.index]
         if isinstance(answer, Forwarder):
-            forwarder = answer
+            forwarder = answer  # typed, for a direct call when compiled
             forwarder.forward(exchange)
         elif exchange.pacer is not None and exchange.head.method != "HEAD":
             exchange.pacer.when_due(len(answer.body), partial(_reply, exchange, answer))
@@ -128,6 +138,7 @@ class Gateway:
 
 
 def _reply(exchange: Exchange, page: Page) -> None:
+    """For `partial`, which cannot take a compiled method with optional arguments."""
     exchange.reply(page)
 
 

@@ -11,6 +11,8 @@ def read_request(client: ClientConnection, head: RequestHead, proxies: TrustedPr
     """Raises HttpError or BadRequestError."""
     target = head.target
     if head.method == "CONNECT":
+        # What follows is meant for the tunnel.
+        client.allows_keep_alive = False
         raise HttpError(405)
     if target[0] != "/" and target != "*":
         # The target's host outranks the header, for routing, keys and the backend alike.

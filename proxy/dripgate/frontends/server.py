@@ -12,9 +12,8 @@ from dripgate.frontends.acceptor import Acceptor
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.worker_state import WorkerState
+from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
-from dripgate.http.native import render
-from dripgate.http.pages import date_line, status_page
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,8 @@ class ServedConnection(ClientConnection):
         is_one_too_many = self._given_address is None and server.is_full()
         server.add(self)
         if is_one_too_many:
-            self._refuse(503, "max_connections refused", True)
+            self.state.errors.note("max_connections refused", self.address.text)
+            server.gateway.refuse_unread(self, HttpError(503), False)
 
     def connection_lost(self, error: Exception | None) -> None:
         try:
@@ -58,16 +58,9 @@ class ServedConnection(ClientConnection):
         self.send_timeout_ms = self._server.send_timeout_ms
         self._server.gateway.handle(self, head)
 
-    def on_bad_request(self, status: int) -> None:
-        self._refuse(status, "the parser refused", False)
-
-    def _refuse(self, status: int, topic: str, closes_at_once: bool) -> None:
-        """Answers where there is no request to speak of."""
-        page, date = status_page(status), date_line(self.state.clock.now_ms() // 1000)
-        last_lines = b"Connection: close\r\n\r\n"
-        self.write(render((page.status_line, page.fields, date, last_lines, page.body)))
-        self.state.errors.note(topic, self.address.text)
-        self.end_request(False, closes_at_once)
+    def on_bad_request(self, error: HttpError) -> None:
+        self.state.errors.note("the parser refused", self.address.text)
+        self._server.gateway.refuse_unread(self, error, True)
 
 
 class HttpServer:

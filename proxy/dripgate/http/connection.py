@@ -57,7 +57,10 @@ class Connection:
         self.reset()
 
     def on_internal_error(self, error: Exception) -> None:
-        raise error
+        """It must not raise: the sweep of every other connection would end."""
+        self.transport.abort()
+        context = {"message": "internal error", "exception": error}
+        asyncio.get_running_loop().call_exception_handler(context)
 
     def run(self, step: Callable[[], None]) -> None:
         """Runs a callback on this connection's behalf, so that a bug in it ends the request."""

@@ -11,6 +11,15 @@ class HttpError(Exception):
         self.lines = lines
 
 
+class UnsupportedRequestError(HttpError):
+    """The head could be read, but its version or its framing cannot be served."""
+
+    def __init__(self, status: int, method: str, target: str) -> None:
+        super().__init__(status)
+        self.method = method
+        self.target = target
+
+
 class UpstreamError(HttpError):
     """The backend's fault. The reason goes to the error log, never to the client."""
 

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError, HttpRequestParser, RawRequestMessa
 from aiohttp.http_exceptions import LineTooLong
 from aiohttp.streams import EMPTY_PAYLOAD
 
-from dripgate.http.errors import HttpError
+from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
 
 MAX_LINE_BYTES = 8190
@@ -103,9 +103,9 @@ class HeadParser:
     def _parse_with_stand_ins(self, head: bytes) -> RequestHead:
         """Replaces what the parser would refuse though nginx forwards it, then restores it."""
         # The parser lets a bare LF end an HTTP/0.9 request line. The lines here end in CRLF.
-        if BARE_LINE_FEED.search(head):
-            raise HttpError(400)
         line, _, rest = head.partition(b"\r\n")
+        if BARE_LINE_FEED.search(head) or len(line.split()) < 2:
+            raise HttpError(400)
         stand_in = NOT_ASCII.sub(b"x", line)
         if not KNOWN_METHODS.match(line) and (method := METHOD.match(line)):
             stand_in = b"GET" + stand_in[method.end() :]
@@ -133,12 +133,12 @@ class HeadParser:
 
 def _head_of(message: RawRequestMessage, method: str, target: str, headers: Any) -> RequestHead:
     if message.version not in (HttpVersion11, HttpVersion10):
-        raise HttpError(505)
+        raise UnsupportedRequestError(505, method, target)
     if (coding := message.headers.get("Transfer-Encoding")) is not None:
         if message.version == HttpVersion10 or not message.chunked:
-            raise HttpError(400)
+            raise UnsupportedRequestError(400, method, target)
         if coding.lower() != "chunked":
-            raise HttpError(501)
+            raise UnsupportedRequestError(501, method, target)
     fields = b"".join([b"%b: %b\r\n" % header for header in headers])
     return RequestHead(method, target, message.version == HttpVersion11, fields)
 

@@ -39,6 +39,7 @@ class ResponseHeadReader:
             head = self._parse(whole)
             if head.status >= 200 or head.status == SWITCHING_PROTOCOLS:
                 return head, data
+            data = data.lstrip(b"\r\n")
         self._check_size(self._received_bytes)
         if not b"HTTP/".startswith(data[:5]):
             raise _malformed("it is not HTTP")

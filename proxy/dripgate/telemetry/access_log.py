@@ -4,7 +4,9 @@ import json
 import re
 from hashlib import blake2b
 from json.encoder import encode_basestring_ascii as _json
+from string import punctuation
 from typing import get_args
+from urllib.parse import quote
 
 from dripgate.engine.policy import Policy
 from dripgate.engine.ticket import Outcome, Ticket
@@ -44,6 +46,9 @@ class AccessLog:
         outcome, cause, delay_ms = None, None, 0
         if ticket is not None:
             outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
+        if not target.isascii():
+            # Bytes that are not UTF-8 have no spelling in JSON.
+            target = quote(target, punctuation, errors="surrogateescape")
         # An address, a method and a host have been checked, and hold nothing to escape.
         parts = (
             b'{"time":', arrived_ms // 1000, FRACTIONS[arrived_ms % 1000],

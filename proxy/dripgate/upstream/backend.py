@@ -199,8 +199,9 @@ class BackendConnection(Connection):
 
     def on_internal_error(self, error: Exception) -> None:
         if self.listener is None:
-            raise error
-        self.listener.on_internal_error(error)
+            Connection.on_internal_error(self, error)
+        else:
+            self.listener.on_internal_error(error)
 
     def eof_received(self) -> None:
         # A plain close would first wait to send the rest of an upload that nobody reads.

@@ -1,6 +1,7 @@
 """Passes an admitted request to a backend and its answer back, both bodies as streams."""
 
 import asyncio
+from functools import partial
 from time import perf_counter
 
 from dripgate.engine.readers import Readers
@@ -260,6 +261,10 @@ class Forwarding:
     # Failures.
 
     def on_backend_error(self, error: UpstreamError) -> None:
+        # The backend is detached on the way, and could then tell nobody of a bug.
+        self._exchange.client.run(partial(self._retry_or_fail, error))
+
+    def _retry_or_fail(self, error: UpstreamError) -> None:
         target, is_stale = self._target, isinstance(error, StaleConnectionError)
         assert target is not None
         self.cancel()
