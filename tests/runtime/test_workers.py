@@ -165,7 +165,9 @@ async def test_as_pid_1_it_reaps_orphans_replaces_workers_and_drains(write, slow
         assert await proxy.exit_status() == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGHUP, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name
+)
 async def test_a_signal_that_comes_while_the_file_is_first_read_is_not_lost(write, number):
     path = write()
     text, pipe = path.read_text(), path.with_name("pipe")
@@ -175,7 +177,7 @@ async def test_a_signal_that_comes_while_the_file_is_first_read_is_not_lost(writ
     async with started_command("run", "-c", path) as proxy:
         with await asyncio.to_thread(pipe.open, "w") as file:
             proxy.process.send_signal(number)
-            if number == signal.SIGTERM:
+            if number != signal.SIGHUP:
                 assert await proxy.exit_status() == 0
                 return
             path.unlink()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import signal
 import socket
@@ -291,6 +292,11 @@ def _worker_count(plan: Plan) -> int:
 
 
 async def serve_file(path: Path, watches: bool) -> None:
+    # There is nothing to drain yet. The file is read in a thread because Python would not run
+    # the handler of a signal that came just before a read that blocks.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, os._exit, 0)
     watch = Watch()
-    await Supervisor(watch.load(path), path, watch).run(watches, on_ready=lambda _: None)
+    config = await asyncio.to_thread(watch.load, path)
+    await Supervisor(config, path, watch).run(watches, on_ready=lambda _: None)
     log.info("stopped")
