@@ -1,4 +1,5 @@
 import asyncio
+import os
 import secrets
 from contextlib import AsyncExitStack, ExitStack
 
@@ -6,6 +7,7 @@ import pytest
 import uvloop
 from hypothesis import settings
 
+from scripts import past_commit
 from tests.support.clock import FakeClock
 from tests.support.limiter import LocalLimiter
 from tests.support.proxies import complete, proxy_command, proxy_in_process
@@ -18,8 +20,18 @@ settings.load_profile("seeded")
 asyncio.set_event_loop(None)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--against", metavar="COMMIT", help="run that commit's `dripgate` command")
+
+
 def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def command_under_test(request, tmp_path_factory):
+    if commit := request.config.getoption("against"):
+        os.environ.update(past_commit.extract(commit, tmp_path_factory.mktemp("against")))
 
 
 @pytest.fixture

@@ -141,22 +141,26 @@ class Caller:
         self.port = port
         self._wires = []
 
-    async def connect(self, data=b""):
-        wire = Wire(*await asyncio.open_connection("127.0.0.1", self.port, limit=1 << 20))
+    async def connect(self, data=b"", source=None):
+        """`source` is the loopback address to connect from."""
+        streams = await asyncio.open_connection(
+            "127.0.0.1", self.port, limit=1 << 20, local_addr=source and (source, 0)
+        )
+        wire = Wire(*streams)
         self._wires.append(wire)
         wire.send(data)
         return wire
 
-    async def ask(self, data):
+    async def ask(self, data, source=None):
         """The response to these bytes, on a connection of their own."""
-        wire = await self.connect(data)
+        wire = await self.connect(data, source)
         try:
             return await wire.read_message()
         finally:
             wire.close()
 
-    async def get(self, target="/", **options):
-        return await self.ask(request(target, **options))
+    async def get(self, target="/", source=None, **options):
+        return await self.ask(request(target, **options), source)
 
     async def statuses(self, count, target="/", **options):
         return [(await self.get(target, **options)).status for _ in range(count)]
