@@ -68,7 +68,7 @@ def test_certificates_saved_on_windows_load(tmp_path, mark):
     config = parse_config(
         f"{LISTEN % 'cert: cert.pem, key: key.pem'}\n{APP % 'tls: {ca: cert.pem}'}"
     )
-    assert config.upstreams["app"].tls.ca.context().cert_store_stats()["x509"] == 1
+    assert config.upstreams["app"].tls.context().cert_store_stats()["x509"] == 1
 
 
 def test_settings_carry_their_certificate_and_do_not_show_its_key(tmp_path):

@@ -14,6 +14,8 @@ import trustme
 import websockets
 
 from dripgate.config import parse_config
+from dripgate.tls import client_context
+from tests.support.certificates import ca_without_key_usage
 from tests.support.programs import need, running
 from tests.support.proxies import complete
 from tests.support.wire import OK, PATIENCE_S, Wire, answering, flood, request, until
@@ -23,8 +25,11 @@ LONG_HEAD = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
 
 class Authority:
     def __init__(self, folder):
-        self.folder, self.ca = folder, trustme.CA()
-        self.path = folder / "ca.pem"
+        self.folder, self.path = folder, folder / "ca.pem"
+        self.trust(trustme.CA())
+
+    def trust(self, ca):
+        self.ca = ca
         self.ca.cert_pem.write_to_path(self.path)
         self.client = ssl.create_default_context(cafile=self.path)
 
@@ -297,6 +302,36 @@ async def test_a_backends_certificate_is_verified_unless_that_is_turned_off(
         assert not backend.requests
     else:
         assert len(backend.wires) == 1
+
+
+@pytest.mark.parametrize(("more", "status"), [("", 200), ("strict: true", 502)])
+async def test_only_strict_refuses_a_ca_without_key_usage(
+    serve, authority, secure_port, caplog, more, status
+):
+    authority.trust(ca_without_key_usage())
+    proxy = await serve(authority.upstream(await secure_port(), more))
+    assert await proxy.statuses(1) == [status]
+    proxy.worker.state.errors.flush()
+    assert ("key usage" in caplog.text) == (status == 502)
+
+
+@pytest.mark.parametrize("more", ["", "strict: true"])
+async def test_an_intermediate_ca_can_be_trusted_alone(serve, authority, secure_port, more):
+    authority.trust(authority.ca.create_child_ca())
+    proxy = await serve(authority.upstream(await secure_port(), more))
+    assert await proxy.statuses(1) == [200]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_verification_does_not_follow_pythons_defaults(monkeypatch, strict):
+    def flags_if_default_has(added):
+        default = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        default.verify_flags |= added
+        monkeypatch.setattr(ssl, "create_default_context", lambda cafile: default)
+        return client_context(None, strict=strict).verify_flags
+
+    since_3_13 = ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    assert flags_if_default_has(since_3_13) == flags_if_default_has(ssl.VERIFY_DEFAULT)
 
 
 async def test_a_new_ca_file_applies_at_a_reload(serve, authority, secure_port):

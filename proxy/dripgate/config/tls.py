@@ -19,6 +19,7 @@ from dripgate.config.nodes import Node
 from dripgate.config.problems import BadValueError
 from dripgate.config.section import Read, ReportedError, Scope, Section, scope_of
 from dripgate.config.values import FilePath, parse_path
+from dripgate.tls import client_context
 
 # A system's whole bundle of roots is about 200 KiB.
 MAX_PEM_BYTES = 4 * 1024 * 1024
@@ -50,26 +51,21 @@ class PemFile:
             yield f"/dev/fd/{file.fileno()}"
 
 
-class CaFile(PemFile):
-    def context(self) -> ssl.SSLContext:
-        with self.copy() as path:
-            return ssl.create_default_context(cafile=path)
-
-
-def _parse_ca_file(text: str, folder: Path) -> CaFile:
-    file = CaFile.read(parse_path(text, folder))
+def _parse_ca_file(text: str, folder: Path) -> PemFile:
+    file = PemFile.read(parse_path(text, folder))
     try:
-        file.context()
+        with file.copy() as path:
+            client_context(path)
     except ssl.SSLError:
         raise BadValueError("holds no certificate in PEM form") from None
     return file
 
 
-def _read_ca_file(node: Node, scope: Scope) -> CaFile:
+def _read_ca_file(node: Node, scope: Scope) -> PemFile:
     return scope.parse(node, _parse_ca_file, scope.folder)
 
 
-Authorities = Annotated[CaFile, Read(_read_ca_file, {"type": "string"})]
+Authorities = Annotated[PemFile, Read(_read_ca_file, {"type": "string"})]
 
 
 class ListenerTls(Section):

@@ -1,7 +1,8 @@
 """Backends, and how requests are spread over them."""
 
 import re
-from contextlib import suppress
+import ssl
+from contextlib import nullcontext, suppress
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -20,6 +21,7 @@ from dripgate.config.section import Listed, ReportedError, Section, parsed_by, s
 from dripgate.config.tls import Authorities
 from dripgate.config.units import parse_switch
 from dripgate.config.values import DurationMs, Positive, Switch, integer, parse_choice
+from dripgate.tls import client_context
 
 MAX_SERVERS = 1000
 
@@ -50,6 +52,11 @@ class UpstreamTls(Section):
         None, description="The name to ask for and to verify, in place of the URL's."
     )
     verify: Switch = Field(True, description="false accepts any certificate.")
+    strict: Switch = Field(False, description="true refuses certificates that break RFC 5280.")
+
+    def context(self) -> ssl.SSLContext:
+        with self.ca.copy() if self.ca else nullcontext() as ca_path:
+            return client_context(ca_path, verify=self.verify, strict=self.strict)
 
 
 class Breaker(Section):
@@ -109,7 +116,8 @@ class Upstream(Section):
         cls, node: Node, read: ModelWrapValidatorHandler["Upstream"], info: ValidationInfo
     ) -> "Upstream":
         upstream = read(node)
-        if (upstream.tls.ca or upstream.tls.server_name) and not upstream.speaks_tls:
+        tls = upstream.tls
+        if (tls.ca or tls.server_name or tls.strict) and not upstream.speaks_tls:
             reason = "tls does nothing, as no server is https://; requests would go unencrypted."
             scope_of(info).problems.add_at(node.place, reason)
             raise ReportedError

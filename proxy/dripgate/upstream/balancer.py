@@ -5,7 +5,6 @@ that way, the last server that is up stays in for as long as it accepts connecti
 """
 
 import asyncio
-import ssl
 
 from dripgate.config import upstreams as config
 from dripgate.http.connection import Connection
@@ -66,7 +65,7 @@ class Balancer:
         self._choose_among = (
             _least_connections if upstream.balance == "least_connections" else _round_robin
         )
-        tls = _tls_context(upstream)
+        tls = upstream.tls.context() if upstream.speaks_tls else None
         self.targets = [
             Target(
                 Pool(server.url, connections, tls, upstream.tls.server_name),
@@ -141,12 +140,3 @@ def _round_robin(targets: list[Target]) -> Target:
 def _least_connections(targets: list[Target]) -> Target:
     lightest = min(target.active / target.weight for target in targets)
     return _round_robin([target for target in targets if target.active / target.weight == lightest])
-
-
-def _tls_context(upstream: config.Upstream) -> ssl.SSLContext | None:
-    if not upstream.speaks_tls:
-        return None
-    context = upstream.tls.ca.context() if upstream.tls.ca else ssl.create_default_context()
-    if not upstream.tls.verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
