@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 import click
 
-from benchmarks import bystander, comparison, replay, store, streaming, throughput, waiting
+from benchmarks import bystander, comparison, replay, stalls, store, streaming, throughput, waiting
 from benchmarks.peers import PEERS, Peer, dripgate
 from benchmarks.peers.past import PastDripgate, against_option
 from benchmarks.plan import Plan
@@ -18,7 +18,12 @@ from benchmarks.report import Report
 from benchmarks.scenarios import LONGEST_ROUND_S, SCENARIOS
 
 BY_CPU_TIME = {scenario.name: scenario for scenario in SCENARIOS}
-OTHERS = {"waiting": waiting.measure, "flood": bystander.measure, "stream": streaming.measure}
+OTHERS = {
+    "waiting": waiting.measure,
+    "flood": bystander.measure,
+    "stalls": stalls.measure,
+    "stream": streaming.measure,
+}
 NAMES = [*BY_CPU_TIME, *OTHERS, "replay"]
 PEER_NAMES = [peer.NAME.lower() for peer in PEERS]
 

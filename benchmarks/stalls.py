@@ -1,0 +1,148 @@
+"""The longest that a steady client waits while the proxy does long work, such as a resize."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from http.client import HTTPConnection
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from benchmarks import require
+from benchmarks.load import Requests, flood, get
+from benchmarks.peers import dripgate
+from benchmarks.plan import Plan
+from benchmarks.processes import HOST, Server, free_ports, serving
+from benchmarks.report import Row, Table, Verdict
+from benchmarks.setups import Ports
+
+TARGET_MS = 250
+
+PATIENCE_S = 300
+PAUSE_S = 0.005  # between the steady client's requests
+MARGIN_S = 0.5  # the client starts this much earlier than the work, and lasts as much longer
+LIVE_KEYS = 1_000_000
+BURST = 2
+OFFENDER = "/?key=offender"
+
+Settings = dict[str, Any]
+LaunchWith = Callable[[Settings, Ports, Path], list[str]]
+
+
+@dataclass(frozen=True)
+class Proxy:
+    server: Server
+    ports: Ports
+    launch_with: LaunchWith
+    plan: Plan
+
+    def reload(self, settings: Settings) -> None:
+        """Returns once the new settings are in force."""
+        log = self.server.directory / "output.log"
+        start = log.stat().st_size
+        self.launch_with(settings, self.ports, self.server.directory)
+        os.kill(self.server.group, signal.SIGHUP)
+        deadline_s = time.monotonic() + PATIENCE_S
+        while b"reloaded" not in (lines := log.read_bytes()[start:]):
+            require(b"reload failed" not in lines, lines.decode())
+            require(time.monotonic() < deadline_s, "the reload did not end")
+            time.sleep(0.05)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    settings: Settings
+    # The long work, which returns when it is over.
+    work: Callable[[Proxy], None]
+    prepare: Callable[[Proxy], None] = lambda _: None
+    target_ms: int = TARGET_MS
+
+
+def settings_with(size: str = "10m", **more: Any) -> Settings:
+    """The zone that refuses the steady client throughout. Its keys stay live for an hour."""
+    zone = {"key": "$arg_key", "rate": "1r/h", "burst": BURST, "nodelay": True, "size": size}
+    return {"zones": {"z": zone}, "routes": [{"respond": {"status": 200}, "limits": "z"}]} | more
+
+
+def _fill(proxy: Proxy) -> None:
+    requests, sent = Requests("/?key=%d", variants=2 * LIVE_KEYS), 0
+    while sent < LIVE_KEYS:
+        sent += flood(proxy.server.port, requests, proxy.plan.cores.load, 1, first=sent).responses
+
+
+def _resize_to(size: str) -> Case:
+    return Case(
+        f"`64m` to `{size}`, with {LIVE_KEYS:,} live keys",
+        settings_with("64m"),
+        lambda proxy: proxy.reload(settings_with(size)),
+        _fill,
+    )
+
+
+CASES = [_resize_to("128m"), _resize_to("10m")]
+
+
+def measure(plan: Plan) -> Table:
+    rows: list[Row] = []
+    for case in CASES:
+        work_s, longest_ms = _run(case, dripgate.launch_with, plan)
+        verdict = Verdict(f"at most {case.target_ms:,} ms", longest_ms <= case.target_ms)
+        rows.append([case.name, dripgate.NAME, f"{work_s:.1f} s", f"{longest_ms:,.0f} ms", verdict])
+        if past := plan.against:
+            work_s, longest_ms = _run(case, past.launch_with, plan)
+            rows.append([case.name, past.NAME, f"{work_s:.1f} s", f"{longest_ms:,.0f} ms", ""])
+    return Table(
+        "`stalls`: a client that is over its limit, and asks steadily while the proxy is at work.",
+        ["work", "proxy", "it took", "longest wait", "target"],
+        rows,
+    )
+
+
+def _run(case: Case, launch_with: LaunchWith, plan: Plan) -> tuple[float, float]:
+    """Returns how many seconds the work took, and the client's longest wait in milliseconds."""
+    with _running(case.settings, launch_with, plan) as proxy, ThreadPoolExecutor(1) as thread:
+        case.prepare(proxy)
+        for _ in range(BURST + 1):
+            get(proxy.server.port, OFFENDER)
+        is_over = Event()
+        asking = thread.submit(_longest_wait_ms, proxy.server.port, is_over)
+        try:
+            time.sleep(MARGIN_S)
+            start_s = time.monotonic()
+            case.work(proxy)
+            work_s = time.monotonic() - start_s
+            time.sleep(MARGIN_S)
+        finally:
+            is_over.set()
+        return work_s, asking.result()
+
+
+@contextmanager
+def _running(settings: Settings, launch_with: LaunchWith, plan: Plan) -> Iterator[Proxy]:
+    listen, admin, unused = free_ports(3)
+    ports = Ports(listen, admin, backend=unused, redis=None)
+    with serving(partial(launch_with, settings, ports), listen, plan.cores.proxy) as server:
+        # The port is open before there is a worker to answer on it.
+        get(listen)
+        yield Proxy(server, ports, launch_with, plan)
+
+
+def _longest_wait_ms(port: int, is_over: Event) -> float:
+    longest_s = 0.0
+    with closing(HTTPConnection(HOST, port, PATIENCE_S)) as connection:
+        while not is_over.wait(PAUSE_S):
+            sent_s = time.monotonic()
+            connection.request("GET", OFFENDER)
+            response = connection.getresponse()
+            response.read()
+            longest_s = max(longest_s, time.monotonic() - sent_s)
+            is_refused = response.status == HTTPStatus.TOO_MANY_REQUESTS
+            require(is_refused, f"a client over its limit got {response.status}")
+    return longest_s * 1000
