@@ -234,3 +234,14 @@ def test_a_route_without_a_host_is_said_not_to_serve_named_hosts():
     """)
     [warning] = warnings_for(config)
     assert warning.startswith("route /.env: it has no host, so it does not serve a.example.")
+
+
+def test_a_token_that_a_map_passes_on_to_a_condition_is_not_shown():
+    maps = """maps:
+      token: {from: $http_authorization, values: {'~^Bearer (.+)': $1}}
+      alias: {from: $uri, default: $token}
+      tier: {from: $token, default: free}"""
+    zone = f"key: a, {SOUND}, unless: {{$alias: hunter2}}, when: {{$tier: free}}"
+    description = describe(with_zone(zone, maps))
+    assert "$tier is free" in description
+    assert "hunter2" not in description

@@ -46,6 +46,16 @@ class MapPolicy:
         in_results = (template.variables - captures for template, captures in self.results)
         return self.source.variables.union(self.default.variables, *in_results)
 
+    @property
+    def passed_on(self) -> set[str]:
+        """The variables and maps whose text can end up in its result."""
+        names = set(self.default.variables)
+        for template, captures in self.results:
+            names |= template.variables - captures
+            if template.variables & captures:
+                names |= self.source.variables
+        return names
+
 
 @dataclass(frozen=True, eq=False)
 class ZonePolicy:

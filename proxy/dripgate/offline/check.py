@@ -8,7 +8,7 @@ from dripgate.config.routes import Route
 from dripgate.config.settings import Config
 from dripgate.engine.patterns import LiteralPattern, Pattern, RangePattern
 from dripgate.engine.policy import Conditions, ZonePolicy, ZoneUse
-from dripgate.engine.variables import built_in, find_built_in
+from dripgate.engine.variables import built_in
 
 
 def describe(config: Config) -> str:
@@ -52,9 +52,10 @@ def describe_use(config: Config, use: ZoneUse) -> list[str]:
         if zone.spec.ban:
             sentences.append(zone.spec.ban.describe())
     if zone.when:
-        sentences.append(f"Applies only when {describe_conditions(zone.when, ' and ')}.")
+        sentences.append(f"Applies only when {describe_conditions(config, zone.when, ' and ')}.")
     if zone.unless:
-        sentences.append(f"Does not apply when {describe_conditions(zone.unless, ', or when ')}.")
+        exemptions = describe_conditions(config, zone.unless, ", or when ")
+        sentences.append(f"Does not apply when {exemptions}.")
     if all(_may_be_empty(config, key.variables) for key in zone.key):
         sentences.append("A request whose key is empty is not limited.")
     return [f"  {use.name}, {_describe_key(zone)}:", *(f"    {sentence}" for sentence in sentences)]
@@ -72,20 +73,32 @@ def _may_be_empty(config: Config, variables: set[str]) -> bool:
     )
 
 
-def describe_conditions(conditions: Conditions, separator: str) -> str:
-    return separator.join(
-        f"${name} "
-        + " or ".join(dict.fromkeys(_describe_pattern(name, pattern) for pattern in patterns))
-        for name, patterns in conditions.items()
-    )
+def describe_conditions(config: Config, conditions: Conditions, separator: str) -> str:
+    descriptions = []
+    for name, patterns in conditions.items():
+        is_hidden = _is_hidden(config, name)
+        words = dict.fromkeys(_describe_pattern(pattern, is_hidden) for pattern in patterns)
+        descriptions.append(f"${name} {' or '.join(words)}")
+    return separator.join(descriptions)
 
 
-def _describe_pattern(variable: str, pattern: Pattern) -> str:
+def _is_hidden(config: Config, variable: str) -> bool:
+    """Returns whether a variable may be a credential, itself or as a map passes it on."""
+    seen: set[str] = set()
+    pending = {variable}
+    while pending := pending - seen:
+        seen |= pending
+        maps = (config.maps[name].policy for name in pending if name in config.maps)
+        pending = {name for each in maps for name in each.passed_on}
+    return any(built_in(name).is_hidden(name) for name in seen - config.maps.keys())
+
+
+def _describe_pattern(pattern: Pattern, is_hidden: bool) -> str:
     if isinstance(pattern, RangePattern):
         return f"is in {pattern.network}"
     if not pattern.text:
         return "is empty"
-    if (found := find_built_in(variable)) and found.is_hidden(variable):
+    if is_hidden:
         return "matches a pattern that is not shown"
     return (
         f"is {pattern.text}" if isinstance(pattern, LiteralPattern) else f"matches {pattern.text}"

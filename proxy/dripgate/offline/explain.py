@@ -236,7 +236,7 @@ class _Explanation:
         for condition in selector.conditions:
             if not condition.holds(self._request):
                 patterns = (use.zone.unless if condition.exempts else use.zone.when)[condition.name]
-                rule = describe_conditions({condition.name: patterns}, "")
+                rule = describe_conditions(self._config, {condition.name: patterns}, "")
                 yield f"It {'does not apply' if condition.exempts else 'applies only'} when {rule}."
                 yield from self._condition_values(condition)
                 return
