@@ -10,11 +10,12 @@ from dripgate.config.crosschecks import check_delay_or_nodelay
 from dripgate.config.nodes import Node, Table
 from dripgate.config.problems import Problems
 from dripgate.config.section import ReportedError, Scope, parsed_by, scope_of
-from dripgate.config.units import parse_byte_rate, parse_rate
+from dripgate.config.units import parse_byte_rate
 from dripgate.config.values import (
     Count,
     DurationMs,
     Positive,
+    RequestRate,
     SizeBytes,
     Switch,
     WaitMs,
@@ -25,14 +26,11 @@ from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
-from dripgate.limits.rate import Rate
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 
 # Lua's numbers are exact up to 2**53. Half of that leaves room to add a time.
 MAX_EXACT_NUMBER = 1 << 52
-
-RequestRate = Annotated[Rate, parsed_by(parse_rate, json_schema={"type": "string"})]
 
 
 class LeakyBucketLimit(CountingLimit):

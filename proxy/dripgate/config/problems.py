@@ -5,9 +5,10 @@ formatted only here, which keeps those from the environment out of every message
 """
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from dripgate.config.nodes import Items, Node, Place, Table, Text
+from dripgate.config.typos import is_typo_of
 from dripgate.errors import OperatorError
 from dripgate.printing import excerpt
 
@@ -15,6 +16,7 @@ MAX_PROBLEMS = 100
 # Aliases can repeat one problem many times. It is listed once, but each repeat takes time.
 _MAX_REPORTS = 10_000
 _MAX_SHOWN_LENGTH = 80
+_MAX_CANDIDATES = 10
 
 
 class ConfigError(OperatorError):
@@ -41,6 +43,7 @@ class Problems:
     def __init__(self) -> None:
         self._found: dict[tuple[Place, str], None] = {}
         self._reports = 0
+        self._warnings: dict[tuple[Place, str], None] = {}
 
     def __len__(self) -> int:
         return len(self._found)
@@ -60,19 +63,41 @@ class Problems:
         self._count_report()
         self._found[place, message] = None
 
+    def warn(self, node: Text, reason: str) -> None:
+        """Like `add`, for a value that is accepted but whose spelling misleads."""
+        if len(self._warnings) < MAX_PROBLEMS:
+            self._warnings[node.place, f"{_shown(node)} {reason}."] = None
+
     def _count_report(self) -> None:
         self._reports += 1
         if len(self._found) == MAX_PROBLEMS or self._reports > _MAX_REPORTS:
             raise ConfigError(f"{self.error()}\nToo many problems; the rest are not listed.")
 
     def error(self) -> ConfigError:
-        lines = []
-        for (file, line, setting), message in sorted(self._found, key=lambda found: found[0][:2]):
-            lines.append(": ".join(filter(None, [f"{file}:{line}", _visible(setting), message])))
-        return ConfigError("\n".join(lines))
+        return ConfigError("\n".join(_lines(self._found)))
+
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(_lines(self._warnings))
+
+
+def _lines(found: Iterable[tuple[Place, str]]) -> Iterator[str]:
+    for (file, line, setting), message in sorted(found, key=lambda each: each[0][:2]):
+        yield ": ".join(filter(None, [f"{file}:{line}", _visible(setting), message]))
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
+    """Returns the choice that `word` misspells or begins, and never one with another meaning."""
+    word = word[:_MAX_SHOWN_LENGTH].lower()
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    similar = difflib.get_close_matches(word, by_lower_case, n=_MAX_CANDIDATES)
+    if typo_of := next((choice for choice in similar if is_typo_of(word, choice)), None):
+        return by_lower_case[typo_of]
+    completions = [choice for choice in by_lower_case if choice.startswith(f"{word}_")]
+    return by_lower_case[completions[0]] if len(completions) == 1 else None
+
+
+def most_similar(word: str, choices: Iterable[str]) -> str | None:
+    """Like `closest`, for the operator's own names: `api.v2` may well be a slip for `api.v1`."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     word = word[:_MAX_SHOWN_LENGTH].lower()
     completions = [choice for choice in by_lower_case if choice.startswith(f"{word}_")]

@@ -15,7 +15,7 @@ from dripgate.config.crosschecks import (
     check_one_destination,
 )
 from dripgate.config.nodes import Node, Table, is_absent
-from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean, one_of
+from dripgate.config.problems import BadValueError, Problems, did_you_mean, most_similar, one_of
 from dripgate.config.section import (
     ANY_SCALAR,
     Listed,
@@ -114,7 +114,7 @@ def _parse_upstream(text: str, names: list[str]) -> str:
     """Returns an upstream's name, or a full URL."""
     if text in names:
         return str(text)
-    meant = closest(text, names)
+    meant = most_similar(text, names)
     # A lone word is far more often a misspelt name than a host.
     looks_like_host = "." in text or text == "localhost" or text.isdigit()
     if re.search("[:/@]", text) or (looks_like_host and not meant):

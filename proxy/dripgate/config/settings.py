@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from dripgate.config.addresses import (
     DEFAULT_LISTEN,
@@ -28,7 +28,16 @@ from dripgate.config.problems import BadValueError, Problems, closest, did_you_m
 from dripgate.config.redis import Redis
 from dripgate.config.refusals import Cors, HeaderStyle, Refusal
 from dripgate.config.routes import Route
-from dripgate.config.section import ANY_SCALAR, Listed, Named, Read, Scope, Section, parsed_by
+from dripgate.config.section import (
+    ANY_SCALAR,
+    Listed,
+    Named,
+    Read,
+    Scope,
+    Section,
+    parsed_by,
+    scope_of,
+)
 from dripgate.config.tls import ListenerTls
 from dripgate.config.units import parse_integer, parse_size
 from dripgate.config.upstreams import Server, Upstream
@@ -153,6 +162,8 @@ class Config(Section):
     limits: Limits = Field((), description="Zones that apply to every route, before its own.")
     routes: Annotated[tuple[Route, ...], Listed()] = Field((), description="What is served.")
 
+    _spelling_warnings: tuple[str, ...] = ()
+
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         check_admin_has_own_port(table, problems)
@@ -161,6 +172,16 @@ class Config(Section):
         check_limits(table, problems)
         check_proxy_protocol_has_peers(table, problems)
         check_stores_exist(table, problems)
+
+    @model_validator(mode="after")
+    def _keep_spelling_warnings(self, info: ValidationInfo) -> Self:
+        self._spelling_warnings = scope_of(info).problems.warnings()
+        return self
+
+    @property
+    def spelling_warnings(self) -> tuple[str, ...]:
+        """Warnings about how a value is written, which the parsed value does not show."""
+        return self._spelling_warnings
 
     @property
     def fleet(self) -> RedisSettings | None:

@@ -13,6 +13,7 @@ from dripgate.limits.units import RATE_UNITS, UNIT_BYTES, UNIT_MS, format_durati
 
 _MAX_DURATION_MS = 3650 * UNIT_MS["d"]
 _MAX_RATE_COUNT = 1_000_000_000
+_DAYS_PER_MONTH = 30
 
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # `10Mb/s` is how megabits are written.
@@ -37,7 +38,8 @@ def parse_duration(text: str) -> int:
     """Returns milliseconds, above zero."""
     match = re.fullmatch(rf"{_NUMBER}\s*(ms|[smhd]|)", text.strip().lower())
     if not match:
-        raise BadValueError("is not a duration; write 50ms, 10s, 5m, 1h, 1d or a number of seconds")
+        reason = "is not a duration; write 50ms, 10s, 5m, 1h, 1d or a number of seconds"
+        raise BadValueError(reason, did_you_mean(_suggested_duration(text)))
     duration_ms = Fraction(match[1]) * UNIT_MS[match[2] or "s"]
     if duration_ms.denominator != 1 or not 0 < duration_ms <= _MAX_DURATION_MS:
         longest = format_duration(_MAX_DURATION_MS)
@@ -87,3 +89,8 @@ def _suggested_rate(text: str) -> str | None:
     unit = "(s|sec|second|m|min|minute|h|hr|hour|d|day)"
     match = re.fullmatch(rf"{_NUMBER} ?(?:r|req|requests?)? ?(?:/|per|p) ?{unit}", text)
     return f"{match[1]}r/{match[2][0]}" if match else None
+
+
+def _suggested_duration(text: str) -> str | None:
+    match = re.fullmatch(r"([0-9]{1,3}) ?(?:mo|mon|months?)", text.strip().lower())
+    return f"{int(match[1]) * _DAYS_PER_MONTH}d" if match else None

@@ -1,6 +1,7 @@
 """The kinds of single value that several sections share."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +14,13 @@ from dripgate.config.syntax import parse_template
 from dripgate.config.units import (
     parse_duration,
     parse_integer,
+    parse_rate,
     parse_size,
     parse_switch,
     parse_wait,
 )
 from dripgate.engine.templates import Template
+from dripgate.limits.rate import Rate
 
 
 def integer(least: int, most: int) -> Read:
@@ -71,6 +74,28 @@ def _read_secret(node: Node, scope: Scope) -> SecretStr:
     return SecretStr(scope.parse(node, str))
 
 
+def _duration(parse: Callable[[str], int]) -> Read:
+    def read(node: Node, scope: Scope) -> int:
+        duration_ms = scope.parse(node, parse)
+        if duration_ms and isinstance(node, Text) and node.strip().endswith("M"):
+            reason = "is in minutes, not months; write m for minutes, or 30d for a month"
+            scope.problems.warn(node, reason)
+        return duration_ms
+
+    return Read(read, {"type": ["string", "number"]})
+
+
+def _read_rate(node: Node, scope: Scope) -> Rate:
+    rate = scope.parse(node, parse_rate)
+    if isinstance(node, Text) and node.strip().endswith("M"):
+        scope.problems.warn(
+            node,
+            "is per minute, not per month; write r/m for a minute or, for a month, "
+            "algorithm: fixed_window with a limit and window: 30d",
+        )
+    return rate
+
+
 FilePath = Annotated[Path, Read(_read_path, {"type": "string"})]
 Secret = Annotated[SecretStr, Read(_read_secret, ANY_SCALAR)]
 Name = Annotated[str, parsed_by(parse_name)]
@@ -79,7 +104,8 @@ Switch = Annotated[bool, parsed_by(parse_switch, json_schema={"type": ["boolean"
 Count = Annotated[int, integer(0, 1_000_000_000)]
 Positive = Annotated[int, integer(1, 1_000_000_000)]
 RefusalStatus = Annotated[int, integer(400, 599)]
-DurationMs = Annotated[int, parsed_by(parse_duration, json_schema={"type": ["string", "number"]})]
-WaitMs = Annotated[int, parsed_by(parse_wait, json_schema={"type": ["string", "number"]})]
+DurationMs = Annotated[int, _duration(parse_duration)]
+WaitMs = Annotated[int, _duration(parse_wait)]
+RequestRate = Annotated[Rate, Read(_read_rate, {"type": "string"})]
 SizeBytes = Annotated[int, parsed_by(parse_size, json_schema={"type": ["string", "integer"]})]
 TemplateText = Annotated[Template, Read(_read_template, ANY_SCALAR)]

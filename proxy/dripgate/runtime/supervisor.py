@@ -159,10 +159,8 @@ class Supervisor:
 
     async def _apply(self, config: Config) -> None:
         """Applies the configuration to every worker or, on failure, rolls all of them back."""
-        warnings, plan = (
-            warnings_for(config),
-            replace(self._plan, config=config, policy=policy_of(config)),
-        )
+        warnings = await asyncio.to_thread(warnings_for, config)
+        plan = replace(self._plan, config=config, policy=policy_of(config))
         zones = plan.policy.zone_specs
         with ExitStack() as undo:
             sockets = self._sockets.prepare([each.address for each in config.listen], undo)

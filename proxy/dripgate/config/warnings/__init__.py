@@ -1,0 +1,28 @@
+"""Configurations that are valid, but probably not what was meant.
+
+`check` prints these warnings, and the proxy logs them each time that it loads the file. So they
+quote no secret, and finding them waits for no network.
+"""
+
+from dripgate.config.policy import policy_of
+from dripgate.config.settings import Config
+from dripgate.config.warnings import clients, loops, preflights, routes, zones
+
+
+def warnings_for(config: Config) -> list[str]:
+    policy = policy_of(config)
+    found = [
+        *config.spelling_warnings,
+        *zones.about_rules(policy),
+        *zones.about_keys(config),
+        *zones.about_conditions(config),
+        *preflights.about_preflights(config, policy),
+        *clients.about_client_controlled_keys(policy),
+        *clients.about_forwarding_headers(config, policy),
+        *clients.about_proxies(config),
+        *clients.about_regexes(config),
+        *routes.about_hosts(config),
+        *loops.about_loops(config),
+        *routes.about_unused(config, policy),
+    ]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,115 @@
+"""Settings that put too much trust in what a client sends."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import chain
+
+from dripgate.config.settings import Config
+from dripgate.engine.policy import Policy, RoutePolicy, ZonePolicy, variables_behind
+from dripgate.engine.variables import built_in, header_behind
+
+# The headers in which proxies and CDNs pass on a client's address.
+_ADDRESS_HEADER = re.compile(
+    r"(.*-)?(forwarded(-for)?|(real|client|connecting|originating|remote|user)-?ip(v6)?"
+    r"|(remote|external|viewer)-addr(ess)?)"
+)
+# Other forwarding headers, and the variable that dripgate works out for itself.
+_REPLACEMENTS = {"x-forwarded-host": "$host", "x-forwarded-proto": "$scheme"}
+
+
+def about_forwarding_headers(config: Config, policy: Policy) -> Iterator[str]:
+    for name, zone in policy.zones.items():
+        for place, names in [
+            ("key", zone.key_variables),
+            ("when", zone.when.keys()),
+            ("unless", zone.unless.keys()),
+        ]:
+            for variable in sorted(variables_behind(names, policy.maps)):
+                if advice := _forwarding_advice(config, header_behind(variable) or ""):
+                    how = "" if variable in names else " through a map"
+                    yield (
+                        f"zone {name}: its {place} reads ${variable}{how}, a forwarding header "
+                        f"that any client can forge. {advice}"
+                    )
+
+
+def _forwarding_advice(config: Config, header: str) -> str | None:
+    """Returns what to read in place of a forwarding header, and None for any other header."""
+    if header in _REPLACEMENTS:
+        return f"Use {_REPLACEMENTS[header]}; trusted_proxies does not guard this header."
+    is_believed = header == config.client_ip_header.lower()
+    if not (is_believed or _ADDRESS_HEADER.fullmatch(header)):
+        return None
+    setting = "" if is_believed else f", with client_ip_header: {header}"
+    return f"Use $remote_addr, and list your own proxies in trusted_proxies{setting}."
+
+
+def about_proxies(config: Config) -> Iterator[str]:
+    header = config.client_ip_header
+    for network in config.trusted_proxies:
+        if network.prefixlen == 0:
+            yield (
+                f"trusted_proxies: {network} trusts everyone, so any client can choose its address "
+                f"with {header}. List only your own proxies."
+            )
+    if "client_ip_header" in config.model_fields_set and not config.trusted_proxies:
+        yield f"client_ip_header: {header} is ignored until trusted_proxies lists who may send it."
+
+
+def about_client_controlled_keys(policy: Policy) -> Iterator[str]:
+    for_any_host = _ClientControlledKeys(policy, any_host=True)
+    for_named_hosts = _ClientControlledKeys(policy, any_host=False)
+    for route in policy.routes:
+        checker = for_named_hosts if _has_only_exact_hosts(route) else for_any_host
+        enforced = [use for use in route.uses if use.rule.quota and not use.dry_run]
+        if enforced and all(checker.can_evade(use.zone) for use in enforced):
+            keys = ", ".join(dict.fromkeys(key.text for use in enforced for key in use.zone.key))
+            yield (
+                f"route {route.name}: it is limited only by keys that a client can invent "
+                f"({keys}), and each new value gets a fresh allowance. Add a zone on $remote_addr."
+            )
+
+
+def _has_only_exact_hosts(route: RoutePolicy) -> bool:
+    return bool(route.hosts) and not any(host.startswith("*") for host in route.hosts)
+
+
+class _ClientControlledKeys:
+    """Finds keys for which a client can choose any number of values.
+
+    A map with fixed results prevents that.
+    """
+
+    def __init__(self, policy: Policy, *, any_host: bool) -> None:
+        self._maps = policy.maps
+        self._any_host = any_host
+        self._is_controlled: Callable[[str], bool] = cache(self._find_if_controlled)
+
+    def can_evade(self, zone: ZonePolicy) -> bool:
+        return any(self._any_controlled(key.variables) for key in zone.key)
+
+    def _any_controlled(self, variables: set[str]) -> bool:
+        return any(map(self._is_controlled, variables))
+
+    def _find_if_controlled(self, variable: str) -> bool:
+        if variable not in self._maps:
+            return built_in(variable).is_client_text and (self._any_host or variable != "host")
+        return self._any_controlled(self._maps[variable].passed_on)
+
+
+def about_regexes(config: Config) -> Iterator[str]:
+    places: dict[str, Iterable[object]] = {
+        f"route {each.name}": [each.path] for each in config.routes
+    }
+    for name, zone in config.zones.items():
+        places[f"zone {name}"] = chain(*zone.when.values(), *zone.unless.values())
+    for name, each in config.maps.items():
+        places[f"map {name}"] = (pattern for pattern, _ in each.entries)
+    for place, patterns in places.items():
+        regexes = (getattr(pattern, "regex", None) for pattern in patterns)
+        if any(regex and not regex.is_linear for regex in regexes):
+            yield (
+                f"{place}: a regex has to backtrack, so text made for the purpose could stall a "
+                "worker. Write it without lookarounds, backreferences or possessive repeats."
+            )

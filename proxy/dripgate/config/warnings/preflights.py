@@ -1,0 +1,80 @@
+"""Zones that charge a browser's CORS preflights to the quota of the requests that follow."""
+
+from collections.abc import Iterator, Set
+
+from multidict import CIMultiDict
+
+from dripgate.config.settings import Config
+from dripgate.config.warnings.zones import COMMON_METHODS
+from dripgate.engine.address import parse_address
+from dripgate.engine.policy import Policy, ZonePolicy, variables_behind
+from dripgate.engine.readers import Readers
+from dripgate.engine.request import Request
+from dripgate.engine.selectors import Condition
+from dripgate.engine.variables import header_behind
+
+# A preflight has no cookies, credentials or headers of the script's. It may have those that start
+# like this, with any value.
+_FROM_BROWSERS = ("accept", "host", "origin", "referer", "sec-", "user-agent")
+_FROM_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip")
+
+
+def about_preflights(config: Config, policy: Policy) -> Iterator[str]:
+    if not (config.cors and config.cors.origins):
+        return
+    used = {use.name: use.zone for route in policy.routes for use in route.uses if use.rule.quota}
+    for name, zone in used.items():
+        if _may_count_preflights(zone, policy) and not _is_only_for_preflights(zone, policy):
+            yield (
+                f"zone {name}: cors is set and the zone counts preflights, so a call from a "
+                f"browser can cost two requests. {_advice(zone)}, and limit OPTIONS in a zone of "
+                "its own."
+            )
+
+
+def _advice(zone: ZonePolicy) -> str:
+    if "request_method" in zone.unless:
+        return "Add OPTIONS to the list of $request_method in its unless"
+    if zone.unless:
+        return "Add $request_method: OPTIONS to its unless"
+    return "Add unless: {$request_method: OPTIONS}"
+
+
+def _may_count_preflights(zone: ZonePolicy, policy: Policy) -> bool:
+    preflight = _request("OPTIONS", {"access-control-request-method": "POST"})
+    names = zone.key_variables | zone.condition_variables
+    known = {name for name in names if all(map(_is_known, variables_behind([name], policy.maps)))}
+    readers = Readers(policy.maps)
+    return _conditions_hold(zone, known, preflight, readers) and any(
+        not key.variables <= known or readers.template(key)(preflight) for key in zone.key
+    )
+
+
+def _is_only_for_preflights(zone: ZonePolicy, policy: Policy) -> bool:
+    readers = Readers(policy.maps)
+    known = {"request_method", "http_access_control_request_method"}
+    others = (_request(method, {}) for method in COMMON_METHODS if method != "OPTIONS")
+    return not any(_conditions_hold(zone, known, request, readers) for request in others)
+
+
+def _is_known(variable: str) -> bool:
+    """Returns whether a built-in variable has the same value in every preflight."""
+    if header := header_behind(variable):
+        return not header.startswith(_FROM_BROWSERS + _FROM_PROXIES)
+    return variable == "request_method"
+
+
+def _conditions_hold(zone: ZonePolicy, known: Set[str], request: Request, readers: Readers) -> bool:
+    """Tries the conditions on the known variables. Any other could hold."""
+    return all(
+        Condition(name, patterns, exempts, readers).holds(request)
+        for exempts, conditions in ((False, zone.when), (True, zone.unless))
+        for name, patterns in conditions.items()
+        if name in known
+    )
+
+
+def _request(method: str, headers: dict[str, str]) -> Request:
+    address = parse_address("192.0.2.1")
+    assert address is not None
+    return Request(address, method, "https", "example.com", "/", CIMultiDict(headers))

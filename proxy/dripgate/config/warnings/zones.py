@@ -1,0 +1,71 @@
+"""Zones whose rate, key or conditions do not do what they seem to."""
+
+from collections.abc import Iterator
+
+from dripgate.config.maps import Map
+from dripgate.config.problems import closest, did_you_mean
+from dripgate.config.settings import Config
+from dripgate.engine.patterns import LiteralPattern, Pattern
+from dripgate.engine.policy import Policy
+from dripgate.engine.templates import Template
+from dripgate.engine.variables import find_built_in
+
+COMMON_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+
+def about_rules(policy: Policy) -> Iterator[str]:
+    uses = (use for route in policy.routes for use in route.uses)
+    for name, rule in dict.fromkeys((use.name, use.rule) for use in uses):
+        for warning in rule.warnings():
+            yield f"zone {name}: {warning}"
+
+
+def about_keys(config: Config) -> Iterator[str]:
+    for name, zone in config.zones.items():
+        for key in zone.key:
+            word = key.text.strip("{}%").lower()
+            if not key.variables and (find_built_in(word) or word in config.maps):
+                hint = did_you_mean(f"${word}")
+                yield f"zone {name}: the key {key.text} is text, one bucket for everybody. {hint}"
+        if all(_is_always_empty(config, key) for key in zone.key):
+            yield f"zone {name}: its key is always empty, so it limits nothing."
+    for name, each in config.maps.items():
+        if any(pattern == LiteralPattern("default") for pattern, _ in each.entries):
+            yield (
+                f'map {name}: "default" among its values matches only that word. '
+                "The result for everything else is a setting beside values."
+            )
+
+
+def _is_always_empty(config: Config, key: Template) -> bool:
+    return not any(isinstance(part, str) for part in key.parts) and all(
+        name in config.maps and _fixed_results(config.maps[name]) == {""} for name in key.variables
+    )
+
+
+def _fixed_results(each: Map) -> set[str] | None:
+    """Returns every result that a map can give, or None if one depends on a variable."""
+    results = {each.default, *(result for _, result in each.entries)}
+    if any(result.variables for result in results):
+        return None
+    return {"".join(map(str, result.parts)) for result in results}
+
+
+def about_conditions(config: Config) -> Iterator[str]:
+    for name, zone in config.zones.items():
+        for variable, patterns in [*zone.when.items(), *zone.unless.items()]:
+            for warning in _about_literals(config, variable, patterns):
+                yield f"zone {name}: {warning}".rstrip()
+
+
+def _about_literals(config: Config, variable: str, patterns: tuple[Pattern, ...]) -> Iterator[str]:
+    results = _fixed_results(config.maps[variable]) if variable in config.maps else None
+    for text in (pattern.text for pattern in patterns if isinstance(pattern, LiteralPattern)):
+        if results is not None and text not in results:
+            hint = did_you_mean(closest(text, results))
+            yield f'the map {variable} never yields "{text}". {hint}'
+        elif variable == "request_method" and text not in COMMON_METHODS:
+            if meant := closest(text, COMMON_METHODS):
+                yield f"{text} is not a common method. {did_you_mean(meant)}"
+        elif variable == "uri" and (not text.startswith("/") or "*" in text or "?" in text):
+            yield f'"{text}" must equal the whole of $uri. For a prefix, write a regex: ~^/api/'
