@@ -9,7 +9,7 @@ import yaml
 
 from dripgate.config import parse_config
 from dripgate.config.warnings import warnings_for
-from dripgate.runtime.supervisor import EXIT_GRACE_S
+from dripgate.runtime.worker_pool import EXIT_GRACE_S
 from tests.support.programs import need, running
 from tests.test_docs import blocks
 

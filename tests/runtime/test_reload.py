@@ -153,7 +153,7 @@ async def test_if_one_worker_cannot_follow_none_does_and_a_dead_one_is_no_obstac
     assert [await body_on(await proxy.connect_to(each)) for each in proxy.workers] == [b"new"] * 2
 
 
-async def test_a_stop_during_a_reload_waits_for_it_and_leaves_no_worker(launch, write):
+async def test_a_stop_during_a_reload_leaves_no_worker(launch, write):
     proxy = await launch()
     write("workers: 2")
     proxy.process.send_signal(signal.SIGHUP)

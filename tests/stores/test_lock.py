@@ -8,7 +8,9 @@ from fcntl import LOCK_EX, flock
 
 import pytest
 
+from dripgate.stores.local.lock import FileLock, waits
 from dripgate.stores.local.locking import open_lock
+from tests.support.redis import wait_until
 from tests.support.wire import PATIENCE_S
 
 HOLDER = """
@@ -38,6 +40,19 @@ def test_a_waiter_gets_the_lock_of_a_holder_that_is_killed(tmp_path):
         waiter = thread.submit(pass_through)
         holder.kill()
         assert waiter.result(PATIENCE_S)
+
+
+@pytest.mark.parametrize("opened", [open_lock, lambda folder, name: FileLock(folder / name)])
+def test_a_lock_excludes_a_thread_that_shares_it_and_shows_the_wait(tmp_path, opened):
+    lock = opened(tmp_path, "zone")
+    with ThreadPoolExecutor(1) as thread:
+        with lock:
+            assert not waits.current
+            assert not thread.submit(lock.try_acquire).result()
+            thread.submit(lock.acquire)
+            wait_until(lambda: waits.current)
+        thread.submit(lock.release).result(PATIENCE_S)
+    assert not waits.current
 
 
 def test_a_mutex_whose_maker_died_halfway_is_made_again(tmp_path):

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 
 TIMEOUT_S = 3
+MAX_REASON_BYTES = 200
 
 
 def admin_port() -> int:
@@ -17,8 +18,10 @@ def health_error(port: int) -> str | None:
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_S)) as connection:
             connection.request("GET", "/healthz")
-            is_unhealthy = connection.getresponse().status == HTTPStatus.SERVICE_UNAVAILABLE
-            return "no worker is running" if is_unhealthy else None
+            response = connection.getresponse()
+            if response.status != HTTPStatus.SERVICE_UNAVAILABLE:
+                return None
+            return response.read(MAX_REASON_BYTES).decode(errors="replace").strip() or "unhealthy"
     except TimeoutError:
         return "the admin port does not answer"
     except (OSError, HTTPException):

@@ -102,6 +102,8 @@ class Metrics(Collector):
             [[status["loaded_at"]]],
         )
         yield _gauge("workers", "Worker processes.", [[status["workers"]]])
+        stuck = events["stuck_workers", ""]
+        yield _counter("stuck_workers", "Workers that were killed for their silence.", [[stuck]])
         dropped = events["access_log_dropped", ""]
         yield _counter("access_log_dropped_lines", "Lines that could not be written.", [[dropped]])
 

@@ -8,6 +8,7 @@ from dripgate.admin.runtime import Runtime
 from dripgate.engine.ticket import Outcome
 
 MOST_REFUSED = 20
+VERSION = version("dripgate")
 
 
 async def take_overview(runtime: Runtime) -> "Overview":
@@ -57,7 +58,7 @@ class Overview:
         reports = workers.reports
         down = {server for report in reports for server in report.servers_down}
         return {
-            "version": version("dripgate"),
+            "version": VERSION,
             "ready": self._runtime.is_ready,
             "workers": workers.serving_count,
             "connections": sum(report.connections for report in reports),

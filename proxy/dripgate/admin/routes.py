@@ -1,8 +1,10 @@
 """The admin routes."""
 
+import asyncio
 import logging
 from hashlib import sha256
 from http import HTTPStatus
+from pathlib import Path
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -50,10 +52,12 @@ class AdminRoutes:
         return status_page(HTTPStatus.OK, {})
 
     async def healthz(self, request: web.Request) -> web.Response:
-        return _probe_response(self._runtime.workers.is_any_running, "no worker is running")
+        return _probe_response(self._runtime.workers.trouble)
 
     async def readyz(self, request: web.Request) -> web.Response:
-        return _probe_response(self._runtime.is_ready, "not taking requests")
+        if self._runtime.is_ready:
+            return _probe_response(None)
+        return _probe_response(self._runtime.workers.trouble or "not taking requests")
 
     async def metrics(self, request: web.Request) -> web.Response:
         body = generate_latest(Metrics(await take_overview(self._runtime)))
@@ -84,19 +88,30 @@ class AdminRoutes:
         try:
             # The caller may send its file's hash, to learn whether the proxy reads another file.
             expected = request.query.get("sha256")
-            if path and expected and sha256(path.read_bytes()).hexdigest() != expected:
+            is_other_file = await asyncio.to_thread(_differs, path, expected)
+            if path and is_other_file:
                 message = f"the proxy reads {path.absolute()}, which differs from this file"
                 return _error(HTTPStatus.CONFLICT, message)
             await self._runtime.reload()
         except ConfigError as error:
             return _error(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
-        except (OperatorError, OSError) as error:
+        except OperatorError as error:
             return _error(HTTPStatus.CONFLICT, str(error))
         return web.json_response({"reloaded": str(path)})
 
 
-def _probe_response(is_good: bool, otherwise: str) -> web.Response:
-    return web.Response(text="ok\n") if is_good else web.Response(text=f"{otherwise}\n", status=503)
+def _differs(path: Path | None, sha256_hex: str | None) -> bool:
+    if not (path and sha256_hex):
+        return False
+    try:
+        return sha256(path.read_bytes()).hexdigest() != sha256_hex
+    except OSError:
+        # The reload goes ahead, so that its failure is recorded.
+        return False
+
+
+def _probe_response(trouble: str | None) -> web.Response:
+    return web.Response(text=f"{trouble}\n", status=503) if trouble else web.Response(text="ok\n")
 
 
 def _error(status: HTTPStatus, message: str) -> web.Response:

@@ -15,7 +15,8 @@ from dripgate.telemetry.totals import Totals
 
 class WorkerStatus(Protocol):
     @property
-    def is_any_running(self) -> bool: ...
+    def trouble(self) -> str | None:
+        """Why requests hang, if they do."""
 
     @property
     def serving_count(self) -> int: ...

@@ -6,7 +6,8 @@ import socket
 import click
 from aiohttp import web
 
-from dripgate.config import parse_config
+from dripgate.config import parse_config, policy_of
+from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.sockets import url_of
 from dripgate.runtime.supervisor import Supervisor
 from dripgate.runtime.watch import Watch
@@ -44,7 +45,8 @@ async def run_demo(listen: str) -> None:
         await runner.setup()
         try:
             await web.SockSite(runner, bound).start()
-            await Supervisor(config, None, Watch()).run(
+            zones = LocalZones(None, policy_of(config).zone_specs)
+            await Supervisor(config, None, Watch(), zones).run(
                 watches=False,
                 on_ready=lambda url: click.echo(INSTRUCTIONS.format(config=text, url=url)),
             )

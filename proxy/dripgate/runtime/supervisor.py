@@ -1,4 +1,7 @@
-"""The supervisor. It owns the configuration, the sockets and the zones' folder."""
+"""The supervisor. It owns the configuration, the sockets and the zones' folder.
+
+Its loop waits for no lock, disk or worker, so it can always answer a probe, kill a worker and stop.
+"""
 
 import asyncio
 import logging
@@ -6,8 +9,8 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -22,11 +25,12 @@ from dripgate.engine.limiter import Limiter
 from dripgate.errors import OperatorError
 from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
+from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import Plan
-from dripgate.runtime.sockets import ListeningSockets, raise_descriptor_limit, url_of
+from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
+from dripgate.runtime.threads import use_daemon_threads
 from dripgate.runtime.watch import Watch
 from dripgate.runtime.worker_pool import WorkerPool
-from dripgate.stores.local.folder import ZoneFolder
 from dripgate.stores.local.store import LocalStore
 from dripgate.telemetry.line_writer import check_writable
 from dripgate.telemetry.report import WorkerReport
@@ -35,33 +39,30 @@ from dripgate.telemetry.totals import Totals
 log = logging.getLogger(__name__)
 
 WATCH_EVERY_S = 0.5
-SYNC_EVERY_S = 5
 # A worker that cannot start, or dies at once, is retried at this interval.
 REPLACE_EVERY_S = 1
-# How long a worker gets to exit, after the `drain` timeout.
-EXIT_GRACE_S = 5
+
+
+class StoppingError(OperatorError):
+    pass
 
 
 class Supervisor:
-    def __init__(self, config: Config, path: Path | None, watch: Watch) -> None:
+    def __init__(self, config: Config, path: Path | None, watch: Watch, zones: LocalZones) -> None:
         self.config = config
         self.policy = policy_of(config)
         self.path = path
         self.clock = Clock()
         self.stopping = asyncio.Event()
         self._reload_requested = asyncio.Event()
-        self.workers = WorkerPool(self._on_report, self._on_worker_lost, self._on_worker_exit)
+        self.workers = WorkerPool(self)
         self._install_signal_handlers()
-        self.folder = (
-            ZoneFolder(config.state_dir)
-            if config.state_dir
-            else ZoneFolder.temporary(self.policy.zone_specs)
-        )
+        self._zones = zones
         self._watch = watch
         self._plan = Plan(
             config,
             self.policy,
-            self.folder.path,
+            zones.folder.path,
             self.clock,
             secrets.token_bytes(32),
             secrets.token_hex(8),
@@ -70,18 +71,19 @@ class Supervisor:
         self._sockets = ListeningSockets()
         self._admin = AdminListener(self)
         self.totals = Totals()
-        self._change_lock = asyncio.Lock()
+        self._reload_lock = asyncio.Lock()
+        # Held for only a part of a reload, so that a worker can be replaced during a long one.
+        self._workers_lock = asyncio.Lock()
         self._needs_worker = asyncio.Event()
-        # The current store and, during a reload, the next.
-        self._stores: list[LocalStore] = []
 
     @property
     def local_store(self) -> LocalStore:
-        return self._stores[0]
+        return self._zones.store
 
     @property
     def is_ready(self) -> bool:
-        return not self.stopping.is_set() and bool(self.workers.serving)
+        workers = self.workers
+        return not self.stopping.is_set() and workers.serving_count > 0 and not workers.trouble
 
     @asynccontextmanager
     async def open_limiter(self) -> AsyncIterator[Limiter]:
@@ -105,24 +107,22 @@ class Supervisor:
             log.warning("this build is much slower; to compile it, install again with a C compiler")
         raise_descriptor_limit()
         asyncio.get_running_loop().set_exception_handler(self._note_loop_error)
-        background_tasks = [
-            self._log_error_summaries,
-            self._replace_workers,
-            self._reload_on_request,
-            self._sync,
-        ]
-        tasks = []
+        jobs = [self.workers.watch(self.clock), self._log_error_summaries()]
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
-            await self._apply(self.config)
-            on_ready(url_of(self._sockets.current[0]))
-            for task_function in (
-                [*background_tasks, self._watch_files] if watches else background_tasks
-            ):
-                tasks.append(asyncio.create_task(task_function()))
-            # A background task ends only by a bug, and the supervisor cannot go on without it.
-            tasks.append(asyncio.create_task(self._wait_for_stop()))
-            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                task.result()
+            with suppress(StoppingError):
+                await self._unless_stopping(self._apply(self.config))
+                on_ready(url_of(self._sockets.current[0]))
+                jobs = [
+                    self._replace_workers(),
+                    self._reload_on_request(),
+                    self._zones.release_slots_of_the_dead(),
+                    self._zones.keep_synced(),
+                    *([self._watch_files()] if watches else []),
+                ]
+                tasks += map(asyncio.create_task, jobs)
+                await self._unless_stopping(_raise_first_failure(tasks))
+            log.info("draining")
         finally:
             await self._stop()
             for task in tasks:
@@ -130,7 +130,24 @@ class Supervisor:
 
     async def reload(self) -> None:
         """Reloads the file. On failure it raises OperatorError, and keeps the old configuration."""
-        async with self._change_lock:
+        await self._unless_stopping(self._reload())
+
+    async def _unless_stopping(self, work: Awaitable[None]) -> None:
+        """Awaits the work. A stop cancels it, and raises StoppingError."""
+        task = asyncio.ensure_future(work)
+        stopping = asyncio.ensure_future(self.stopping.wait())
+        try:
+            if not self.stopping.is_set():
+                await asyncio.wait([task, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                raise StoppingError("dripgate is stopping")
+            task.result()
+        finally:
+            task.cancel()
+            stopping.cancel()
+
+    async def _reload(self) -> None:
+        async with self._reload_lock:
             try:
                 await self._apply(await self._load_config())
             except Exception as error:
@@ -142,8 +159,8 @@ class Supervisor:
             log.info("reloaded %s", self.path)
 
     async def _load_config(self) -> Config:
-        if not self.path or self.stopping.is_set():
-            raise OperatorError("dripgate is stopping" if self.path else "there is no file")
+        if not self.path:
+            raise OperatorError("there is no file")
         config = await asyncio.to_thread(self._watch.load, self.path)
         if config.state_dir != self.config.state_dir:
             raise OperatorError("a new state_dir needs a restart")
@@ -162,29 +179,33 @@ class Supervisor:
         warnings = await asyncio.to_thread(warnings_for, config)
         plan = replace(self._plan, config=config, policy=policy_of(config))
         zones = plan.policy.zone_specs
-        with ExitStack() as undo:
-            sockets = self._sockets.prepare([each.address for each in config.listen], undo)
-            admin_socket = self._admin.prepare(config.admin, undo)
-            if config.access_log:
-                check_writable(config.access_log)
-            await asyncio.to_thread(self.folder.prepare, zones, self.clock.now_ms())
-            self._stores.append(LocalStore(self.folder.path, zones))
-            undo.callback(self._stores.pop)
-            await self._reconfigure_workers(plan, list(sockets.values()))
+        async with AsyncExitStack() as stack:
+            undo = stack.enter_context(ExitStack())
+            sockets, admin_socket = await asyncio.to_thread(self._acquire, config, undo)
+            async with self._zones.changing_to(zones, self.clock.now_ms()):
+                await stack.enter_async_context(self._workers_lock)
+                await self._reconfigure_workers(plan, list(sockets.values()))
             undo.pop_all()
+            self.config, self.policy = config, plan.policy
+            self._plan = replace(plan, nodes=self._plan.nodes)
+            self.totals.note_load(config, self.clock.now_ms())
+            added = self._sockets.switch_to(sockets)
 
-        self.config, self.policy = config, plan.policy
-        self._plan = replace(plan, nodes=self._plan.nodes)
-        del self._stores[:-1]
-        self.totals.note_load(config, self.clock.now_ms())
-        added = self._sockets.switch_to(sockets)
         await self._admin.switch_to(admin_socket)
-        self.folder.remove_others(zones)
+        await self._zones.remove_others(zones)
         for warning in warnings:
             log.warning("%s", warning)
         for bound, settings in zip(self._sockets.current, config.listen, strict=True):
             if bound in added:
                 log.info("listening on %s", url_of(bound, "https" if settings.tls else "http"))
+
+    def _acquire(self, config: Config, undo: ExitStack) -> tuple[Bound, Bound]:
+        """Binds the clients' sockets and the admin port's, and tries the access log. Blocks."""
+        sockets = self._sockets.prepare([each.address for each in config.listen], undo)
+        admin_socket = self._admin.prepare(config.admin, undo)
+        if config.access_log:
+            check_writable(config.access_log)
+        return sockets, admin_socket
 
     async def _reconfigure_workers(self, plan: Plan, sockets: list[socket.socket]) -> None:
         try:
@@ -204,18 +225,14 @@ class Supervisor:
         loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
-    async def _wait_for_stop(self) -> None:
-        await self.stopping.wait()
-        log.info("draining")
-
     async def _stop(self) -> None:
         self.stopping.set()
-        async with self._change_lock:
+        async with self._workers_lock:
             self._sockets.switch_to({})
-            await self.workers.stop(self.config.timeouts.drain_ms / 1000 + EXIT_GRACE_S)
+            await self.workers.stop(self.config.timeouts.drain_ms / 1000)
         await self._admin.close()
         self.totals.errors.flush()
-        self.folder.close()
+        await self._zones.close()
 
     def _interrupt(self) -> None:
         """Handles SIGINT. A second one kills the workers without waiting."""
@@ -233,32 +250,39 @@ class Supervisor:
         else:
             loop.default_exception_handler(context)
 
-    def _on_report(self, report: WorkerReport) -> None:
+    def on_report(self, report: WorkerReport) -> None:
         self.totals.add(report, self.clock.now_ms())
         if report.nodes:
             self._plan = replace(self._plan, nodes=report.nodes)
 
-    def _on_worker_lost(self, pid: int, how: str) -> None:
+    def on_worker_lost(self, pid: int, how: str) -> None:
         if not self.stopping.is_set():
             log.warning("worker %d %s, and will be replaced", pid, how)
             self._needs_worker.set()
 
-    def _on_worker_exit(self, pid: int) -> None:
-        for store in self._stores:
-            store.release_all_of({pid})
+    def on_worker_stuck(self, pid: int, silent_ms: int) -> None:
+        log.error("worker %d has been silent for %d s, and is killed", pid, silent_ms // 1000)
+        self.totals.counters.events["stuck_workers", ""] += 1
+        self._needs_worker.set()
+
+    def on_worker_exit(self, pid: int) -> None:
+        self._zones.note_exit(pid)
 
     async def _replace_workers(self) -> None:
         while await self._needs_worker.wait():
             self._needs_worker.clear()
-            async with self._change_lock:
-                try:
-                    if not self.stopping.is_set():
-                        plan = self._plan
-                        await self.workers.fill(plan, self._sockets.current, _worker_count(plan))
-                except OperatorError as error:
-                    log.error("%s", error)
-                    self._needs_worker.set()
+            try:
+                await self._unless_stopping(self._fill_pool())
+            except StoppingError:
+                pass
+            except OperatorError as error:
+                log.error("%s", error)
+                self._needs_worker.set()
             await asyncio.sleep(REPLACE_EVERY_S)
+
+    async def _fill_pool(self) -> None:
+        async with self._workers_lock:
+            await self.workers.fill(self._plan, self._sockets.current, _worker_count(self._plan))
 
     async def _reload_on_request(self) -> None:
         while await self._reload_requested.wait():
@@ -269,20 +293,22 @@ class Supervisor:
     async def _watch_files(self) -> None:
         while True:
             await asyncio.sleep(WATCH_EVERY_S)
-            if not self._change_lock.locked() and self._watch.has_stable_change():
-                self._reload_requested.set()
+            if not self._reload_lock.locked():
+                async with self._reload_lock:
+                    if await asyncio.to_thread(self._watch.has_stable_change):
+                        self._reload_requested.set()
 
     async def _log_error_summaries(self) -> None:
         """Logs the errors of all workers together, so that a zone gets only one line a second."""
         while True:
             await asyncio.sleep(1)
-            await self.workers.refresh_reports()
             self.totals.errors.flush()
 
-    async def _sync(self) -> None:
-        while True:
-            await asyncio.sleep(SYNC_EVERY_S)
-            await asyncio.to_thread(self.folder.sync)
+
+async def _raise_first_failure(tasks: list[asyncio.Task[None]]) -> None:
+    """A background task ends only by a bug, and the supervisor cannot go on without it."""
+    for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+        task.result()
 
 
 def _worker_count(plan: Plan) -> int:
@@ -294,7 +320,9 @@ async def serve_file(path: Path, watches: bool) -> None:
     # the handler of a signal that came just before a read that blocks.
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, os._exit, 0)
+    use_daemon_threads()
     watch = Watch()
     config = await asyncio.to_thread(watch.load, path)
-    await Supervisor(config, path, watch).run(watches, on_ready=lambda _: None)
+    zones = await asyncio.to_thread(LocalZones, config.state_dir, policy_of(config).zone_specs)
+    await Supervisor(config, path, watch, zones).run(watches, on_ready=lambda _: None)
     log.info("stopped")

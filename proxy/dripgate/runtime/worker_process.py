@@ -3,6 +3,8 @@
 import asyncio
 import signal
 import socket
+import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +14,9 @@ from dripgate.errors import OperatorError
 from dripgate.runtime.channel import Channel
 from dripgate.runtime.collector import collect_when_quiet
 from dripgate.runtime.messages import Applied, Leaving, Plan
+from dripgate.runtime.watchdog import CHECK_EVERY_MS
 from dripgate.runtime.worker import Worker
+from dripgate.stores.local.lock import waits
 from dripgate.telemetry.error_log import ErrorLog
 
 # Where the supervisor puts the two sockets of the channel.
@@ -22,7 +26,8 @@ CHANNEL_DESCRIPTORS = (3, 4)
 async def work() -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    channel = await Channel.over(*(socket.socket(fileno=each) for each in CHANNEL_DESCRIPTORS))
+    channel = Channel(*(socket.socket(fileno=each) for each in CHANNEL_DESCRIPTORS))
+    threading.Thread(target=report_lock_waits, args=[channel], daemon=True).start()
     plan, sockets = await channel.receive()
     assert isinstance(plan, Plan)
     worker = Worker(plan.clock)
@@ -65,8 +70,18 @@ async def work() -> None:
     collecting.cancel()
     if handling.done():
         handling.result()
+    handling.cancel()
     channel.send(worker.report())
     await channel.close()
+
+
+def report_lock_waits(channel: Channel) -> None:
+    """Runs in a thread. It tells the supervisor when the loop is silent only for want of a lock."""
+    while True:
+        wait = waits.current
+        time.sleep(CHECK_EVERY_MS / 1000)
+        if wait and wait == waits.current:
+            channel.send_lock_notice()
 
 
 if __name__ == "__main__":

@@ -3,4 +3,5 @@ cdef class Lock:
     cpdef release(self)
 
 cdef class FileLock(Lock):
+    cdef object _among_threads
     cdef int _descriptor

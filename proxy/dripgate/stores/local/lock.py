@@ -1,8 +1,27 @@
-"""A zone's lock, which holds across processes and is freed when its holder is killed."""
+"""A zone's lock, which holds across processes and threads, and is freed if its holder dies."""
 
 import os
+import threading
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
+
+
+class Waits:
+    """Shows another thread whether this process is waiting for a lock. Entered for each wait."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        # The number of the wait that is under way, or 0.
+        self.current = 0
+
+    def __enter__(self) -> None:
+        self.current = self._count = self._count + 1
+
+    def __exit__(self, *exception: object) -> None:
+        self.current = 0
+
+
+waits = Waits()
 
 
 class Lock:
@@ -30,10 +49,12 @@ class Lock:
 class FileLock(Lock):
     """Stays open while anything refers to it: after a reload, a request in flight may."""
 
-    __slots__ = ("_descriptor",)
+    __slots__ = ("_among_threads", "_descriptor")
 
     def __init__(self, path: Path) -> None:
         self._descriptor = -1
+        # To `flock`, the threads that share a descriptor are one holder.
+        self._among_threads = threading.Lock()
         # Each process opens its own: an inherited descriptor would exclude nobody.
         self._descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
 
@@ -42,14 +63,21 @@ class FileLock(Lock):
             os.close(self._descriptor)
 
     def acquire(self) -> None:
-        flock(self._descriptor, LOCK_EX)
+        if not self.try_acquire():
+            with waits:
+                self._among_threads.acquire()
+                flock(self._descriptor, LOCK_EX)
 
     def try_acquire(self) -> bool:
+        if not self._among_threads.acquire(False):
+            return False
         try:
             flock(self._descriptor, LOCK_EX | LOCK_NB)
         except BlockingIOError:
+            self._among_threads.release()
             return False
         return True
 
     def release(self) -> None:
         flock(self._descriptor, LOCK_UN)
+        self._among_threads.release()

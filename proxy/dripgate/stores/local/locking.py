@@ -1,15 +1,41 @@
-"""Chooses the kind of lock. All processes of one installation choose the same."""
+"""Opens a zone's lock, and takes it without blocking an event loop."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from dripgate.errors import OperatorError
 from dripgate.stores.local.lock import FileLock, Lock
+
+LOCK_TIMEOUT_S = 1
+RETRY_EVERY_S = 0.001
 
 
 def open_lock(folder: Path, zone: str) -> Lock:
+    """All processes of one installation choose the same kind of lock."""
     if find_spec("dripgate.stores.local.mutex"):
         from dripgate.stores.local import mutex
 
         if mutex.is_supported():
             return mutex.Mutex(folder / f"{zone}.mutex")
     return FileLock(folder / f"{zone}.lock")
+
+
+@asynccontextmanager
+async def locked_soon(lock: Lock, zone: str) -> AsyncIterator[None]:
+    """Holds the lock, or raises OperatorError if it stays taken. The block must not await."""
+    loop = asyncio.get_running_loop()
+    deadline_s = loop.time() + LOCK_TIMEOUT_S
+    while not lock.try_acquire():
+        if loop.time() > deadline_s:
+            raise OperatorError(
+                f"zone {zone} stayed locked for {LOCK_TIMEOUT_S} s, as when a worker is stuck. "
+                "Try again shortly."
+            )
+        await asyncio.sleep(RETRY_EVERY_S)
+    try:
+        yield
+    finally:
+        lock.release()

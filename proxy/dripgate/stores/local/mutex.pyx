@@ -15,6 +15,7 @@ from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 from posix.unistd cimport close
 
 from dripgate.stores.local.lock cimport Lock
+from dripgate.stores.local.lock import waits
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
@@ -86,8 +87,9 @@ cdef class Mutex(Lock):
     cpdef acquire(self):
         cdef int error = pthread_mutex_trylock(self._mutex)
         if error == EBUSY:
-            with nogil:
-                error = wait_for(self._mutex)
+            with waits:
+                with nogil:
+                    error = wait_for(self._mutex)
         self._take_over(error)
 
     def try_acquire(self):

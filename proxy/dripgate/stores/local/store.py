@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from dripgate.stores.local.lock import Lock
-from dripgate.stores.local.locking import open_lock
+from dripgate.stores.local.locking import locked_soon, open_lock
 from dripgate.stores.local.zone import InFlightZone, LocalZone, table_specs
 from dripgate.stores.store import (
     BannedKey,
@@ -84,13 +84,13 @@ class LocalStore(Store):
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         local = self.zones[zone.name]
-        with local.lock:
+        async with locked_soon(local.lock, zone.name):
             return local.inspect(local.fingerprint_of(key), now_ms)
 
     async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
         local = self.zones[zone.name]
         fingerprints = [local.fingerprint_of(key) for key in keys]
-        with local.lock:
+        async with locked_soon(local.lock, zone.name):
             for fingerprint in fingerprints:
                 local.reset(fingerprint)
         return fingerprints

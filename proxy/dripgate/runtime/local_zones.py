@@ -1,0 +1,60 @@
+"""The local zones, as the supervisor keeps them. Whatever may wait is done in a thread."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from dripgate.stores.local.folder import ZoneFolder
+from dripgate.stores.local.store import LocalStore
+from dripgate.stores.store import ZoneSpec
+
+SYNC_EVERY_S = 5
+CLOSE_TIMEOUT_S = 5
+
+
+class LocalZones:
+    def __init__(self, state_dir: Path | None, zones: Collection[ZoneSpec]) -> None:
+        """Blocks."""
+        self.folder = ZoneFolder(state_dir) if state_dir else ZoneFolder.temporary(zones)
+        # The current store and, during a reload, the next.
+        self._stores: list[LocalStore] = []
+        self._dead_pids: asyncio.Queue[int] = asyncio.Queue()
+
+    @property
+    def store(self) -> LocalStore:
+        return self._stores[0]
+
+    @asynccontextmanager
+    async def changing_to(self, zones: Collection[ZoneSpec], now_ms: int) -> AsyncIterator[None]:
+        """Prepares the zones' tables. They become the current ones, unless the block raises."""
+        await asyncio.to_thread(self.folder.prepare, zones, now_ms)
+        self._stores.append(await asyncio.to_thread(LocalStore, self.folder.path, zones))
+        try:
+            yield
+        except BaseException:
+            self._stores.pop()
+            raise
+        del self._stores[:-1]
+
+    async def remove_others(self, zones: Collection[ZoneSpec]) -> None:
+        await asyncio.to_thread(self.folder.remove_others, zones)
+
+    def note_exit(self, pid: int) -> None:
+        self._dead_pids.put_nowait(pid)
+
+    async def release_slots_of_the_dead(self) -> None:
+        """Gives back the concurrency slots of each worker that ends."""
+        while True:
+            pid = await self._dead_pids.get()
+            for store in self._stores.copy():
+                await asyncio.to_thread(store.release_all_of, {pid})
+
+    async def keep_synced(self) -> None:
+        while True:
+            await asyncio.sleep(SYNC_EVERY_S)
+            await asyncio.to_thread(self.folder.sync)
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.to_thread(self.folder.close), CLOSE_TIMEOUT_S)

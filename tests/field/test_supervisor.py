@@ -1,0 +1,89 @@
+"""The supervisor never blocks, and notices a worker that does."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+from contextlib import suppress
+
+from tests.support.proxies import frozen, is_running
+from tests.support.wire import PATIENCE_S, Caller, request, status_on, until
+
+ADMIN = "admin: 127.0.0.1:0\n"
+LOCALHOST = {"Host": "localhost"}
+
+
+async def admin_of(proxy):
+    return Caller(int((await proxy.logs(r"admin port is \S+:(\d+)"))[1]))
+
+
+async def metric(admin, name):
+    return float(re.search(rf"\n{name} (\S+)", (await admin.get("/metrics")).body.decode())[1])
+
+
+async def probe_turns(admin, path, status):
+    async with asyncio.timeout(2 * PATIENCE_S):
+        while (await admin.get(path)).status != status:
+            await asyncio.sleep(0.05)
+
+
+async def freeze_with_the_lock(worker, its_wire, admin):
+    """Stops the worker in the middle of its requests, until a look-up finds zone z0 locked."""
+    for _ in range(100):
+        its_wire.send(request() * 500)
+        await its_wire.read_message()
+        os.kill(worker, signal.SIGSTOP)
+        await asyncio.sleep(0.02)
+        answer = await admin.get("/zones/z0/keys/all", headers=LOCALHOST)
+        if answer.status != 200:
+            return answer
+        os.kill(worker, signal.SIGCONT)
+        for _ in range(499):
+            await its_wire.read_message()
+    raise AssertionError("the worker was never caught with the lock")
+
+
+async def test_a_worker_frozen_with_a_zones_lock_is_replaced_and_its_waiter_spared(launch):
+    # With so many zones, a worker holds the first one's lock most of the time.
+    zone = {"algorithm": "fixed_window", "key": "all", "limit": 10**6, "window": "1d"}
+    zones = {f"z{number}": zone | {"size": "32k"} for number in range(100)}
+    proxy = await launch(
+        f"{ADMIN}workers: 2\nheaders: none\nzones: {json.dumps(zones)}\n"
+        f"routes: [{{respond: {{status: 200}}, limits: {list(zones)}}}]"
+    )
+    admin, (holder, waiter) = await admin_of(proxy), proxy.workers
+    holders_wire, waiters_wire = [await proxy.connect_to(pid) for pid in (holder, waiter)]
+    try:
+        answer = await freeze_with_the_lock(holder, holders_wire, admin)
+        assert answer.status == 503
+        assert "zone z0 stayed locked" in json.loads(answer.body)["error"]
+
+        waiters_wire.send(request())
+        await probe_turns(admin, "/readyz", 503)
+        health = await admin.get("/healthz")
+        assert (health.status, health.body) == (503, b"workers are waiting for a zone's lock\n")
+        assert (await admin.get("/bans", headers=LOCALHOST)).status == 200
+
+        await probe_turns(admin, "/readyz", 200)
+        assert (await waiters_wire.read_message()).status == 200
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(holder, signal.SIGCONT)
+    await proxy.logs(f"worker {holder} has been silent for 10 s, and is killed")
+    (recruit,) = await until(lambda: set(proxy.workers) - {holder, waiter})
+    assert await status_on(await proxy.connect_to(recruit)) == 200
+    assert is_running(waiter)
+    assert not is_running(holder)
+    assert await metric(admin, "dripgate_stuck_workers_total") == 1
+
+
+async def test_sigterm_ends_a_proxy_whose_reload_waits_for_a_frozen_worker(launch):
+    proxy = await launch()
+    (worker,) = proxy.workers
+    with frozen([worker]):
+        proxy.process.send_signal(signal.SIGHUP)
+        await asyncio.sleep(0.2)
+        proxy.process.terminate()
+        assert await proxy.exit_status() == 0
+    assert not is_running(worker)
