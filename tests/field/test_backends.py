@@ -4,6 +4,7 @@ import asyncio
 import ssl
 
 from tests.support.certificates import ca_without_key_usage
+from tests.support.sign_in import sign_in, signing_in_connections, user_on
 
 
 async def test_a_private_ca_from_plain_openssl_is_trusted_unless_strict(launch, backend, tmp_path):
@@ -21,3 +22,12 @@ async def test_a_private_ca_from_plain_openssl_is_trusted_unless_strict(launch, 
             assert await proxy.statuses(1) == [status]
     finally:
         server.close()
+
+
+async def test_a_stranger_never_gets_a_connection_that_is_signed_in(launch, backend):
+    backend.script = signing_in_connections
+    proxy = await launch()
+    alice = await proxy.connect()
+    assert await sign_in(alice, "alice") == "alice"
+    assert (await proxy.get(source="127.0.0.2")).status == 401
+    assert await user_on(alice) == "alice"

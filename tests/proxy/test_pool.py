@@ -19,6 +19,16 @@ async def test_one_backend_connection_serves_clients_in_turn(serve, backend):
     assert len(backend.wires) == 1
 
 
+async def test_without_keepalive_each_request_has_a_connection_of_its_own(serve, backend):
+    proxy = await serve(
+        "upstreams: {app: {servers: BACKEND, keepalive: off}}\nroutes: [{upstream: app}]"
+    )
+    assert await proxy.statuses(3) == [200] * 3
+    assert [each.header("connection") for each in backend.requests] == ["close"] * 3
+    assert len(backend.wires) == 3
+    await until(lambda: not proxy.connections)
+
+
 @pytest.mark.parametrize(
     ("method", "response"),
     [

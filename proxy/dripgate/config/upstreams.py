@@ -100,6 +100,7 @@ class Upstream(Section):
         Literal["round_robin", "least_connections"],
         parsed_by(parse_choice, "a way to balance", ["round_robin", "least_connections"]),
     ] = Field("round_robin", description="round_robin or least_connections.")
+    keepalive: Switch = Field(True, description="off gives each request a new connection.")
     tls: UpstreamTls = Field(UpstreamTls.model_construct(), description="For https:// servers.")
     breaker: Annotated[
         Breaker | None, PlainValidator(_read_breaker, json_schema_input_type=Breaker | bool | str)

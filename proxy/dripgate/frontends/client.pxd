@@ -11,6 +11,7 @@ cdef class ClientConnection(Connection):
     cdef readonly WorkerState state
     cdef readonly object address, listener
     cdef readonly str scheme
+    cdef object pins
     cdef readonly bint is_trusted, was_refused, allows_keep_alive
     cdef long long head_timeout_ms, idle_timeout_ms
     cdef bytes _input

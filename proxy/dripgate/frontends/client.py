@@ -15,6 +15,7 @@ from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
 from dripgate.http.native import read_plain_request
 from dripgate.http.request_parser import ChunkedRequestBody
+from dripgate.upstream.pinning import Pins
 
 # Reading pauses once this much of a body, or of pipelined requests, is waiting.
 BUFFER_BYTES = 32 * 1024
@@ -58,6 +59,7 @@ class ClientConnection(Connection):
         "idle_timeout_ms",
         "is_trusted",
         "listener",
+        "pins",
         "scheme",
         "state",
         "was_refused",
@@ -76,6 +78,7 @@ class ClientConnection(Connection):
         self.allows_keep_alive = True
         self.head_timeout_ms = self.idle_timeout_ms = FOREVER_MS
         self.listener: RequestListener | None = None
+        self.pins: Pins | None = None
         # What has arrived and is unread starts at `_offset`.
         self._input = b""
         self._offset = self._checked_bytes = 0
@@ -322,6 +325,8 @@ class ClientConnection(Connection):
     def connection_lost(self, error: Exception | None) -> None:
         Connection.connection_lost(self, error)
         self._sink = None
+        if self.pins is not None:
+            self.pins.close()
         if self.listener is not None:
             self.listener.on_client_lost()
 

@@ -7,7 +7,7 @@ from dripgate.http.native cimport read_plain_response
 cdef class BackendConnection(Connection):
     cdef readonly str address
     cdef public object listener
-    cdef public bint is_reusable
+    cdef public bint is_private, is_reusable
     cdef readonly long long idle_ms
     cdef bint _answers_head, _is_expecting
     cdef long long _body_left, _read_timeout_ms
@@ -18,7 +18,7 @@ cdef class BackendConnection(Connection):
     cpdef expect_within(self, long long read_timeout_ms)
     cpdef hold_response(self, bint holds)
     cpdef detach(self)
-    cdef bint is_silent(self) except -1
+    cpdef bint is_silent(self) except -1
 
     @cython.locals(head=ResponseHead, is_first=bint, is_last=bint)
     cdef receive(self, bytes data)

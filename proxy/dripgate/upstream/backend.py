@@ -48,6 +48,7 @@ class BackendConnection(Connection):
         "_read_timeout_ms",
         "address",
         "idle_ms",
+        "is_private",
         "is_reusable",
         "listener",
     )
@@ -58,6 +59,8 @@ class BackendConnection(Connection):
         self.is_tls = is_tls
         self.listener: ResponseListener | None = None
         self.is_reusable = self._answers_head = self._is_expecting = False
+        # It may be signed in as one client's user, so no other client may ever get it.
+        self.is_private = False
         self.idle_ms = self._body_left = 0
         self._read_timeout_ms = FOREVER_MS
         self._head: ResponseHead | None = None

@@ -13,4 +13,5 @@ cdef class Pool:
     @cython.locals(backend=BackendConnection)
     cpdef BackendConnection reuse(self, bint can_resend)
 
+    @cython.locals(is_shareable=bint)
     cpdef release(self, BackendConnection backend)

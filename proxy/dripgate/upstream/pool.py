@@ -52,7 +52,8 @@ class Pool:
 
     def release(self, backend: BackendConnection) -> None:
         backend.detach()
-        if backend.is_reusable and backend.address in self._connector.addresses:
+        is_shareable = backend.is_reusable and not backend.is_private
+        if is_shareable and backend.address in self._connector.addresses:
             self._idle.append(backend)
             if len(self._idle) > MAX_IDLE_CONNECTIONS:
                 self._idle.pop(0).transport.abort()

@@ -6,12 +6,13 @@ from time import perf_counter
 
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError
-from dripgate.frontends.exchange import LAST_CHUNK, Exchange, as_chunk
+from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.limit_headers import retry_after
 from dripgate.frontends.proxy.request_head import HeadWriter
 from dripgate.frontends.proxy.rewrite import Rewrite
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.proxy.tunnel import Tunnel
+from dripgate.frontends.proxy.upload import Upload
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
 from dripgate.http.errors import (
@@ -26,9 +27,9 @@ from dripgate.http.native import field_value
 from dripgate.http.pages import bad_request_page
 from dripgate.upstream.backend import BackendConnection
 from dripgate.upstream.balancer import Target
+from dripgate.upstream.pinning import Pins, has_connection_scheme
 
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
-CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
 class Forwarder:
@@ -38,6 +39,7 @@ class Forwarder:
         self.state = state
         self.upstream_name = settings.upstream_name
         self.balancer = state.balancer_for(settings.upstream)
+        self.keeps_alive = settings.upstream.keepalive
         self.timeouts = settings.timeouts
         self.read_ms, self.send_ms = self.timeouts.read_ms, self.timeouts.send_ms
         # Zero is no limit.
@@ -52,6 +54,8 @@ class Forwarder:
         body = client.take_body() if is_whole else b""
         if self._rewrite is None:
             data = self._head_writer.write(client, head, request, body)
+            credentials = field_value(head.fields, "authorization")
+            signs_in = credentials is not None and has_connection_scheme(credentials)
         else:
             try:
                 data = self._rewrite.apply(
@@ -63,11 +67,15 @@ class Forwarder:
             except HttpError as error:
                 exchange.fail(error)
                 return
+            # The route may have set either header.
+            signs_in = has_connection_scheme(field_value(data, "authorization"))
+            signs_in = signs_in or has_connection_scheme(field_value(data, "proxy-authorization"))
             data += body
         client.send_timeout_ms = self.send_ms
-        forwarding = Forwarding(self, exchange, data, is_whole)
+        forwarding = Forwarding(self, exchange, data, is_whole, signs_in)
         exchange.responder = forwarding
-        forwarding.try_next_server()
+        if client.pins is None or not forwarding.try_pinned_connection(client.pins):
+            forwarding.try_next_server()
 
 
 class Forwarding:
@@ -83,22 +91,24 @@ class Forwarding:
         "_forwarder",
         "_hung_up",
         "_is_reused",
-        "_is_uploading",
         "_is_whole",
         "_may_resend",
         "_sent_s",
+        "_signs_in",
         "_target",
-        "_uploaded_bytes",
+        "_upload",
     )
 
     def __init__(
-        self, forwarder: Forwarder, exchange: Exchange, data: bytes, is_whole: bool
+        self, forwarder: Forwarder, exchange: Exchange, data: bytes, is_whole: bool, signs_in: bool
     ) -> None:
         """`data` is the head and, if `is_whole`, the body."""
         self._forwarder = forwarder
         self._exchange = exchange
         self._data = data
         self._is_whole = is_whole
+        # Its credentials may sign in the connection that carries it.
+        self._signs_in = signs_in
         self._may_resend = is_whole and exchange.head.method in IDEMPOTENT_METHODS
         # The server that closed a connection without answering, after which it is sent again.
         self._hung_up: Target | None = None
@@ -108,9 +118,18 @@ class Forwarding:
         self._target: Target | None = None
         self._backend: BackendConnection | None = None
         self._connecting: asyncio.Task[BackendConnection] | None = None
-        self._is_reused = self._is_uploading = False
-        self._uploaded_bytes = 0
+        self._upload: Upload | None = None
+        self._is_reused = False
         self._sent_s = 0.0
+
+    def try_pinned_connection(self, pins: Pins) -> bool:
+        if not (pin := pins.take(self._forwarder.balancer, self._exchange.client_text())):
+            return False
+        target, backend = pin
+        self._target, self._is_reused = target, True
+        target.active += 1
+        self._send(backend)
+        return True
 
     def try_next_server(self) -> None:
         forwarder = self._forwarder
@@ -141,12 +160,21 @@ class Forwarding:
         if target is not None:
             target.active -= 1
             if backend is not None:
-                backend.is_reusable = backend.is_reusable and not self._is_uploading
-                target.pool.release(backend)
+                self._release(target, backend)
         if connecting is not None:
             connecting.cancel()
-        if self._is_uploading:
-            self._is_uploading, self._exchange.client.read_left_ms = False, FOREVER_MS
+        if self._upload is not None:
+            self._upload, self._exchange.client.read_left_ms = None, FOREVER_MS
+
+    def _release(self, target: Target, backend: BackendConnection) -> None:
+        client = self._exchange.client
+        if self._upload is not None or not (self._forwarder.keeps_alive or backend.is_private):
+            backend.is_reusable = False
+        if backend.is_private and backend.is_reusable and client.is_open:
+            pins = client.pins = client.pins or Pins()
+            pins.keep(self._forwarder.balancer, self._exchange.client_text(), target, backend)
+        else:
+            target.pool.release(backend)
 
     def _on_connect_done(self, task: asyncio.Task[BackendConnection]) -> None:
         error = None if task.cancelled() else task.exception()
@@ -170,37 +198,27 @@ class Forwarding:
     # The request.
 
     def _send(self, backend: BackendConnection) -> None:
+        exchange, forwarder = self._exchange, self._forwarder
         self._backend, self._sent_s = backend, perf_counter()
-        backend.send_timeout_ms = self._forwarder.send_ms
+        backend.send_timeout_ms = forwarder.send_ms
         # The backend owes no answer while an upload is still under way.
-        backend.expect_within(self._forwarder.read_ms if self._is_whole else FOREVER_MS)
-        backend.send_request(self, self._data, self._exchange.head.method == "HEAD")
+        backend.expect_within(forwarder.read_ms if self._is_whole else FOREVER_MS)
+        data = self._data
+        if self._signs_in:
+            backend.is_private = True
+        elif not (forwarder.keeps_alive or backend.is_private or exchange.head.upgrade):
+            data = data.replace(b"\r\n", b"\r\nConnection: close\r\n", 1)
+        backend.send_request(self, data, exchange.head.method == "HEAD")
         if not self._is_whole and self._backend is backend:
-            self._is_uploading = True
-            head = self._exchange.head
-            expects = field_value(head.fields, "expect") or ""
-            if head.is_http_11 and expects.lower() == "100-continue":
-                self._exchange.client.write(CONTINUE)
+            body_ms = forwarder.timeouts.body_ms
+            self._upload = Upload(exchange, backend, forwarder.max_body_bytes, body_ms)
             self.on_request_body()
 
     def on_request_body(self) -> None:
-        backend, exchange, forwarder = self._backend, self._exchange, self._forwarder
-        if backend is None or not self._is_uploading:
-            return
-        client, is_chunked = exchange.client, exchange.head.is_chunked
-        if not backend.congested:
-            data = client.take_body()
-            self._uploaded_bytes += len(data)
-            if 0 < forwarder.max_body_bytes < self._uploaded_bytes:
-                exchange.fail(HttpError(413))
-                return
-            backend.write(as_chunk(data) if is_chunked else data)
-            if client.has_whole_request():
-                backend.write(LAST_CHUNK if is_chunked else b"")
-                self._is_uploading = False
-                backend.expect_within(forwarder.read_ms)
-        awaits_client = self._is_uploading and not backend.congested
-        client.read_left_ms = forwarder.timeouts.body_ms if awaits_client else FOREVER_MS
+        if self._upload is not None and self._upload.send_more():
+            assert self._backend is not None
+            self._upload = None
+            self._backend.expect_within(self._forwarder.read_ms)
 
     def on_backend_writable(self) -> None:
         self.on_request_body()
@@ -224,6 +242,10 @@ class Forwarding:
         if head.status < 200:
             self._open_tunnel(head, data)
             return
+        if head.status == 401 and forwarder.keeps_alive:
+            assert self._backend is not None
+            challenges = field_value(head.fields, "www-authenticate")
+            self._backend.is_private |= has_connection_scheme(challenges)
         is_sized = head.body_bytes >= 0 or head.has_no_body(exchange.head.method == "HEAD")
         if exchange.pacer is None:
             exchange.begin(head.status, head.status_line, head.passed_fields, data, is_sized)

@@ -1,0 +1,13 @@
+import cython
+
+from dripgate.frontends.exchange cimport Exchange, as_chunk
+from dripgate.http.native cimport field_value
+from dripgate.upstream.backend cimport BackendConnection
+
+@cython.final
+cdef class Upload:
+    cdef Exchange _exchange
+    cdef BackendConnection _backend
+    cdef long long _max_bytes, _timeout_ms, _sent_bytes
+
+    cpdef bint send_more(self) except -1
