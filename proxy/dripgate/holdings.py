@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-Unit = TypeVar("Unit", bound=Hashable)
+Unit = TypeVar("Unit")
 
 
 class Holdings(Generic[Unit]):

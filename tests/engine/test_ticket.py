@@ -85,3 +85,24 @@ def test_a_request_that_ends_before_its_decision_cancels_it(limiter):
 def test_an_unknown_variable_is_an_error_and_not_a_cookie():
     with pytest.raises(LookupError, match=r"\$session"):
         Readers({}).variable("session")
+
+
+def test_a_request_that_loses_its_place_is_refused_and_refunded_in_every_zone(limiter):
+    limited = limiter("""
+        max_delayed: 2
+        zones:
+          slow: {key: $uri, rate: 1r/s, burst: 9}
+          slots: {algorithm: concurrency, key: $uri, limit: 3}
+        limits: [slow, slots]
+    """)
+    _, first, second = (limited.decide(0, target="/hog") for _ in range(3))
+    told = []
+    second.on_decided = lambda: told.append(second.refusal)
+    assert [limited.decide(0, target="/other").outcome for _ in range(2)] == ["PASSED", "DELAYED"]
+    assert (told, second.status, first.refusal) == (["delay_queue_full"], 503, None)
+    assert limited.decide(0, target="/other").refusal == "delay_queue_full"
+
+    second.settle(0)
+    first.end_wait()
+    assert limited.decide(0, target="/hog").wait_ms == 2000
+    assert limited.decide(0, target="/hog").refusal == "limit"

@@ -21,7 +21,8 @@ PREFIXES = [b"", b"", b"GET ", b"x\r\n\r\n"]
 
 def compare(seed, count):
     """Counts the heads that the native readers took. Raises AssertionError at a difference."""
-    random, parser, accepted = Random(seed), HeadParser(), Counter(requests=0, responses=0)
+    random, parser = Random(seed), HeadParser(max_head_bytes=65536)
+    accepted = Counter(requests=0, responses=0)
     for data in heads(seed, count):
         try:
             prefix = random.choice(PREFIXES)

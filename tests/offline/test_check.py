@@ -37,6 +37,7 @@ def test_each_route_is_described_with_what_it_admits():
     assert describe(config) == dedent("""\
         Listens on 127.0.0.1:8080.
         Behind 10.0.0.0/8, a client's address comes from X-Forwarded-For.
+        Keys read x-id. Spelt x_id, a header is not limited or forwarded: see allow_underscores.
 
         = /login -> http://app:8000
           per_ip, for each $remote_addr:

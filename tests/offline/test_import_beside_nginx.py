@@ -396,3 +396,39 @@ async def test_random_nested_locations_choose_the_same_block(both):
             assert (await wire.read_message()).status == expected, (host, path)
             seen.add(expected)
     assert len(seen) > 10
+
+
+def with_line(line):
+    return line + b"\r\nHost: a\r\n\r\n"
+
+
+def with_field(field, body=b""):
+    return b"POST / HTTP/1.1\r\nHost: a\r\n" + field + b"\r\n\r\n" + body
+
+
+ODD_REQUESTS = [
+    *map(with_line, [b"GET / HTTP/1.2", b"GET  /  HTTP/1.1 ", b"\r\nM-SEARCH / HTTP/1.1"]),
+    *map(with_line, [b'GET /"<>{}|^\xff?%zz HTTP/1.1', b"GET ws://a/ HTTP/1.1"]),
+    *map(with_field, [b"X:", b"X:\ta\t", b"Cookie: a=\x01\x1b\x7fb", b"X[y]: a", b"X\xc3\xa9: a"]),
+    *map(with_field, [b"Sec-WebSocket-Key1: a", b"Content-Type: a\r\nContent-Type: b"]),
+    with_field(b"\r\n".join(b"X%d: a" % number for number in range(900))),
+    with_field(b"Transfer-Encoding: Chunked", b"1;a=b\r\nx\r\n0\r\nT: a\r\n\r\n"),
+]
+# The manual lists these, with the reasons.
+REFUSED_ON_PURPOSE = [
+    b"GET / HTTP/1.1\nHost: a\n\n",
+    *map(with_line, [b"GET /#fragment HTTP/1.1", b"GET ftp://a/ HTTP/1.1", b"PRI / HTTP/1.1"]),
+    *(request(headers={"Host": host}) for host in ("a,b", "user@a", "a:x", "bücher.test")),
+    *map(with_field, [b"No-Colon", b"X: a\x0b"]),
+    *(
+        with_field(b"Transfer-Encoding: chunked", body)
+        for body in (b"1 \r\nx\r\n0\r\n\r\n", b"1\nx\n0\n\n", b"0\r\nContent-Length: 1\r\n\r\n")
+    ),
+]
+
+
+async def test_what_nginx_forwards_is_forwarded_unless_it_is_ambiguous(both):
+    nginx, dripgate = proxies = await both("server { LISTEN; location / { PASS; } }")
+    await agree(proxies, *((data, 200) for data in ODD_REQUESTS))
+    for data in REFUSED_ON_PURPOSE:
+        assert (await status_of(nginx, data), await status_of(dripgate, data)) == (200, 400), data

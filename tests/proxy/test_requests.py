@@ -18,9 +18,10 @@ def padding(count, size):
 
 
 REFUSED = {
-    "long target": (request("/" + "a" * 8200), 414),
-    "long header": (request(headers=padding(1, 8200)), 431),
-    "many headers": (request(headers=padding(130, 1)), 431),
+    "long target": (request("/" + "a" * 65536), 414),
+    "long header": (request(headers=padding(1, 65536)), 431),
+    "many headers": (request(headers=padding(1001, 1)), 431),
+    "many options": (request(headers={"Connection": ",".join(map(str, range(101)))}), 431),
     "large head": (request(headers=padding(9, 8000)), 431),
     "large unfinished head": (request(headers=padding(9, 8000))[:-2], 431),
     "above the root": (request("/../x"), 400),
@@ -42,6 +43,9 @@ REFUSED = {
     "folded header": (request(headers={"X": "a\r\n b"}), 400),
     "space before colon": (request(headers={"Content-Length ": 0}), 400),
     "two lengths": (request(headers={"content-length": 1}, body=b"ab"), 400),
+    "control in a length": (request(headers={"Content-Length": "1\x0b1"}), 400),
+    "control in a name": (request(headers={"Content-Length\x0b": "1"}), 400),
+    "fold behind an odd name": (request(headers={"X[y]": "a\r\n b"}), 400),
     "signed length": (request(headers={"Content-Length": "+1"}) + b"a", 400),
     "length and chunks": (request(headers=CHUNKED, body=chunked(b"a")), 400),
     "gzip, chunked": (request(headers={"Transfer-Encoding": "gzip, chunked"}) + chunked(), 501),
@@ -65,6 +69,13 @@ async def test_a_bad_request_is_counted_and_logged(serve, tmp_path, data, status
     await proxy.ask(data)
     assert json.loads(await until(path.read_text))["status"] == status
     assert proxy.worker.report().counters.requests.as_dict() == {("", status): 1}
+
+
+@pytest.mark.parametrize("length", ["5\t", "\t5", "5 ", "05"])
+async def test_space_around_a_length_does_not_change_it(serve, backend, length):
+    proxy = await serve()
+    await proxy.ask(request(headers={"Content-Length": length}) + b"hello" + request("/next"))
+    assert backend.requests[0].body == b"hello"
 
 
 async def test_nothing_behind_a_connect_is_served(serve, backend):

@@ -254,6 +254,14 @@ async def test_handshakes_count_towards_max_connections_and_end_at_a_drain(serve
     assert await first.read_to_end() == b""
 
 
+async def test_a_stalled_handshake_gives_way_to_another_address(serve, authority, connect):
+    proxy = await serve(authority.listener() + "max_connections: 2")
+    stalled = [await proxy.connect(source="127.0.0.9") for _ in range(2)]
+    await until(lambda: proxy.server.connections == 2)
+    assert (await (await connect(proxy, request())).read_message()).status == 200
+    assert await stalled[0].read_to_end() == b""
+
+
 async def test_certificates_reload_and_a_bad_one_leaves_the_old_serving(launch, authority, connect):
     async def status_as(name):
         wire = await connect(proxy, request(), name)

@@ -77,8 +77,10 @@ async def test_a_crowd_beyond_the_descriptor_limit_harms_no_open_connection(
     write, listen, preamble
 ):
     path = write(f"{listen}\ntrusted_proxies: 127.0.0.1\n")
-    async with proxy_command("run", "-c", path, under=["prlimit", "--nofile=64"]) as proxy:
+    async with proxy_command("run", "-c", path) as proxy:
         (worker,) = proxy.workers
+        # Had it known of the limit, it would have kept the crowd smaller.
+        resource.prlimit(worker, resource.RLIMIT_NOFILE, (64, 64))
         regular = await proxy.connect(preamble)
         assert await status_on(regular) == 200
         for _ in range(3):

@@ -70,6 +70,11 @@ class Metrics(Collector):
         yield _gauge("waiting_requests", "Requests that a limit delays.", [[status["waiting"]]])
         yield _gauge("in_flight_requests", "Requests not yet ended.", [[status["in_flight"]]])
         yield _gauge("connections", "Open client connections.", [[status["connections"]]])
+        dropped = [
+            (reason, self._counters.events[f"connections_{reason}", ""])
+            for reason in ("displaced", "full", "per_address")
+        ]
+        yield _counter("dropped_connections", "Closed for want of room.", dropped, "reason")
 
     def _of_upstreams(self) -> Iterator[Metric]:
         servers = self._status["servers"]

@@ -72,6 +72,7 @@ def _route(config: Config, route: Route, zones: Mapping[str, ZonePolicy]) -> Rou
         uses.append(
             ZoneUse(zones[name], zone.rule(), limit.cost_at_admission, zone.dry_run, status)
         )
+    max_body_bytes = config.max_body_bytes_of(route)
     return RoutePolicy(
-        route.name, route.host, route.path, tuple(uses), config.max_body_bytes_of(route)
+        route.name, route.host, route.path, tuple(uses), max_body_bytes, route.stripped_prefix
     )

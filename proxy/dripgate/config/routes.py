@@ -160,5 +160,9 @@ class Route(Section):
         check_limits(table, problems)
 
     @property
+    def stripped_prefix(self) -> str:
+        return self.path.path.removesuffix("/") if self.strip_prefix else ""
+
+    @property
     def name(self) -> str:
         return f"{','.join(self.host)} {self.path.text}".lstrip()

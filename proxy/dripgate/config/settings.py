@@ -46,11 +46,11 @@ from dripgate.config.values import (
     Count,
     DurationMs,
     FilePath,
-    HeaderName,
     Name,
+    Positive,
     RefusalStatus,
     Switch,
-    integer,
+    parse_header_name,
     parse_path,
 )
 from dripgate.engine.address import Network
@@ -115,6 +115,16 @@ def _parse_workers(text: str) -> int | None:
         raise BadValueError(f"is not auto or a whole number from 1 to {MAX_WORKERS}") from None
 
 
+def _parse_client_ip_header(text: str) -> str | None:
+    return None if text.lower() == "none" else parse_header_name(text)
+
+
+def _parse_head_size(text: str) -> int:
+    if not 1024 <= (size_bytes := parse_size(text)) <= 1024 * 1024:
+        raise BadValueError("is not a size from 1k to 1m")
+    return size_bytes
+
+
 class Config(Section):
     """The configuration of dripgate, a rate-limiting reverse proxy."""
 
@@ -134,8 +144,8 @@ class Config(Section):
     trusted_proxies: Annotated[
         tuple[Annotated[Network, parsed_by(parse_network)], ...], Listed(commas=True)
     ] = Field((), description="Addresses and ranges whose client_ip_header is believed.")
-    client_ip_header: HeaderName = Field(
-        "X-Forwarded-For", description="Where trusted proxies put the client's address."
+    client_ip_header: Annotated[str | None, parsed_by(_parse_client_ip_header)] = Field(
+        "X-Forwarded-For", description="Where trusted proxies put the client's address, or none."
     )
     status: RefusalStatus = Field(429, description="The status of refusals; 444 sends no reply.")
     headers: HeaderStyle = Field("ietf", description="ietf, x-ratelimit or none.")
@@ -145,9 +155,14 @@ class Config(Section):
         None, description="off, stdout or a file's path."
     )
     max_delayed: Count = Field(10_000, description="Requests that may wait at once, per worker.")
-    max_connections: Annotated[int, integer(1, 1_000_000_000)] = Field(
-        20_000, description="Open client connections, per worker."
+    max_connections: Positive = Field(20_000, description="Open client connections, per worker.")
+    max_connections_per_address: Positive | None = Field(
+        None, description="Of those, how many one address may have, unless it is a trusted proxy."
     )
+    max_head_bytes: Annotated[int, parsed_by(_parse_head_size)] = Field(
+        64 * 1024, alias="max_head_size", description="The largest head of a request, 1k to 1m."
+    )
+    allow_underscores: Switch = Field(False, description="Keep headers with _ in their name.")
     max_body_bytes: Annotated[int | None, parsed_by(lambda text: parse_size(text) or None)] = Field(
         None, alias="max_body_size", description="The largest request body; 0 is no limit."
     )

@@ -75,14 +75,18 @@ class Ranges(Generic[T]):
 
 
 class TrustedProxies:
-    def __init__(self, networks: Iterable[Network], header: str) -> None:
+    def __init__(self, networks: Iterable[Network], header: str | None) -> None:
+        """Without a `header`, they can name a client only through the PROXY protocol."""
         self._ranges = Ranges((network, True) for network in networks)
-        self.header = header
-        self.lower_header = header.lower()
-        self._is_rfc7239 = header.lower() == "forwarded"
+        self.header = header or ""
+        self.lower_header = self.header.lower()
+        self._is_rfc7239 = self.lower_header == "forwarded"
 
     def has(self, address: Address) -> bool:
         return self._ranges.find(address) is not None
+
+    def believes_headers_of(self, peer: Address) -> bool:
+        return bool(self.header) and self.has(peer)
 
     def client_behind(self, proxy: Address, header_lines: Sequence[str]) -> Address:
         """The rightmost address that is not trusted. A client can forge what lies left of it."""

@@ -1,20 +1,37 @@
 """The requests that a limit is delaying."""
 
+from collections.abc import Hashable
+from typing import Protocol
+
+from dripgate.holdings import Holdings
+
+
+class Waiter(Protocol):
+    def displace(self, now_ms: int) -> None:
+        """It has lost its place to another key's request."""
+
 
 class DelayQueue:
     """Counts them for one worker, over all the configurations that they began under."""
 
-    __slots__ = ("length",)
+    __slots__ = ("_places",)
 
     def __init__(self) -> None:
-        self.length = 0
+        self._places: Holdings[Waiter] = Holdings()
 
-    def enter(self, capacity: int) -> bool:
-        """False if it is full."""
+    @property
+    def length(self) -> int:
+        return len(self._places)
+
+    def enter(self, key: Hashable, waiter: Waiter, capacity: int, now_ms: int) -> bool:
+        """When it is full, the key with the most waiting gives way. False if that is this one."""
         if self.length >= capacity:
-            return False
-        self.length += 1
+            if (displaced := self._places.to_displace_for(key)) is None:
+                return False
+            self.leave(displaced)
+            displaced.displace(now_ms)
+        self._places.add(key, waiter)
         return True
 
-    def leave(self) -> None:
-        self.length -= 1
+    def leave(self, waiter: Waiter) -> None:
+        self._places.discard(waiter)

@@ -63,6 +63,8 @@ class Limiter:
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
         if route is None:
             ticket.refuse("no_route", 404)
+        elif route.stripped_prefix and route.splits_a_segment(request.uri):
+            ticket.refuse("split_segment", 404)
         elif 0 < route.max_body_bytes < request.declared_bytes:
             ticket.refuse("too_large", 413)
         else:

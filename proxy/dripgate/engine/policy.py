@@ -99,6 +99,8 @@ class RoutePolicy:
     path: Location
     uses: tuple[ZoneUse, ...]
     max_body_bytes: int | None
+    # What is cut from the path before it is forwarded.
+    stripped_prefix: str
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from dripgate.engine.address import Address
 
 AUTHORITY = re.compile(r"((?:[\w~-]+\.)*[\w~-]+|\[[0-9a-f:.]+\])\.?(?::\d{0,5})?", re.ASCII)
 MAX_AUTHORITY_LENGTH = 260
-ABSOLUTE_FORM = re.compile(r"https?://([^/?]*)/?(.*)", re.IGNORECASE)
+ABSOLUTE_FORM = re.compile(r"(?:http|ws)s?://([^/?]*)/?(.*)", re.IGNORECASE)
 BAD_ESCAPE = re.compile(r"%(?:00|(?![0-9A-Fa-f]{2}))")
 
 

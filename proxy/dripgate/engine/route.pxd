@@ -4,7 +4,7 @@ from dripgate.engine.selectors cimport ActiveUse
 
 cdef class ActiveRoute:
     cdef readonly Py_ssize_t index
-    cdef readonly str name, server_name
+    cdef readonly str name, server_name, stripped_prefix
     cdef readonly long long max_body_bytes
     cdef readonly tuple uses
     cdef readonly bint is_metered

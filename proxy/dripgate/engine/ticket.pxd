@@ -26,6 +26,7 @@ cdef class Ticket:
     cpdef settle(self, long long now_ms)
 
     cpdef _on_receipts(self, list receipts)
+    cdef _announce(self)
 
     @cython.locals(
         receipt=Receipt,

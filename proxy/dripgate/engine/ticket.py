@@ -20,14 +20,22 @@ HELD = Lifetime.HELD
 
 # The first three are a zone's, as on its receipt.
 RefusalReason = Literal[
-    "limit", "ban", "unavailable", "delay_queue_full", "no_route", "too_large", "ambiguous"
+    "limit",
+    "ban",
+    "unavailable",
+    "delay_queue_full",
+    "no_route",
+    "split_segment",
+    "too_large",
+    "ambiguous",
 ]
 
 
 class Ticket:
     """The caller reads the decision, waits for `wait_ms`, and calls `settle` once at the end.
 
-    While `is_pending`, a store has yet to answer: set `on_decided` to be told when it has.
+    While `is_pending`, a store has yet to answer: set `on_decided` to be told when it has. Set it
+    during a wait too, since a request that loses its place in the delay queue is refused after all.
     """
 
     __slots__ = (
@@ -107,7 +115,13 @@ class Ticket:
         """Gives up the request's place in the delay queue, once its wait is over."""
         if self._is_waiting:
             self._is_waiting = False
-            self._delay_queue.leave()
+            self._delay_queue.leave(self)
+
+    def displace(self, now_ms: int) -> None:
+        """Only the delay queue calls this."""
+        self._is_waiting = False
+        self._refuse_to_delay(now_ms)
+        self._announce()
 
     def metered_charges(self) -> list[Charge]:
         """The charges of the zones that pace the response's body."""
@@ -144,6 +158,9 @@ class Ticket:
         self._conclude()
         if self.wait_ms and self.refusal is None:
             self._enter_delay_queue()
+        self._announce()
+
+    def _announce(self) -> None:
         if on_decided := self.on_decided:
             self.on_decided = None
             on_decided()
@@ -183,11 +200,20 @@ class Ticket:
         return self.route.status_of(refuser.charge.zone.name) if self.route else 429
 
     def _enter_delay_queue(self) -> None:
-        self._is_waiting = self._delay_queue.enter(self._max_delayed)
+        """The place counts against the key that causes the longest wait."""
+        key, longest_ms = None, 0
+        for receipt in self.receipts:
+            if receipt.verdict.wait_ms > longest_ms and not receipt.charge.dry_run:
+                key = receipt.charge.zone.name, receipt.charge.key
+                longest_ms = receipt.verdict.wait_ms
+        self._is_waiting = self._delay_queue.enter(key, self, self._max_delayed, self.now_ms)
         if not self._is_waiting:
-            self.receipts = [receipt.refunded(self.now_ms) for receipt in self.receipts]
-            self.outcome = self.cause = None
-            self.refuse("delay_queue_full", 503)
+            self._refuse_to_delay(self.now_ms)
+
+    def _refuse_to_delay(self, now_ms: int) -> None:
+        self.receipts = [receipt.refunded(now_ms) for receipt in self.receipts]
+        self.outcome = self.cause = None
+        self.refuse("delay_queue_full", 503)
 
 
 def outcome_of(receipt: Receipt) -> Outcome:

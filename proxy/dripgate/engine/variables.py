@@ -107,7 +107,9 @@ def _single(read: Reader) -> Callable[[str], Reader]:
 
 REGISTRY = (
     BuiltIn("remote_addr", _single(lambda request: request.address.text), is_in_every_log=True),
-    BuiltIn("host", _single(lambda request: request.host), is_client_text=True),
+    BuiltIn(
+        "host", _single(lambda request: request.host or request.server_name), is_client_text=True
+    ),
     BuiltIn("server_name", _single(lambda request: request.server_name), is_in_every_log=True),
     BuiltIn("scheme", _single(lambda request: request.scheme)),
     BuiltIn("request_method", _single(lambda request: request.method)),

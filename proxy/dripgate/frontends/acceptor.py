@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from dripgate.config.settings import Listener
 from dripgate.engine.address import Address, peer_address
+from dripgate.frontends.connection_limit import ConnectionLimit
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.proxy_protocol import BadHeaderError, read_header
 from dripgate.frontends.worker_state import WorkerState
@@ -15,16 +16,30 @@ from dripgate.frontends.worker_state import WorkerState
 RETRY_ACCEPT_S = 0.1
 
 
+class Arrival:
+    """A connection that is still in its PROXY header or its TLS handshake."""
+
+    task: asyncio.Task[None]
+
+    def __init__(self, address: Address) -> None:
+        # The peer's, until a PROXY header names another.
+        self.address = address
+        self.may_be_trusted = True
+
+    def request_address(self) -> None:
+        return None
+
+    def displace(self) -> None:
+        self.task.cancel()
+
+
 class AcceptingServer(Protocol):
     gateway: Gateway
     state: WorkerState
     arriving: set[asyncio.Task[None]]
+    limit: ConnectionLimit
 
-    def is_full(self) -> bool: ...
-
-    def new_connection(
-        self, is_tls: bool, address: Address, may_be_trusted: bool
-    ) -> asyncio.Protocol: ...
+    def new_connection(self, is_tls: bool, arrival: Arrival) -> asyncio.Protocol: ...
 
 
 class Acceptor:
@@ -65,34 +80,45 @@ class Acceptor:
             self._loop.remove_reader(self._socket)
             self._loop.call_later(RETRY_ACCEPT_S, self._resume)
             return
-        if server.is_full():
-            server.state.errors.note("max_connections refused", peer[0])
+        arrival = Arrival(peer_address(peer[0]))
+        if not server.limit.admit(arrival, arrival.address):
             connection.close()
             return
         connection.setblocking(False)
-        task = asyncio.create_task(self._handshake(connection, peer[0]))
-        server.arriving.add(task)
-        task.add_done_callback(server.arriving.discard)
+        arrival.task = asyncio.create_task(self._handshake(connection, arrival))
+        server.arriving.add(arrival.task)
+        arrival.task.add_done_callback(lambda _: self._end(connection, arrival))
 
-    async def _handshake(self, connection: socket.socket, peer: str) -> None:
+    def _end(self, connection: socket.socket, arrival: Arrival) -> None:
+        """Also runs for a task that was cancelled before it began."""
+        self._server.arriving.discard(arrival.task)
+        self._server.limit.release(arrival)
+        # A cancelled task's traceback would make a cycle.
+        del arrival.task
+        connection.close()
+
+    async def _handshake(self, connection: socket.socket, arrival: Arrival) -> None:
         server, head_s = self._server, self._server.gateway.config.timeouts.head_ms / 1000
-        address, may_be_trusted = peer_address(peer), True
-        with connection:
-            try:
-                async with asyncio.timeout(head_s):
-                    if self._settings.proxy_protocol:
-                        named = await self._read_proxy_header(connection, address)
-                        # With no client address, forwarding headers are ignored.
-                        address, may_be_trusted = named or address, named is not None
-                    client = server.new_connection(bool(self._tls), address, may_be_trusted)
-                    await self._hand_over(connection, client, head_s)
-            except BadHeaderError as error:
-                server.state.errors.note("the PROXY protocol refused", f"{peer}, {error}")
-            except ssl.SSLError as error:
-                server.state.errors.note("the TLS handshake failed", f"{peer}, {error.reason}")
-            except OSError:
-                # It left or fell silent, as port scans and TCP health checks do.
-                pass
+        peer = arrival.address
+        try:
+            async with asyncio.timeout(head_s):
+                if self._settings.proxy_protocol:
+                    named = await self._read_proxy_header(connection, peer)
+                    # With no client address, forwarding headers are ignored.
+                    arrival.address, arrival.may_be_trusted = named or peer, named is not None
+                    # A handshake that follows counts against the client, not the balancer.
+                    server.limit.release(arrival)
+                    if not server.limit.admit(arrival, arrival.address):
+                        return
+                client = server.new_connection(bool(self._tls), arrival)
+                await self._hand_over(connection, client, head_s)
+        except BadHeaderError as error:
+            server.state.errors.note("the PROXY protocol refused", f"{peer.text}, {error}")
+        except ssl.SSLError as error:
+            server.state.errors.note("the TLS handshake failed", f"{peer.text}, {error.reason}")
+        except OSError:
+            # It left or fell silent, as port scans and TCP health checks do.
+            pass
 
     async def _hand_over(self, connection: socket.socket, client: Any, timeout_s: float) -> None:
         try:

@@ -14,6 +14,8 @@ cdef class ClientConnection(Connection):
     cdef object pins
     cdef readonly bint is_trusted, was_refused, allows_keep_alive
     cdef long long head_timeout_ms, idle_timeout_ms
+    cdef object head_parser
+    cdef Py_ssize_t max_head_bytes
     cdef bytes _input
     cdef Py_ssize_t _offset, _checked_bytes, _body_bytes, _linger_left_bytes
     cdef long long _body_left
@@ -31,7 +33,7 @@ cdef class ClientConnection(Connection):
     @cython.locals(head=RequestHead)
     cdef _read_request(self)
 
-    @cython.locals(data=bytes, start=Py_ssize_t, end=Py_ssize_t)
+    @cython.locals(data=bytes, start=Py_ssize_t, end=Py_ssize_t, plain=tuple)
     cdef RequestHead _read_head(self)
 
     cdef _begin_body(self, RequestHead head)

@@ -6,6 +6,7 @@ request stays unread bytes until that request has ended.
 
 import select
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from dripgate.engine.address import Address
@@ -14,7 +15,7 @@ from dripgate.http.connection import FOREVER_MS, Connection
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
 from dripgate.http.native import read_plain_request
-from dripgate.http.request_parser import ChunkedRequestBody
+from dripgate.http.request_parser import ChunkedRequestBody, HeadParser
 from dripgate.upstream.pinning import Pins
 
 # Reading pauses once this much of a body, or of pipelined requests, is waiting.
@@ -55,10 +56,12 @@ class ClientConnection(Connection):
         "_sink",
         "address",
         "allows_keep_alive",
+        "head_parser",
         "head_timeout_ms",
         "idle_timeout_ms",
         "is_trusted",
         "listener",
+        "max_head_bytes",
         "pins",
         "scheme",
         "state",
@@ -67,6 +70,8 @@ class ClientConnection(Connection):
 
     # Known once the connection is made.
     address: Address
+    head_parser: HeadParser
+    max_head_bytes: int
 
     def __init__(self, state: WorkerState, is_tls: bool) -> None:
         super().__init__(state.connections)
@@ -128,6 +133,14 @@ class ClientConnection(Connection):
             self.close()
         else:
             self._linger()
+
+    def displace(self) -> None:
+        """Closes at once, to make room. A request whose response has not begun gets 503."""
+        self.allows_keep_alive = False
+        if self.listener is not None:
+            self.run(partial(self.listener.fail, HttpError(503)))
+        self._sink = _ignore
+        self.close_now()
 
     def divert(self, sink: Callable[[bytes], None]) -> None:
         """Ends HTTP after an upgrade. `sink` gets every byte behind the request, early ones too."""
@@ -194,14 +207,15 @@ class ClientConnection(Connection):
 
     def _read_head(self) -> RequestHead | None:
         data, start = self._input, self._offset
-        if (plain := read_plain_request(data, start)) is not None:
-            method, target, is_http_11, fields, end = plain
+        plain = read_plain_request(data, start)
+        if plain is not None and (end := plain[4]) - start <= self.max_head_bytes:
+            method, target, is_http_11, fields, _ = plain
             head = RequestHead(method, target, is_http_11, fields)
         else:
             if data[start : start + 1] in b"\r\n":
                 data = self._input = data[start:].lstrip(b"\r\n")
                 start = self._offset = 0
-            parser = self.state.head_parser
+            parser = self.head_parser
             if (end := parser.find_end(data, start, self._checked_bytes)) < 0:
                 self._checked_bytes = len(data) - start
                 self.read_left_ms = min(self.read_left_ms, self.head_timeout_ms)

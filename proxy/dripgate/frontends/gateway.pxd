@@ -21,6 +21,7 @@ cdef class Gateway:
     cdef LimitHeaders _limit_headers
     cdef Refusals _refusals
     cdef list _answers
+    cdef object _odd_names
 
     cdef handle(self, ClientConnection client, RequestHead head)
 

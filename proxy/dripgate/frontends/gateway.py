@@ -24,6 +24,7 @@ from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
 from dripgate.http.pages import Page, bad_request_page, make_page
+from dripgate.http.underscores import NamesWithUnderscores
 from dripgate.telemetry.access_log import AccessLog
 
 SERVER_OPTIONS = make_page(200, "", {})
@@ -42,6 +43,9 @@ class Gateway:
         self.in_flight = 0
         self._access_log = access_log
         self._state = state
+        self._odd_names = (
+            NamesWithUnderscores(config.client_ip_header) if config.allow_underscores else None
+        )
         self._limit_headers = HEADER_STYLES[config.headers]()
         self._refusals = Refusals(config, self._limit_headers)
         self._answers = _answers_for(config, limiter, state)
@@ -51,7 +55,7 @@ class Gateway:
         exchange = Exchange(self, client, head, self._state.clock.now_ms())
         self.in_flight += 1
         try:
-            request = exchange.request = read_request(client, head, self.proxies)
+            request = exchange.request = read_request(client, head, self.proxies, self._odd_names)
         except BadRequestError as error:
             exchange.reply(bad_request_page(str(error)))
             return
@@ -89,11 +93,17 @@ class Gateway:
         if ticket.wait_ms:
             step = partial(exchange.client.run, partial(self._end_wait, exchange, ticket))
             exchange.timer = self._state.clock.call_later(ticket.wait_ms, step)
+            ticket.on_decided = step
         else:
             self._answer(exchange, ticket)
 
     def _end_wait(self, exchange: Exchange, ticket: Ticket) -> None:
-        exchange.timer = None
+        """The delay is over, or the request has lost its place in the delay queue."""
+        if ticket.refusal is not None:
+            exchange.limit_lines = b""
+            self._act(exchange, ticket)
+            return
+        exchange.timer = ticket.on_decided = None
         ticket.end_wait()
         if exchange.client.has_hung_up():
             exchange.client.reset()

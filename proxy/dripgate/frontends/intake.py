@@ -5,9 +5,18 @@ from dripgate.engine.request import Request, host_of, split_absolute
 from dripgate.frontends.client import ClientConnection
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
+from dripgate.http.underscores import NamesWithUnderscores
+
+# Each is compared with every header.
+MAX_CONNECTION_OPTIONS = 100
 
 
-def read_request(client: ClientConnection, head: RequestHead, proxies: TrustedProxies) -> Request:
+def read_request(
+    client: ClientConnection,
+    head: RequestHead,
+    proxies: TrustedProxies,
+    odd_names: NamesWithUnderscores | None,
+) -> Request:
     """Raises HttpError or BadRequestError."""
     target = head.target
     if head.method == "CONNECT":
@@ -23,5 +32,8 @@ def read_request(client: ClientConnection, head: RequestHead, proxies: TrustedPr
     address = client.address
     if client.is_trusted:
         address = proxies.client_behind(address, head.getall(proxies.lower_header, ()))
+    if len(head.options) > MAX_CONNECTION_OPTIONS:
+        raise HttpError(431)
     head.drop_connection_headers()
-    return Request(address, head.method, client.scheme, host, target, head, max(0, head.body_bytes))
+    seen = head if odd_names is None else odd_names.admit(head)
+    return Request(address, head.method, client.scheme, host, target, seen, max(0, head.body_bytes))

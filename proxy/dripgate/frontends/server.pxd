@@ -7,19 +7,19 @@ cdef class HttpServer
 
 cdef class ServedConnection(ClientConnection):
     cdef HttpServer _server
-    cdef object _given_address
+    cdef object _arrival
     cdef bint may_be_trusted
 
 cdef class HttpServer:
     cdef readonly WorkerState state
     cdef readonly Gateway gateway
     cdef readonly set clients, arriving
+    cdef readonly object limit
     cdef list _listeners
-    cdef long long _max_connections, _head_timeout_ms, _idle_timeout_ms, send_timeout_ms
+    cdef long long _head_timeout_ms, _idle_timeout_ms, send_timeout_ms
     cdef bint _is_draining
-    cdef object _is_empty
+    cdef object _is_empty, _head_parser
 
-    cpdef bint is_full(self) except -1
     cdef add(self, ServedConnection client)
     cdef remove(self, ServedConnection client)
     cdef _configure(self, ServedConnection client)

@@ -8,12 +8,15 @@ from contextlib import suppress
 from typing import Any
 
 from dripgate.engine.address import Address, peer_address
-from dripgate.frontends.acceptor import Acceptor
+from dripgate.frontends.acceptor import Acceptor, Arrival
 from dripgate.frontends.client import ClientConnection
+from dripgate.frontends.connection_limit import ConnectionLimit
+from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
+from dripgate.http.request_parser import HeadParser
 
 log = logging.getLogger(__name__)
 
@@ -24,16 +27,14 @@ HANDSHAKE_GRACE_S = 1
 
 
 class ServedConnection(ClientConnection):
-    __slots__ = ("_given_address", "_server", "may_be_trusted")
+    __slots__ = ("_arrival", "_server", "may_be_trusted")
 
-    def __init__(
-        self, server: "HttpServer", is_tls: bool, address: Address | None, may_be_trusted: bool
-    ) -> None:
-        """An acceptor gives the address, having counted the connection against the limit."""
+    def __init__(self, server: "HttpServer", is_tls: bool, arrival: Arrival | None) -> None:
+        """A connection that came through an acceptor takes the place of its `arrival`."""
         super().__init__(server.state, is_tls)
         self._server = server
-        self._given_address = address
-        self.may_be_trusted = may_be_trusted
+        self._arrival = arrival
+        self.may_be_trusted = arrival is None or arrival.may_be_trusted
 
     def connection_made(self, transport: Any) -> None:
         ClientConnection.connection_made(self, transport)
@@ -41,12 +42,20 @@ class ServedConnection(ClientConnection):
             self.reset()
             return
         server = self._server
-        self.address = self._given_address or peer_address(peer[0])
-        is_one_too_many = self._given_address is None and server.is_full()
+        if self._arrival is None:
+            self.address = peer_address(peer[0])
+        else:
+            self.address = self._arrival.address
+            server.limit.release(self._arrival)
+            self._arrival = None
         server.add(self)
-        if is_one_too_many:
-            self.state.errors.note("max_connections refused", self.address.text)
+        if not server.limit.admit(self, self.address):
             server.gateway.refuse_unread(self, HttpError(503), False)
+
+    def request_address(self) -> Address | None:
+        if not isinstance(exchange := self.listener, Exchange):
+            return None
+        return self.address if exchange.request is None else exchange.request.address
 
     def connection_lost(self, error: Exception | None) -> None:
         try:
@@ -65,15 +74,16 @@ class ServedConnection(ClientConnection):
 
 class HttpServer:
     gateway: Gateway
+    _head_parser: HeadParser
 
     def __init__(self, state: WorkerState) -> None:
         self.state = state
         self.clients: set[ServedConnection] = set()
         # Connections that are still in a PROXY header or a TLS handshake.
         self.arriving: set[asyncio.Task[None]] = set()
+        self.limit = ConnectionLimit(state)
         self._listeners: list[asyncio.Server | Acceptor] = []
-        self._max_connections = self._head_timeout_ms = self._idle_timeout_ms = 0
-        self.send_timeout_ms = 0
+        self._head_timeout_ms = self._idle_timeout_ms = self.send_timeout_ms = 0
         self._is_draining = False
         self._is_empty = asyncio.Event()
 
@@ -82,10 +92,9 @@ class HttpServer:
         config = gateway.config
         contexts = [settings.tls.context() if settings.tls else None for settings in config.listen]
         self.gateway = gateway
-        self._max_connections, self.send_timeout_ms = (
-            config.max_connections,
-            config.timeouts.send_ms,
-        )
+        self.limit.configure(config, gateway.proxies)
+        self._head_parser = HeadParser(config.max_head_bytes)
+        self.send_timeout_ms = config.timeouts.send_ms
         self._head_timeout_ms = config.timeouts.head_ms
         self._idle_timeout_ms = config.timeouts.idle_ms
         for client in self.clients:
@@ -103,18 +112,15 @@ class HttpServer:
                 )
 
     def new_connection(
-        self, is_tls: bool = False, address: Address | None = None, may_be_trusted: bool = True
+        self, is_tls: bool = False, arrival: Arrival | None = None
     ) -> asyncio.Protocol:
         # A compiled class cannot inherit from `asyncio.Protocol`, and the loop does not need it to.
-        connection: Any = ServedConnection(self, is_tls, address, may_be_trusted)
+        connection: Any = ServedConnection(self, is_tls, arrival)
         return connection  # type: ignore[no-any-return]
 
     @property
     def connections(self) -> int:
         return len(self.clients) + len(self.arriving)
-
-    def is_full(self) -> bool:
-        return len(self.clients) + len(self.arriving) >= self._max_connections
 
     def add(self, client: ServedConnection) -> None:
         self.clients.add(client)
@@ -124,6 +130,7 @@ class HttpServer:
 
     def remove(self, client: ServedConnection) -> None:
         self.clients.discard(client)
+        self.limit.release(client)
         if self._is_draining and not self.clients:
             self._is_empty.set()
 
@@ -154,7 +161,10 @@ class HttpServer:
             await self._is_empty.wait()
 
     def _configure(self, client: ServedConnection) -> None:
-        client.is_trusted = client.may_be_trusted and self.gateway.proxies.has(client.address)
+        proxies = self.gateway.proxies
+        client.is_trusted = client.may_be_trusted and proxies.believes_headers_of(client.address)
+        client.head_parser = self._head_parser
+        client.max_head_bytes = self._head_parser.max_head_bytes
         client.allows_keep_alive = not self._is_draining
         client.head_timeout_ms = self._head_timeout_ms
         client.idle_timeout_ms = DRAIN_GRACE_MS if self._is_draining else self._idle_timeout_ms

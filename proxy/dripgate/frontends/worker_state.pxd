@@ -6,4 +6,4 @@ cdef class WorkerState:
     cdef public Counters counters
     cdef readonly set connections
     cdef readonly dict balancers
-    cdef readonly object errors, delay_queue, turns, head_parser
+    cdef readonly object errors, delay_queue, turns

@@ -5,7 +5,6 @@ from dripgate.config.upstreams import Upstream
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.frontends.turns import TurnQueue
 from dripgate.http.connection import Connection
-from dripgate.http.request_parser import HeadParser
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
 from dripgate.upstream.balancer import Balancer
@@ -21,7 +20,6 @@ class WorkerState:
         self.balancers: dict[Upstream, Balancer] = {}
         self.delay_queue = DelayQueue()
         self.turns = TurnQueue()
-        self.head_parser = HeadParser()
 
     def balancer_for(self, upstream: Upstream) -> Balancer:
         """A reload keeps the connections and the health of an upstream that it leaves unchanged."""

@@ -5,8 +5,11 @@ which is cheaper and never fires early, however late an overloaded loop runs it.
 """
 
 import asyncio
+import fcntl
 import socket
 import struct
+import sys
+import termios
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
@@ -14,6 +17,8 @@ from typing import Any, cast
 # As for a plain connection. The default for TLS is eight times as much.
 TLS_WRITE_BUFFER_BYTES = 64 * 1024
 FOREVER_MS = 1 << 62
+# How often the kernel is asked whether a congested peer has taken anything.
+PROGRESS_CHECK_MS = 1000
 
 
 class Connection:
@@ -23,6 +28,7 @@ class Connection:
         "__weakref__",
         "_connections",
         "_is_closing",
+        "_unsent_bytes",
         "_write_left_ms",
         "congested",
         "is_open",
@@ -43,6 +49,8 @@ class Connection:
         # We are not keeping up with what it writes.
         self.paused = False
         self.read_left_ms = self._write_left_ms = self.send_timeout_ms = FOREVER_MS
+        # What the kernel held at the last check for progress. Below zero before the first.
+        self._unsent_bytes = -1
 
     def receive(self, data: bytes) -> None:
         raise NotImplementedError
@@ -97,7 +105,7 @@ class Connection:
 
     def pause_writing(self) -> None:
         self.congested = True
-        self._write_left_ms = self.send_timeout_ms
+        self._write_left_ms, self._unsent_bytes = self.send_timeout_ms, -1
 
     def resume_writing(self) -> None:
         self.congested = False
@@ -113,11 +121,25 @@ class Connection:
             self.run(self.on_read_timeout)
         else:
             self.read_left_ms -= elapsed_ms
+        if self.congested or self._is_closing:
+            self._watch_progress(elapsed_ms)
         if self._write_left_ms <= 0:
             self._write_left_ms = FOREVER_MS
             self.run(self.on_send_timeout)
         else:
             self._write_left_ms -= elapsed_ms
+
+    def _watch_progress(self, elapsed_ms: int) -> None:
+        """Restarts the send timeout for a peer that reads, however slowly.
+
+        The loop hears of it only once a third of the kernel's buffer is free, and that buffer
+        grows to megabytes.
+        """
+        if self._write_left_ms > 0 and self._write_left_ms % PROGRESS_CHECK_MS >= elapsed_ms:
+            return
+        before_bytes, self._unsent_bytes = self._unsent_bytes, _unsent_bytes(self.live_socket)
+        if 0 <= before_bytes != self._unsent_bytes:
+            self._write_left_ms = self.send_timeout_ms
 
     def set_paused(self, paused: bool) -> None:
         if paused != self.paused and not self.transport.is_closing():
@@ -142,6 +164,11 @@ class Connection:
         self.transport.close()
         if self.is_tls:
             self._shutdown_read()
+
+    def close_now(self) -> None:
+        """Like `close`, but the next sweep resets it if the peer has not taken everything."""
+        self.send_timeout_ms = self._write_left_ms = 0
+        self.close()
 
     def reset(self) -> None:
         """Closes with a TCP reset, which nobody can mistake for the end of a body."""
@@ -173,3 +200,12 @@ class Connection:
         if borrowed := self.live_socket:
             with suppress(OSError), borrowed.dup() as connection:
                 connection.shutdown(socket.SHUT_RD)
+
+
+def _unsent_bytes(connection: socket.socket | None) -> int:
+    """What the peer has yet to acknowledge. Zero on a system that does not say."""
+    with suppress(OSError):
+        if connection:
+            answer = fcntl.ioctl(connection.fileno(), termios.TIOCOUTQ, bytes(4))
+            return int.from_bytes(answer, sys.byteorder)
+    return 0

@@ -16,6 +16,11 @@ REWRITTEN_IN_REQUESTS = HOP_BY_HOP.union(
     {"content-length", "expect", "host", "x-real-ip"},
     {"x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"},
 )
+# A backend believes these, so only a trusted peer may send them.
+FORWARDING_HEADERS = frozenset(
+    ["forwarded"]
+    + [f"x-forwarded-{name}" for name in ("port", "prefix", "scheme", "server", "ssl")]
+)
 KEPT_IN_RESPONSES = HOP_BY_HOP | {"content-length"}
 STATUSES_WITHOUT_BODY = (204, 304)
 
@@ -60,6 +65,10 @@ class RequestHead:
 
     def getall(self, name: str, default: tuple[()]) -> Sequence[str]:
         return field_values(self.fields, name) or default
+
+    def set_fields(self, fields: bytes) -> None:
+        """They must say the same of the host, the framing and the connection."""
+        self.fields = fields
 
     def set_authority(self, authority: str) -> None:
         self.authority = authority

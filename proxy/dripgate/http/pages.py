@@ -9,6 +9,7 @@ from typing import Final
 from dripgate.http.heads import STATUSES_WITHOUT_BODY
 
 PLAIN_TEXT = "text/plain; charset=utf-8"
+USUAL_METHODS = "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"
 # nginx's status for closing the connection without a reply.
 CLOSE_WITHOUT_REPLY = 444
 
@@ -28,6 +29,9 @@ def make_page(status: int, body: str, headers: Mapping[str, str]) -> Page:
     lines = [f"{name}: {value}" for name, value in headers.items()]
     if content and "content-type" not in map(str.lower, headers):
         lines.append(f"Content-Type: {PLAIN_TEXT}")
+    if status == 405 and "allow" not in map(str.lower, headers):
+        # RFC 9110 requires it. Empty, it says that no method is allowed.
+        lines.append("Allow: ")
     if status not in STATUSES_WITHOUT_BODY:
         lines.append(f"Content-Length: {len(content)}")
     return Page(status, "".join([f"{line}\r\n" for line in lines]).encode(), content)
@@ -35,7 +39,8 @@ def make_page(status: int, body: str, headers: Mapping[str, str]) -> Page:
 
 @cache
 def status_page(status: int) -> Page:
-    return make_page(status, f"{status} {responses.get(status, 'Refused')}\n", {})
+    headers = {"Allow": USUAL_METHODS} if status == 405 else {}
+    return make_page(status, f"{status} {responses.get(status, 'Refused')}\n", headers)
 
 
 def bad_request_page(reason: str) -> Page:

@@ -12,15 +12,13 @@ from typing import Any
 
 from aiohttp import HttpVersion10, HttpVersion11
 from aiohttp.http import HttpProcessingError, HttpRequestParser, RawRequestMessage
-from aiohttp.http_exceptions import LineTooLong
 from aiohttp.streams import EMPTY_PAYLOAD
 
 from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
 
-MAX_LINE_BYTES = 8190
-MAX_HEADERS = 128
-MAX_HEAD_BYTES = 64 * 1024
+MAX_HEADERS = 1000
+MAX_TRAILER_BYTES = 8190
 
 TOKEN = rb"[\w!#$%&'*+.^`|~-]"
 START_OF_REQUEST = re.compile(TOKEN + rb"*+(?: |\Z)")
@@ -29,9 +27,15 @@ BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
 KNOWN_METHODS = re.compile(rb"(?:GET|POST|PUT|DELETE|HEAD|OPTIONS|PATCH|CONNECT|PRI) ")
 METHOD = re.compile(TOKEN + rb"++(?= )")
 NOT_ASCII = re.compile(rb"[\x80-\xff]")
-# The parser refuses repeats of these, though they make neither the host nor the framing ambiguous.
-HARMLESS_REPEATS = re.compile(
-    rb"(?i)(?<=\n)(?=(?:content-(?:location|range|type)|etag|max-forwards|server|user-agent):)"
+# RFC 9110 has a later HTTP/1 served as 1.1.
+LATER_VERSION = re.compile(rb" HTTP/1\.[1-9][0-9]{0,2}\Z")
+# nginx drops a field whose name is visible text but no token.
+MISNAMED_FIELD = re.compile(rb"(?m)^" + TOKEN + rb"*+[^\x00-\x20\x7f:]++:[^\r\n]*+\r\n(?![ \t])")
+CONTROL_IN_VALUE = re.compile(rb"[\x01-\x08\x0b\x0c\x0e-\x1f\x7f]")
+# The parser refuses these or their repeats, though neither the host nor the framing is ambiguous.
+HARMLESS_NAMES = re.compile(
+    rb"(?im)^(?=(?:content-(?:location|range|type)|etag|max-forwards|server|user-agent"
+    rb"|sec-websocket-key1):)"
 )
 # As for an upgrade, the parser then returns the bytes that follow the body.
 CHUNKED_STAND_IN = (
@@ -55,13 +59,13 @@ _PROTOCOL: Any = NoBackPressure()
 _NO_LOOP: Any = None
 
 
-def _new_parser() -> HttpRequestParser:
+def _new_parser(max_line_bytes: int) -> HttpRequestParser:
     return HttpRequestParser(
         _PROTOCOL,
         _NO_LOOP,
         1 << 20,
-        max_line_size=MAX_LINE_BYTES,
-        max_field_size=MAX_LINE_BYTES,
+        max_line_size=max_line_bytes,
+        max_field_size=max_line_bytes,
         max_headers=MAX_HEADERS,
         auto_decompress=False,
     )
@@ -70,7 +74,8 @@ def _new_parser() -> HttpRequestParser:
 class HeadParser:
     """Reads whole heads, one at a time. All of a worker's connections share one."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_head_bytes: int) -> None:
+        self.max_head_bytes = max_head_bytes
         self._idle_parser: HttpRequestParser | None = None
 
     def find_end(self, data: bytes, start: int, checked: int) -> int:
@@ -78,11 +83,12 @@ class HeadParser:
 
         An earlier call has seen the first `checked` bytes of it.
         """
-        end = data.find(b"\r\n\r\n", start + max(0, checked - 3), start + MAX_HEAD_BYTES)
+        limit = start + self.max_head_bytes
+        end = data.find(b"\r\n\r\n", start + max(0, checked - 3), limit)
         if end >= 0:
             return end + 4
-        if len(data) - start >= MAX_HEAD_BYTES:
-            raise HttpError(431 if data.find(b"\n", start) >= 0 else 414)
+        if len(data) >= limit:
+            raise HttpError(431 if data.find(b"\n", start, limit) >= 0 else 414)
         if BARE_LINE_FEED.search(data, start + checked) or not START_OF_REQUEST.match(
             data, start, start + 100
         ):
@@ -106,29 +112,38 @@ class HeadParser:
         line, _, rest = head.partition(b"\r\n")
         if BARE_LINE_FEED.search(head) or len(line.split()) < 2:
             raise HttpError(400)
-        stand_in = NOT_ASCII.sub(b"x", line)
+        stand_in = LATER_VERSION.sub(b" HTTP/1.1", NOT_ASCII.sub(b"x", line).rstrip(b" "))
         if not KNOWN_METHODS.match(line) and (method := METHOD.match(line)):
             stand_in = b"GET" + stand_in[method.end() :]
-        message = self._feed(stand_in + HARMLESS_REPEATS.sub(b"x", b"\r\n" + rest))
-        names = [each.partition(b":")[0] for each in rest.split(b"\r\n")[:-2]]
-        headers = [
-            (name, value) for name, (_, value) in zip(names, message.raw_headers, strict=True)
-        ]
+        rest = MISNAMED_FIELD.sub(b"", rest)
+        # A backslash may stand in any value but a length or a coding, and in no name.
+        fields = HARMLESS_NAMES.sub(b"x", CONTROL_IN_VALUE.sub(rb"\\", rest))
+        message = self._feed(stand_in + b"\r\n" + fields)
+        headers = [_name_and_value(each) for each in rest.split(b"\r\n")[:-2]]
         method_text, target, *_ = (each.decode("utf-8", "surrogateescape") for each in line.split())
         return _head_of(message, method_text, target, headers)
 
     def _feed(self, head: bytes) -> RawRequestMessage:
-        parser, self._idle_parser = self._idle_parser or _new_parser(), None
+        parser, self._idle_parser = self._idle_parser or _new_parser(self.max_head_bytes), None
         try:
             messages, _, _ = parser.feed_data(head)
         except HttpProcessingError as error:
-            raise HttpError(_status_for(error)) from None
+            raise HttpError(431 if error.message.startswith("Too many headers") else 400) from None
         if len(messages) != 1:
             raise HttpError(400)
         message, body = messages[0]
         if body is EMPTY_PAYLOAD and not (message.should_close or message.upgrade):
             self._idle_parser = parser
         return message
+
+
+def _name_and_value(line: bytes) -> tuple[bytes, bytes]:
+    name, _, value = line.partition(b":")
+    value = value.strip(b" \t")
+    # Some backends would trim it away, and so see another key than a limit did.
+    if CONTROL_IN_VALUE.search(value[:1] + value[-1:]):
+        raise HttpError(400)
+    return name, value
 
 
 def _head_of(message: RawRequestMessage, method: str, target: str, headers: Any) -> RequestHead:
@@ -143,18 +158,11 @@ def _head_of(message: RawRequestMessage, method: str, target: str, headers: Any)
     return RequestHead(method, target, message.version == HttpVersion11, fields)
 
 
-def _status_for(error: HttpProcessingError) -> int:
-    if isinstance(error, LineTooLong):
-        # The parser quotes a target from a bytearray, and a header from bytes.
-        return 414 if isinstance(error.args[0], bytearray) else 431
-    return 431 if error.message.startswith("Too many headers") else 400
-
-
 class ChunkedRequestBody:
     """Decodes one chunked body, and drops its trailers."""
 
     def __init__(self) -> None:
-        self._parser = _new_parser()
+        self._parser = _new_parser(MAX_TRAILER_BYTES)
         ((_, self._body),), _, _ = self._parser.feed_data(CHUNKED_STAND_IN)
 
     def feed(self, data: bytes) -> tuple[bytes, int]:

@@ -7,14 +7,16 @@ from dripgate.config.policy import policy_of
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
 from dripgate.engine.patterns import LiteralPattern, Pattern, RangePattern
-from dripgate.engine.policy import Conditions, ZonePolicy, ZoneUse
-from dripgate.engine.variables import built_in
+from dripgate.engine.policy import Conditions, Policy, ZonePolicy, ZoneUse, variables_behind
+from dripgate.engine.variables import built_in, header_behind
 
 
 def describe(config: Config) -> str:
     addresses = ", ".join(str(listener.address) for listener in config.listen)
+    policy = policy_of(config)
     lines = [f"Listens on {addresses}.", _describe_clients(config)]
-    for route, limited in zip(config.routes, policy_of(config).routes, strict=True):
+    lines += _describe_underscores(config, policy)
+    for route, limited in zip(config.routes, policy.routes, strict=True):
         lines += ["", f"{route.name} -> {describe_destination(config, route)}"]
         uses = limited.uses
         for use in uses:
@@ -28,7 +30,21 @@ def _describe_clients(config: Config) -> str:
     if not config.trusted_proxies:
         return "No proxy is trusted: a client's address is that of its connection."
     proxies = ", ".join(map(str, config.trusted_proxies))
+    if not config.client_ip_header:
+        return f"Behind {proxies}, only the PROXY protocol names a client. No header is believed."
     return f"Behind {proxies}, a client's address comes from {config.client_ip_header}."
+
+
+def _describe_underscores(config: Config, policy: Policy) -> list[str]:
+    """Nothing shows whether `$http_api_key` is meant to read `api-key` or `api_key`."""
+    names = (name for zone in policy.zones.values() for name in zone.key_variables)
+    headers = {header_behind(name) or "" for name in variables_behind(names, policy.maps)}
+    if config.allow_underscores or not (dashed := sorted(each for each in headers if "-" in each)):
+        return []
+    return [
+        f"Keys read {', '.join(dashed)}. Spelt {dashed[0].replace('-', '_')}, a header is not "
+        "limited or forwarded: see allow_underscores."
+    ]
 
 
 def describe_destination(config: Config, route: Route) -> str:

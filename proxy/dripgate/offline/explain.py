@@ -23,6 +23,7 @@ from dripgate.engine.selectors import Condition, Selector
 from dripgate.engine.ticket import Ticket
 from dripgate.errors import OperatorError
 from dripgate.http.heads import RequestHead
+from dripgate.http.underscores import NamesWithUnderscores
 from dripgate.limits.units import format_size
 from dripgate.offline.check import describe_conditions, describe_destination, describe_use
 from dripgate.printing import printable
@@ -51,13 +52,23 @@ def explain(config: Config, url: str, method: str, header_lines: Sequence[str], 
     try:
         host = host_of(headers.setdefault("Host", authority or "localhost"))
         head = _head_of(method.upper(), target, headers)
-        request = Request(client, head.method, scheme, host, target, head, max(0, head.body_bytes))
+        seen = head
+        if config.allow_underscores:
+            seen = NamesWithUnderscores(config.client_ip_header).admit(head)
+        request = Request(client, head.method, scheme, host, target, seen, max(0, head.body_bytes))
     except BadRequestError as error:
         return f"It gets 400 before any route is chosen: {error}."
 
     lines = [f"{request.method} {scheme}://{host}{target}", f"  From {client.text}{origin_note}."]
     if request.uri != target.partition("?")[0]:
         lines.append(f"  Its path is matched as {_quoted(request.uri)}.")
+    if not config.allow_underscores:
+        lines += [
+            f"  Its header {name} is not limited or forwarded: the name has an underscore, "
+            "and allow_underscores is false."
+            for name in dict.fromkeys(headers)
+            if "_" in name
+        ]
     return "\n".join([*lines, "", *_Explanation(config, request).lines()])
 
 
@@ -195,6 +206,12 @@ class _Explanation:
         if ticket.refusal == "too_large":
             most = format_size(route.max_body_bytes)
             yield f"It gets 413 and is not counted: the body may have {most}."
+            return
+        if ticket.refusal == "split_segment":
+            yield (
+                "It gets 404 and is not counted: "
+                f"stripping {route.stripped_prefix} would cut a segment of its path in two."
+            )
             return
         if ticket.detail:
             yield f"It gets {ticket.status} and is not counted: {ticket.detail}."

@@ -38,7 +38,7 @@ def _forwarding_advice(config: Config, header: str) -> str | None:
     """Returns what to read in place of a forwarding header, and None for any other header."""
     if header in _REPLACEMENTS:
         return f"Use {_REPLACEMENTS[header]}; trusted_proxies does not guard this header."
-    is_believed = header == config.client_ip_header.lower()
+    is_believed = header == (config.client_ip_header or "").lower()
     if not (is_believed or _ADDRESS_HEADER.fullmatch(header)):
         return None
     setting = "" if is_believed else f", with client_ip_header: {header}"
@@ -51,9 +51,9 @@ def about_proxies(config: Config) -> Iterator[str]:
         if network.prefixlen == 0:
             yield (
                 f"trusted_proxies: {network} trusts everyone, so any client can choose its address "
-                f"with {header}. List only your own proxies."
+                f"with {header or 'a PROXY header'}. List only your own proxies."
             )
-    if "client_ip_header" in config.model_fields_set and not config.trusted_proxies:
+    if header and "client_ip_header" in config.model_fields_set and not config.trusted_proxies:
         yield f"client_ip_header: {header} is ignored until trusted_proxies lists who may send it."
 
 

@@ -3,14 +3,9 @@
 from dripgate.engine.request import Request
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.proxy.settings import ForwardSettings
-from dripgate.http.heads import REWRITTEN_IN_REQUESTS, RequestHead
+from dripgate.http.heads import FORWARDING_HEADERS, REWRITTEN_IN_REQUESTS, RequestHead
 from dripgate.http.native import FieldFilter, field_value, render
 
-# A backend believes these, so only a trusted peer may send them.
-FORWARDING_HEADERS = frozenset(
-    ["forwarded"]
-    + [f"x-forwarded-{name}" for name in ("port", "prefix", "scheme", "server", "ssl")]
-)
 UPGRADE_LINES = b"Connection: upgrade\r\nUpgrade: websocket\r\n"
 
 
@@ -29,10 +24,11 @@ class HeadWriter:
     __slots__ = ("_default_authority", "_trusted_filter", "_untrusted_filter")
 
     def __init__(self, settings: ForwardSettings) -> None:
-        forwarding = FORWARDING_HEADERS | {settings.client_ip_header.lower()}
+        forwarding = FORWARDING_HEADERS | {(settings.client_ip_header or "").lower()}
         # Odd names go, as in nginx: CGI-style backends take `X_Real_IP` for `X-Real-IP`.
-        self._trusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS, True)
-        self._untrusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS | forwarding, True)
+        drops_odd_names = not settings.allows_underscores
+        self._trusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS, drops_odd_names)
+        self._untrusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS | forwarding, drops_odd_names)
         self._default_authority = settings.upstream.servers[0].url.authority
 
     def write(

@@ -5,8 +5,9 @@ from urllib.parse import quote, unquote
 
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
+from dripgate.engine.route import CATCH_ALL_SERVER
 from dripgate.frontends.proxy.settings import ForwardSettings
-from dripgate.http.errors import HttpError
+from dripgate.http.underscores import dashed
 
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 PATH_PUNCTUATION = "/!$&'()*+,;=:@"
@@ -17,7 +18,7 @@ class Rewrite:
         self._prefix = settings.stripped_prefix
         self._added = [(name, readers.template(value)) for name, value in settings.added_headers]
         replaced = (*dict(settings.added_headers), *settings.removed_headers)
-        self._dropped = {name.lower().encode() for name in replaced}
+        self._dropped = {dashed(name.encode()) for name in replaced}
 
     @classmethod
     def of(cls, settings: ForwardSettings, readers: Readers) -> "Rewrite | None":
@@ -29,15 +30,16 @@ class Rewrite:
         dropped = self._dropped
         for name, read in self._added:
             # A decoded variable may hold a line break, which must not end the header.
-            if value := CONTROL_CHARACTER.sub(lambda found: quote(found[0]), read(request)):
-                lines.append(f"{name}: {value}")
-            elif name.lower() == "host":
+            value = CONTROL_CHARACTER.sub(lambda found: quote(found[0]), read(request))
+            if name.lower() == "host" and value in ("", CATCH_ALL_SERVER):
                 dropped = dropped - {b"host"}
+            elif value:
+                lines.append(f"{name}: {value}")
         ours = "\r\n".join(lines).encode("utf-8", "surrogateescape")
         kept = [
             line
             for line in head.split(b"\r\n")[1:]
-            if line.partition(b":")[0].lower() not in dropped
+            if dashed(line.partition(b":")[0]) not in dropped
         ]
         return b"\r\n".join([ours, *kept])
 
@@ -45,9 +47,6 @@ class Rewrite:
         if not self._prefix:
             return request.target
         rest = request.uri.removeprefix(self._prefix)
-        # Else `/apilogin` under `/api` would reach `/login`, past the limits on `/api/login`.
-        if rest and not rest.startswith("/"):
-            raise HttpError(404)
         path, mark, args = request.target.partition("?")
         raw_rest = path.removeprefix(self._prefix)
         if not raw_rest.startswith("/") or unquote(raw_rest, errors="surrogateescape") != rest:

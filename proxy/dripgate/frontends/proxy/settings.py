@@ -14,7 +14,8 @@ class ForwardSettings:
     upstream: Upstream
     timeouts: Timeouts
     max_body_bytes: int | None
-    client_ip_header: str
+    client_ip_header: str | None
+    allows_underscores: bool
     stripped_prefix: str
     added_headers: tuple[tuple[str, Template], ...]
     removed_headers: tuple[str, ...]
@@ -28,7 +29,8 @@ class ForwardSettings:
             config.timeouts_of(route),
             config.max_body_bytes_of(route),
             config.client_ip_header,
-            route.path.path.removesuffix("/") if route.strip_prefix else "",
+            config.allow_underscores,
+            route.stripped_prefix,
             tuple(changes.set.items()) if changes else (),
             changes.remove if changes else (),
         )

@@ -13,6 +13,7 @@ cdef class Schedule:
     cdef bint _holds_slots
     cdef list _events
     cdef object _order
+    cdef readonly long long displaced
 
     cpdef advance_to(self, long long now_ms)
     cpdef add(self, Ticket ticket, long long now_ms, long long service_ms)
@@ -20,7 +21,7 @@ cdef class Schedule:
 cdef class Replay:
     cdef readonly object store
     cdef Limiter _limiter
-    cdef Schedule _schedule
+    cdef readonly Schedule schedule
     cdef list _forwards
     cdef str _host, _scheme
 

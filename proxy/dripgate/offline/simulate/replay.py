@@ -57,6 +57,8 @@ class Schedule:
         # A heap of when, a tie-breaker, whether the request or only its wait ends, and its ticket.
         self._events: list[tuple[int, int, bool, Ticket]] = []
         self._order = count()
+        # Requests that were played as delayed, and later lost their place in the delay queue.
+        self.displaced = 0
 
     def advance_to(self, now_ms: int) -> None:
         while self._events and self._events[0][0] <= now_ms:
@@ -72,10 +74,13 @@ class Schedule:
         if ticket.refusal or not (ticket.wait_ms or service_ms):
             ticket.settle(now_ms)
             return
-        due_ms = now_ms + ticket.wait_ms
+        due_ms, ticket.on_decided = now_ms + ticket.wait_ms, self._count_displaced
         if ticket.wait_ms and service_ms:
             heappush(self._events, (due_ms, next(self._order), False, ticket))
         heappush(self._events, (due_ms + service_ms, next(self._order), True, ticket))
+
+    def _count_displaced(self) -> None:
+        self.displaced += 1
 
 
 class Replay:
@@ -87,18 +92,18 @@ class Replay:
         policy = _with_only(policy, zones, config.max_delayed * (config.workers or 1))
         self.store = private_store(policy.zone_specs)
         self._limiter = Limiter(policy, self.store)
-        self._schedule = Schedule(policy.zone_specs)
+        self.schedule = Schedule(policy.zone_specs)
         self._forwards = [route.respond is None for route in config.routes]
         self._host = host
         self._scheme = scheme
 
     def play(self, entry: Entry) -> Result:
-        self._schedule.advance_to(entry.time_ms)
+        self.schedule.advance_to(entry.time_ms)
         try:
             ticket = self._limiter.check(self.request_of(entry), entry.time_ms)
         except (BadRequestError, UnicodeError):
             return Result(entry, MALFORMED)
-        self._schedule.add(ticket, entry.time_ms, entry.service_ms)
+        self.schedule.add(ticket, entry.time_ms, entry.service_ms)
         outcome = ticket.outcome or _BY_REFUSAL.get(ticket.refusal or "", MALFORMED)
         if ticket.route is None or outcome == MALFORMED:
             return Result(entry, outcome)

@@ -147,6 +147,11 @@ class _Simulation:
             )
 
     def _notes_on_zones(self) -> Iterator[str]:
+        if displaced := self._replay.schedule.displaced:
+            yield (
+                f"Of the requests that are counted as delayed, {displaced:,} would get 503 while "
+                "they wait, to make room for another key's. Raise max_delayed."
+            )
         for name, statistics in self.statistics.zones.items():
             unseen = gaps.headers_read_by(self.policy, self.policy.zones[name])
             unseen &= self._parser.unseen_headers

@@ -1,0 +1,1 @@
+# Compiled as it is, with no types of its own.
