@@ -54,7 +54,7 @@ run: $(RUN_INSTALLED) $(BUILD)
 
 test: $(DEV_INSTALLED) $(BUILD)
 	@for need in redis-server nginx haproxy curl chromium "prometheus command -v promtool" \
-		"chromium-driver command -v chromedriver"; do \
+		"chromium-driver command -v chromedriver" "gcc command -v cc"; do \
 		scripts/need $$need || echo "The tests that need it will be skipped." >&2; done
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS) $(ARGS)
 

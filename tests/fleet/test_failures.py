@@ -64,8 +64,9 @@ async def test_each_node_enforces_its_share(node, own_redis, limit, share):
             assert await at_once([proxy], 10) == {200: share, 429: 10 - share}
 
 
+@pytest.mark.parametrize("elapsed_ms", [5000, -3_600_000], ids=["later", "clock set back"])
 async def test_a_node_that_has_gone_stops_counting_but_not_at_the_first_heartbeat(
-    node, redis, lua_clock, monkeypatch
+    node, redis, lua_clock, monkeypatch, elapsed_ms
 ):
     stays, goes = [await node(redis, quota(1)) for _ in range(2)]
     fleet, seen = redis_of(stays), []
@@ -79,7 +80,7 @@ async def test_a_node_that_has_gone_stops_counting_but_not_at_the_first_heartbea
 
     monkeypatch.setattr(fleet.connection, "run", noted)
     await until(lambda: seen)
-    lua_clock.advance(5000)
+    lua_clock.advance(elapsed_ms)
     await until(lambda: fleet.nodes == 1)
     assert seen.count((2, 1)) == 2
 

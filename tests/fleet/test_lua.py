@@ -131,6 +131,7 @@ def test_lua_bans_as_python_does(redis, lua_clock, versions, rule, timeline):
     for number, (at_ms, cost) in enumerate(timeline):
         ban, now_ms = versions[number * len(versions) // len(timeline)], START_MS + at_ms
         verdict = rule.decide(state, now_ms, cost)
+        record = ban.shortened(record, now_ms) or record
         record = ban.count(record, verdict, False, now_ms) or record
         passes = verdict.admitted and bans.banned_until_ms(record) <= now_ms
         assert key.ask(rule, now_ms, cost, ban) == (passes, record[0], state)
@@ -157,6 +158,13 @@ def test_lua_counts_the_slots_of_live_leases_as_python_does(
         assert key.ask(rule, now_ms, cost, holder=holder) == (admitted, 0, state)
         if admitted:
             leases[holder] = own + cost, now_ms + LEASE_MS
+
+
+def test_a_dead_workers_lease_runs_once_more_after_the_clock_is_set_back(redis, lua_clock):
+    key, rule = LuaKey(redis), Concurrency(1)
+    assert key.ask(rule, START_MS + DAY_MS, holder=1)[0]
+    instants_ms = [START_MS, START_MS + LEASE_MS - 1, START_MS + LEASE_MS]
+    assert [key.ask(rule, at_ms, holder=2)[0] for at_ms in instants_ms] == [False, False, True]
 
 
 def test_lua_matches_gos_rate_limiter(redis, lua_clock):

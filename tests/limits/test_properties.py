@@ -13,10 +13,13 @@ from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.sliding_window import SlidingWindow
 from tests.support.clock import START_MS
 from tests.support.keys import (
+    HOUR_MS,
+    MAX_AHEAD_MS,
     MAX_COST,
     Key,
     ban_left_ms,
     count_refusal,
+    jittery_timelines,
     leaky_buckets,
     sizes,
     timed_rules,
@@ -91,7 +94,7 @@ def test_concurrency_admits_exactly_while_there_is_room(limit, steps):
             key.state = key.rule.refund(key.state, (), in_flight.pop(0))
 
 
-@given(st.integers(1, 5000), st.integers(0, 20), timelines(steps_back=True))
+@given(st.integers(1, 5000), st.integers(0, 20), jittery_timelines())
 def test_bandwidth_releases_at_most_its_burst_and_a_piece_plus_the_rate(rate, burst, timeline):
     for span_ms, released in spans(releases(Bandwidth(rate, burst), timeline)):
         assert released <= burst + MAX_COST + Fraction(rate * (span_ms + 1), 1000)
@@ -118,14 +121,42 @@ def test_the_advertised_remainder_can_be_sent_and_the_quota_returns_on_time(rule
         assert key.remaining(at_ms + verdict.reset_ms) == rule.quota.size
 
 
-@given(timed_rules, timelines(steps_back=True), st.integers(1, 100_000))
-def test_a_clock_that_steps_back_gives_nothing_away(rule, timeline, step_ms):
+@given(timed_rules, jittery_timelines(), st.integers(1, MAX_AHEAD_MS))
+def test_a_clock_that_steps_back_a_little_gives_nothing_away(rule, timeline, step_ms):
     key = Key(rule)
     for at_ms, cost in timeline:
         key.ask(at_ms, cost)
     latest_ms = max(at_ms for at_ms, _ in timeline)
     honest = key.copy().exhaust(latest_ms)
     assert key.exhaust(latest_ms - step_ms) + key.exhaust(latest_ms) <= honest
+
+
+steps_ms = st.integers(-HOUR_MS, HOUR_MS) | st.integers(-5000, 5000)
+
+
+@given(leaky_buckets | token_buckets, timelines(), steps_ms)
+def test_a_step_of_the_clock_gives_a_bucket_one_burst_at_most(rule, timeline, step_ms):
+    key = Key(rule)
+    for at_ms, cost in timeline:
+        key.ask(at_ms, cost)
+    steady, now_ms = key.copy(), timeline[-1][0]
+    extra = 0
+    for at_ms in range(now_ms, now_ms + 3000, 500):
+        extra += key.exhaust(at_ms + step_ms) - steady.exhaust(at_ms)
+        # Forward, it is a whole bucket. Back, it is the one request that finds the step.
+        assert extra <= (Key(rule).exhaust(0) if step_ms > 0 else 1)
+
+
+@given(timed_rules, timelines(), st.integers(1, HOUR_MS), st.integers(1, MAX_COST))
+def test_after_the_clock_is_set_back_no_wait_grows_with_the_step(rule, timeline, step_ms, cost):
+    key = Key(rule)
+    for step in timeline:
+        key.ask(*step)
+    now_ms = timeline[-1][0] - step_ms
+    key.exhaust(now_ms)
+    window_ms = rule.quota.window_ms
+    longest_ms = 2 * window_ms + window_ms // rule.quota.size + MAX_AHEAD_MS
+    assert key.peek(now_ms, cost).wait_ms <= longest_ms
 
 
 def fields(verdict):

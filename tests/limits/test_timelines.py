@@ -74,6 +74,51 @@ def test_bandwidth_lets_the_burst_through_and_paces_the_rest():
     assert [key.ask(0, 250).wait_ms for _ in range(5)] == [0, 0, 0, 250, 500]
 
 
+@pytest.mark.parametrize("step_ms", [-DAY, -HOUR - 17 * SECOND, -5 * SECOND, 5 * SECOND, DAY])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        LeakyBucket(parse_rate("10r/m")),
+        LeakyBucket(parse_rate("10r/m"), burst=5),
+        TokenBucket(parse_rate("10r/m"), 1, max_wait_ms=MINUTE),
+        FixedWindow(10, MINUTE),
+        SlidingWindow(10, MINUTE),
+        Bandwidth(bytes_per_s=1),
+    ],
+    ids=repr,
+)
+def test_a_client_at_half_its_rate_never_notices_a_step_of_the_clock(rule, step_ms):
+    for steps_at_ms in range(2 * MINUTE, 3 * MINUTE, 12 * SECOND):
+        key = Key(rule)
+        for at_ms in range(0, 6 * MINUTE, 12 * SECOND):
+            verdict = key.ask(at_ms + step_ms * (at_ms > steps_at_ms))
+            assert (verdict.admitted, verdict.wait_ms) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "admitted"),
+    [
+        (LeakyBucket(parse_rate("10r/m"), burst=9), [10, 10, 1, 10]),
+        (TokenBucket(parse_rate("10r/m"), 10), [10, 10, 1, 10]),
+        (FixedWindow(10, MINUTE), [10, 10, 1, 10]),
+        (SlidingWindow(10, MINUTE), [10, 10, 1, 9]),
+    ],
+)
+def test_an_offender_stays_limited_when_a_fast_clock_is_corrected(rule, admitted):
+    key = Key(rule)
+    assert [key.exhaust(at_ms) for at_ms in (0, HOUR, 0, MINUTE)] == admitted
+
+
+def test_a_clock_that_is_set_back_brings_no_ban_early_and_restarts_one_in_force():
+    ban, state = Ban(2, MINUTE, 5 * MINUTE), (0,) * STATE_LENGTH
+    for now_ms in (START_MS + HOUR, START_MS):
+        state = count_refusal(ban, state, now_ms)
+        assert not ban_left_ms(state, START_MS)
+    state = count_refusal(ban, state, START_MS)
+    assert ban.shortened(state, START_MS - SECOND) is None
+    assert ban_left_ms(ban.shortened(state, START_MS - HOUR), START_MS - HOUR) == 5 * MINUTE
+
+
 def test_decisions_match_gos_rate_limiter():
     compared = 0
     for case in GO_CASES:

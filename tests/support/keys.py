@@ -53,6 +53,9 @@ def ban_left_ms(state, now_ms):
 
 
 MAX_COST = 3
+# A step back of up to this much is waited out.
+MAX_AHEAD_MS = 1000
+HOUR_MS = 3_600_000
 rates = st.sampled_from(["7r/m", "0.3r/s", "1r/s", "3r/s", "10r/s", "333r/s", "3000r/s"]).map(
     parse_rate
 )
@@ -68,9 +71,22 @@ timed_rules = leaky_buckets | token_buckets | windows
 def timelines(steps_back=False):
     """Lists of (instant, cost), in bursts and lulls."""
     gaps_ms = st.just(0) | st.integers(0, 3) | st.integers(-2000 if steps_back else 0, 2000)
+    if steps_back:
+        gaps_ms |= st.sampled_from([-MAX_AHEAD_MS, -MAX_AHEAD_MS - 1, -HOUR_MS, HOUR_MS])
     steps = st.lists(st.tuples(gaps_ms, st.integers(1, MAX_COST)), min_size=15, max_size=40)
     return steps.map(
         lambda steps: list(
             zip(accumulate(gap for gap, _ in steps), (cost for _, cost in steps), strict=True)
         )
     )
+
+
+def jittery_timelines():
+    """Timelines whose clock falls behind its latest reading, by no more than rules wait out."""
+
+    def within_reach(timeline):
+        latest_ms = accumulate((at_ms for at_ms, _ in timeline), max)
+        steps = zip(timeline, latest_ms, strict=True)
+        return [(max(at_ms, most_ms - MAX_AHEAD_MS), cost) for (at_ms, cost), most_ms in steps]
+
+    return timelines(steps_back=True).map(within_reach)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-DEBIAN_PACKAGES = {"chromedriver": "chromium-driver", "promtool": "prometheus"}
+DEBIAN_PACKAGES = {"cc": "gcc", "chromedriver": "chromium-driver", "promtool": "prometheus"}
 
 
 def need(program):

@@ -48,7 +48,8 @@ def program():
 class Server:
     """`settings` are lines of redis.conf. The test's own `client` comes by the Unix socket."""
 
-    def __init__(self, folder, *settings, flags=(), password=None):
+    def __init__(self, folder, *settings, flags=(), password=None, wall_clock=None):
+        self._environment = wall_clock and wall_clock.environment
         self.folder, self.port, self.socket = folder, free_port(), folder / "s"
         self.url = f"redis://127.0.0.1:{self.port}"
         self._command = [program(), folder / "redis.conf", *flags]
@@ -73,7 +74,7 @@ class Server:
         log = self.folder / "log"
         with log.open("w") as output:
             self._process = subprocess.Popen(
-                self._command, cwd=self.folder, stdout=output, stderr=output
+                self._command, cwd=self.folder, env=self._environment, stdout=output, stderr=output
             )
 
         def is_ready():

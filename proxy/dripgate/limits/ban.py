@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dripgate.limits.arithmetic import ceil_div
+from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rule import Ranking, State, Verdict
 from dripgate.limits.units import describe_duration
 
@@ -36,10 +37,16 @@ class Ban(Ranking):
             return None
         count, starts_ms = self._still_counted(state, now_ms)
         if count + 1 >= self.after:
-            return (now_ms + self.for_ms, 0) + (0,) * RUNS
+            return self._beginning_at(now_ms)
         if count >= len(starts_ms) * self.run_length and len(starts_ms) < RUNS:
             starts_ms.append(max([now_ms, *starts_ms]))
         return (0, count + 1, *starts_ms) + (0,) * (RUNS - len(starts_ms))
+
+    def shortened(self, state: State, now_ms: int) -> State | None:
+        """The state to store if its ban has over `for_ms` to run, as after a clock is set back."""
+        if is_ahead(banned_until_ms(state) - self.for_ms, now_ms):
+            return self._beginning_at(now_ms)
+        return None
 
     def owed(self, state: State, now_ms: int) -> int:
         """Ranks keys for eviction. Any ban outranks any count."""
@@ -60,9 +67,16 @@ class Ban(Ranking):
     def run_length(self) -> int:
         return max(1, ceil_div(self.after - 1, RUNS))
 
+    def _beginning_at(self, now_ms: int) -> State:
+        return (now_ms + self.for_ms, 0) + (0,) * RUNS
+
     def _still_counted(self, state: State, now_ms: int) -> tuple[int, list[int]]:
         runs_ms = [start_ms for start_ms in state[2:STATE_LENGTH] if start_ms]
-        starts_ms = [start_ms for start_ms in runs_ms if now_ms - start_ms < self.within_ms]
+        starts_ms = [
+            start_ms
+            for start_ms in runs_ms
+            if now_ms - start_ms < self.within_ms and not is_ahead(start_ms, now_ms)
+        ]
         forgotten = (len(runs_ms) - len(starts_ms)) * self.run_length
         return (max(len(starts_ms), state[1] - forgotten) if starts_ms else 0), starts_ms
 

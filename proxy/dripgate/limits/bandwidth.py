@@ -8,6 +8,7 @@ those before it and not for itself, so a timer that fires late costs no throughp
 from typing import Final
 
 from dripgate.limits.arithmetic import ceil_div, scale_down
+from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rule import Lifetime, Rule, State, Verdict
 from dripgate.limits.units import format_size
 
@@ -37,6 +38,8 @@ class Bandwidth(Rule):
         return max(1, min(self.bytes_per_s // PIECES_PER_S, MAX_PIECE_BYTES))
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
+        if is_ahead(state[1], now_ms):
+            state = max(0, state[0] - cost * MILLI), now_ms
         ahead_millibytes = self.owed(state, now_ms)
         level_millibytes = ahead_millibytes + cost * MILLI
         queued_millibytes = max(0, ahead_millibytes - self.burst_bytes * MILLI)

@@ -1,5 +1,6 @@
 import cython
 
+from dripgate.limits.clock_step cimport is_ahead
 from dripgate.limits.rule cimport Rule, Verdict
 
 cdef class FixedWindow(Rule):

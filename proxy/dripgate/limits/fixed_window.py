@@ -5,6 +5,7 @@ The state is `(start_ms, count)`.
 
 from typing import Final
 
+from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rule import Quota, Rule, State, Verdict
 from dripgate.limits.units import UNIT_MS, describe_duration, describe_requests
 
@@ -29,6 +30,9 @@ class FixedWindow(Rule):
         return self.limit, self.window_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
+        # A step too short to be worth one request is waited out, as one within a window is.
+        if is_ahead(state[0] - self.window_ms // self.limit, now_ms):
+            state = now_ms, max(0, min(state[1], self.limit) - cost)
         start_ms = max(now_ms, state[0]) // self.window_ms * self.window_ms
         count = self.owed(state, now_ms)
         charged = (start_ms, count + cost)

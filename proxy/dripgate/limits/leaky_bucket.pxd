@@ -1,6 +1,7 @@
 import cython
 
 from dripgate.limits.arithmetic cimport scale_down, scale_up
+from dripgate.limits.clock_step cimport is_ahead
 from dripgate.limits.rule cimport Rule, Verdict
 
 cdef long long MILLI

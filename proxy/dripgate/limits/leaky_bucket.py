@@ -10,6 +10,7 @@ from math import gcd
 from typing import Final
 
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
+from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
 from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_interval, describe_pace, format_rate
@@ -48,9 +49,12 @@ class LeakyBucket(Rule):
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         stored_milli, last_ms = state
+        size_milli = (self.burst + 1) * MILLI
+        if is_ahead(last_ms, now_ms):
+            stored_milli, last_ms = max(0, min(stored_milli, size_milli) - cost * MILLI), now_ms
+            state = stored_milli, last_ms
         ahead_milli = self.owed(state, now_ms)
         level_milli = ahead_milli + cost * MILLI
-        size_milli = (self.burst + 1) * MILLI
         charged = (level_milli, now_ms if now_ms > last_ms else last_ms)
 
         if level_milli > size_milli:

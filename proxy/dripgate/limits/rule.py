@@ -91,7 +91,12 @@ class Rule(Ranking):
         return f"{type(self).__name__}{self._arguments}"
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
-        """Judges a request. A clock that has stepped back counts as having stood still."""
+        """Judges a request.
+
+        A clock that is a little behind the state counts as having stood still. If the state
+        `is_ahead`, nobody knows how much time has passed. The rule then assumes just enough for
+        this request, so that it is admitted and the state that it leaves goes on from now.
+        """
         raise NotImplementedError
 
     def refund(self, state: State, charged: State, cost: int) -> State:

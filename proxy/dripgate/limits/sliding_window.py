@@ -8,6 +8,7 @@ from math import prod
 from typing import Final
 
 from dripgate.limits.arithmetic import scale_down, scale_up
+from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rule import Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_requests
 
@@ -32,6 +33,10 @@ class SlidingWindow(Rule):
         return self.limit, self.window_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
+        # A step too short to be worth one request is waited out, as one within a window is.
+        if is_ahead(state[0] - self.window_ms // self.limit, now_ms):
+            # As the previous window's count, it slides out of view from now on.
+            state = now_ms, 0, max(0, min(state[1], self.limit) - cost)
         start_ms, current, previous = self._rotated(state, now_ms)
         used = self.owed(state, now_ms)
         charged = (start_ms, current + cost, previous)

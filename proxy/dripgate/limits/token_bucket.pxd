@@ -1,6 +1,7 @@
 import cython
 
 from dripgate.limits.arithmetic cimport ceil_div, scale_down, scale_up
+from dripgate.limits.clock_step cimport is_ahead
 from dripgate.limits.rule cimport Rule, Verdict
 
 cdef class TokenBucket(Rule):
@@ -16,5 +17,6 @@ cdef class TokenBucket(Rule):
     )
     cpdef long long owed(self, tuple state, long long now_ms) except? -1
 
+    cdef tuple _resumed(self, tuple state, long long now_ms, long long cost)
     cdef long long _grains(self, long long tokens) except -1
     cdef long long _refilled_grains(self, long long elapsed_ms) except -1

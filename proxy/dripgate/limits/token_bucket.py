@@ -8,6 +8,7 @@ A request that waits has spent its tokens in advance, so more than the capacity 
 from typing import Final
 
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
+from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
 from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
@@ -44,6 +45,8 @@ class TokenBucket(Rule):
         return self.max_wait_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
+        if is_ahead(state[2], now_ms):
+            state = self._resumed(state, now_ms, cost)
         at_ms = max(now_ms, state[2])
         before_grains = self.owed(state, at_ms)
         after_grains = before_grains + self._grains(cost)
@@ -75,6 +78,12 @@ class TokenBucket(Rule):
             # The rate has changed. Whole tokens carry over, and a part of one counts as spent.
             spent_grains = self._grains(ceil_div(spent_grains, grains_per_token))
         return max(0, spent_grains - self._refilled_grains(now_ms - last_ms))
+
+    def _resumed(self, state: State, now_ms: int, cost: int) -> State:
+        """The state as of a clock that has been set back, with room for this cost."""
+        most_grains = self._grains(self.capacity) + self._refilled_grains(self.max_wait_ms)
+        spent_grains = min(self.owed(state, now_ms), most_grains) - self._grains(cost)
+        return max(0, spent_grains), self._grains_per_token, now_ms
 
     def _grains(self, tokens: int) -> int:
         return scale_down(tokens, self._grains_per_token, 1)

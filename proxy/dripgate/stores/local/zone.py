@@ -228,6 +228,9 @@ def _apply_ban(
 ) -> None:
     slot = table.find(lookup.fingerprint)
     state = table.state_in(slot)
+    if shortened := ban.shortened(state, now_ms):
+        state = shortened
+        table.write(slot, lookup.fingerprint, state + _label_words(charge.label))
     if counted := ban.count(state, lookup.verdict, charge.dry_run, now_ms):
         state = counted
         if slot < 0:

@@ -6,7 +6,7 @@ local function count_refusal(state, after, within_ms, for_ms)
   local run_length = max(1, ceil((after - 1) / RUNS))
   local counted, count, latest_ms = { 0, 0 }, state[2] or 0, now_ms
   for at = 3, #state do
-    if now_ms - state[at] < within_ms then
+    if now_ms - state[at] < within_ms and not is_ahead(state[at]) then
       counted[#counted + 1], latest_ms = state[at], max(latest_ms, state[at])
     else
       count = count - run_length
@@ -28,6 +28,10 @@ end
 -- Returns whether the request is still admitted, when the key's ban ends, and whether it just began.
 local function apply_ban(key, state, charge, admitted)
   local until_ms = state[1] or 0
+  if is_ahead(until_ms - charge.for_ms) then
+    until_ms = now_ms + charge.for_ms
+    keep(key, { until_ms, 0 }, until_ms)
+  end
   if until_ms > now_ms then return false, until_ms, false end
   if admitted or charge.dry_run then return admitted, until_ms, false end
   local counted, expiry_ms = count_refusal(state, charge.after, charge.within_ms, charge.for_ms)

@@ -31,6 +31,7 @@ local function judge()
   if not (state and ban) then
     return { charge = charge, state = {}, banned_until_ms = 0, flag = 'U' }
   end
+  if charge.algorithm.shorten then charge.algorithm.shorten(key, state) end
 
   local charged, expiry_ms, admitted =
     charge.algorithm.charge(state, charge.cost, charge.a, charge.b, charge.c, charge.d)

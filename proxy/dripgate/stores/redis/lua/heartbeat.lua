@@ -2,5 +2,7 @@
 local until_ms = now_ms + ARGV[2]
 redis.call('ZADD', KEYS[1], string.format('%d', until_ms), ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', string.format('%d', now_ms))
+-- These were entered before the clock was set back.
+redis.call('ZREMRANGEBYSCORE', KEYS[1], string.format('(%d', until_ms + 1000), '+inf')
 redis.call('PEXPIRE', KEYS[1], ARGV[2] + SLACK_MS)
 return redis.call('ZCARD', KEYS[1])

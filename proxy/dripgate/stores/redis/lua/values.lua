@@ -9,6 +9,11 @@ local FORMAT_VERSION = 1
 local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 local pack, unpack_from = struct.pack, struct.unpack
 
+-- The twin of `limits/clock_step.py`.
+local function is_ahead(stored_ms)
+  return (stored_ms or 0) - now_ms > 1000
+end
+
 local states, expiries_ms, changed = {}, {}, {}
 
 -- An empty table for a key never seen, and false for a value that this version cannot read.

@@ -37,6 +37,16 @@ return {
     return with_lease(state, function() return still_held[1] end)
   end,
 
+  -- After the clock is set back, a dead worker's lease would last as long as the step. This cuts
+  -- it to one whole lease, even if the request is then refused.
+  shorten = function(key, state)
+    local is_changed = false
+    for at = 3, #state, 3 do
+      if is_ahead(state[at] - lease_ms) then state[at], is_changed = now_ms + lease_ms, true end
+    end
+    if is_changed then keep(key, state, now_ms + lease_ms) end
+  end,
+
   -- The state as the rule in `limits` knows it.
   summary = function(state)
     local total = 0

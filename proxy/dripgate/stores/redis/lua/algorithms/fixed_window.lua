@@ -1,6 +1,9 @@
 -- State: start_ms, count.
 return {
   charge = function(state, cost, limit, window_ms)
+    if state[1] and is_ahead(state[1] - floor(window_ms / limit)) then
+      state = { now_ms, max(0, min(state[2], limit) - cost) }
+    end
     local stored_start_ms = state[1] or 0
     local start_ms = floor(max(now_ms, stored_start_ms) / window_ms) * window_ms
     local count = (stored_start_ms >= start_ms and state[2] or 0) + cost

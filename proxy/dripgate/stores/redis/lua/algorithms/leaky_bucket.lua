@@ -6,6 +6,9 @@ end
 
 return {
   charge = function(state, cost, count, period_ms, burst)
+    if is_ahead(state[2]) then
+      state = { max(0, min(state[1], (burst + 1) * 1000) - cost * 1000), now_ms }
+    end
     local last_ms = state[2] or 0
     local drained_milli = floor(max(0, now_ms - last_ms) * count * 1000 / period_ms)
     local level_milli = max(0, (state[1] or 0) - drained_milli) + cost * 1000

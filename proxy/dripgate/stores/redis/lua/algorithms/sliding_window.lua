@@ -1,6 +1,9 @@
 -- State: start_ms, current, previous.
 return {
   charge = function(state, cost, limit, window_ms)
+    if state[1] and is_ahead(state[1] - floor(window_ms / limit)) then
+      state = { now_ms, 0, max(0, min(state[2], limit) - cost) }
+    end
     local stored_start_ms, current, previous = state[1] or 0, state[2] or 0, state[3] or 0
     local start_ms = floor(max(now_ms, stored_start_ms) / window_ms) * window_ms
     if stored_start_ms < start_ms then

@@ -10,9 +10,14 @@ end
 
 return {
   charge = function(state, cost, count, period_ms, capacity, max_wait_ms)
+    local most_grains = capacity * period_ms + max_wait_ms * count
+    if is_ahead(state[3]) then
+      local spent_grains = min(owed(state, state[3], count, period_ms), most_grains)
+      state = { max(0, spent_grains - cost * period_ms), period_ms, now_ms }
+    end
     local at_ms = max(now_ms, state[3] or 0)
     local spent_grains = owed(state, at_ms, count, period_ms) + cost * period_ms
-    local fits = spent_grains <= capacity * period_ms + max_wait_ms * count
+    local fits = spent_grains <= most_grains
     return { spent_grains, period_ms, at_ms }, at_ms + ceil(spent_grains / count), fits
   end,
 
