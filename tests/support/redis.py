@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from redis import Redis
 from redis.backoff import NoBackoff
@@ -79,7 +79,7 @@ class Server:
 
         def is_ready():
             assert self._process.poll() is None, log.read_text()
-            return re.search(r"(?i)ready to accept|\+monitor", log.read_text())
+            return re.search(r"(?i)ready to accept|sentinel id is", log.read_text())
 
         wait_until(is_ready)
         return self
@@ -125,6 +125,28 @@ class Server:
 
     def zone_keys(self, prefix):
         return sorted(self.client.keys(f"{prefix}:{{??}}:*:*"))
+
+
+def sentinel_settings(master, *more):
+    """For a sentinel that fails over only when it is told to."""
+    return [
+        f"sentinel monitor main 127.0.0.1 {master.port} 1",
+        "sentinel down-after-milliseconds main 600000",
+        *more,
+    ]
+
+
+def is_ready_to_fail_over(sentinel, replica):
+    known = {each["port"]: each for each in sentinel.client.sentinel_slaves("main")}
+    return (
+        known.get(replica.port, {}).get("flags") == "slave"
+        and known[replica.port]["master-host"] != "?"
+        and replica.client.info("replication").get("master_link_status") == "up"
+    )
+
+
+def master_port_of(sentinel):
+    return sentinel.client.execute_command("SENTINEL GET-MASTER-ADDR-BY-NAME", "main")[1]
 
 
 class Cluster:
@@ -200,6 +222,46 @@ class Relay:
             to_server.write(data)
 
 
+class ShardingProxy:
+    """Sends each command to the shard of its first key's hash tag, as twemproxy and Envoy do."""
+
+    def __init__(self, shards):
+        self._shards, self._tasks = shards, []
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.url = f"redis://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _serve(self, reader, writer):
+        self._tasks.append(asyncio.current_task())
+        with closing(writer), ExitStack() as stack, suppress(asyncio.CancelledError):
+            links = [await asyncio.open_unix_connection(each.socket) for each in self._shards]
+            for _, to_shard in links:
+                stack.callback(to_shard.close)
+            while command := await _read_message(reader):
+                tag = re.search(rb":\{(\w\w)\}:", command)
+                from_shard, to_shard = links[int(tag[1], 16) % len(links) if tag else 0]
+                to_shard.write(command)
+                writer.write(await _read_message(from_shard))
+
+
+async def _read_message(reader):
+    """The bytes of one command or reply, or none at the end of the stream."""
+    line = await reader.readline()
+    if line.startswith(b"*"):
+        return line + b"".join([await _read_message(reader) for _ in range(int(line[1:]))])
+    if line.startswith(b"$") and int(line[1:]) >= 0:
+        return line + await reader.readexactly(int(line[1:]) + 2)
+    return line
+
+
 def put_lua_on(clock, monkeypatch):
     """Scripts take the time from a last argument, which every call gets from `clock`."""
     lua, run, pipeline = wire.lua, RedisConnection.run, RedisConnection._pipeline
@@ -216,5 +278,7 @@ def put_lua_on(clock, monkeypatch):
     monkeypatch.setattr(
         RedisConnection,
         "_pipeline",
-        lambda self, command, calls: pipeline(self, command, [timed(call) for call in calls]),
+        lambda self, command, calls, follows: pipeline(
+            self, command, [*map(timed, calls)], follows
+        ),
     )

@@ -8,9 +8,16 @@ that disconnects cannot interrupt it.
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
-from dripgate.stores.redis.connection import BACKGROUND_TIMEOUT_MS, Call, RedisConnection
+from redis.exceptions import ClusterCrossSlotError
+
+from dripgate.stores.redis.connection import (
+    BACKGROUND_TIMEOUT_MS,
+    Call,
+    RedisConnection,
+    is_migrating,
+)
 from dripgate.stores.redis.deadline import within
 from dripgate.stores.redis.wire import KeyNames, Result, Script, unpack_reply
 
@@ -23,7 +30,7 @@ PROBE_EVERY_S = 0.25
 
 
 class Job(Protocol):
-    # The hash tag of its keys. Only in a Cluster must they all have the same.
+    # The hash tag of its keys. Only over shards must they all have the same.
     tag: int
     keys: list[bytes]
 
@@ -45,13 +52,19 @@ class Batcher:
         names: KeyNames,
         timeout_ms: int,
         report: Callable[[BaseException, int], None],
+        divert: Callable[[int], "Batcher"] | None,
     ) -> None:
+        """`divert` gives a tag a batcher of its own, which is to wait for its slot to migrate.
+
+        That one has no `divert`.
+        """
         self._connection = connection
         self._script = script
         self._arguments = arguments
         self._names = names
         self._timeout_ms = timeout_ms
         self._report = report
+        self._divert = divert
         self._queue: deque[Job] = deque()
         self._in_flight: list[Job] = []
         self._is_closed = False
@@ -98,14 +111,13 @@ class Batcher:
             self.task = None
 
     async def _send(self, batch: list[Job]) -> None:
-        groups = _by_tag(batch) if self._connection.is_cluster else [batch]
-        calls = [self._call_for(group) for group in groups]
         self._in_flight = batch
-        try:
-            replies = await within(self._timeout_ms, self._connection.run_each(self._script, calls))
-        except Exception as error:
-            # Any exception: requests are waiting for these jobs, and `on_failure` must get them.
-            replies = [error] * len(groups)
+        groups = _by_tag(batch) if self._connection.is_sharded else [batch]
+        replies = await self._replies_to(groups)
+        if isinstance(replies[0], ClusterCrossSlotError) and not self._is_closed:
+            # Nothing ran. The server has been sharded since we connected.
+            self._connection.is_sharded = True
+            replies = await self._replies_to(groups := _by_tag(batch))
 
         if self._is_closed:
             return
@@ -119,6 +131,8 @@ class Batcher:
                         job.finish(now_ms, results)
                     except Exception as error:
                         _report_bug(error)
+            elif self._divert and is_migrating(reply):
+                self._hand_over(group, self._divert(group[0].tag))
             else:
                 self._last_error = reply
                 failed += group
@@ -130,6 +144,24 @@ class Batcher:
         if failed:
             self._report(self._last_error, len(failed))
             _fail_all(failed)
+
+    async def _replies_to(self, groups: list[list[Job]]) -> list[Any]:
+        calls, connection = [self._call_for(group) for group in groups], self._connection
+        try:
+            if self._divert:
+                return await within(self._timeout_ms, connection.run_each(self._script, calls))
+            return [await within(self._timeout_ms, connection.run(self._script, calls[0]))]
+        except Exception as error:
+            # Any exception: requests are waiting for these jobs, and `on_failure` must get them.
+            return [error] * len(groups)
+
+    def _hand_over(self, group: list[Job], successor: "Batcher") -> None:
+        """The tag's queued jobs go along, so that its jobs stay in order."""
+        tag = group[0].tag
+        jobs = group + [job for job in self._queue if job.tag == tag]
+        self._queue = deque(job for job in self._queue if job.tag != tag)
+        for job in jobs:
+            successor.submit(job)
 
     def _call_for(self, jobs: list[Job]) -> Call:
         keys = [key for job in jobs for key in job.keys]

@@ -15,6 +15,7 @@ from dripgate.stores.redis.batcher import Batcher, Job
 from dripgate.stores.redis.connection import BACKGROUND_TIMEOUT_MS, Call, RedisConnection
 from dripgate.stores.redis.deadline import within
 from dripgate.stores.redis.settings import RedisSettings
+from dripgate.stores.redis.sharding import hides_shards
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,9 @@ class RedisClient:
         self._unlisted_bans: list[bytes | int] = []
         self._script = wire.batch_script()
         self._lease_arguments = secrets.randbits(52), settings.lease_ms
-        self._batchers: dict[str, Batcher] = {}
+        # By server, and by tag for a slot that is migrating.
+        self._batchers: dict[str | int, Batcher] = {}
+        self._shards: list[str] = []
         self._batcher_by_tag = self._map_batchers()
         self._leases: dict[bytes, Lease] = {}
         self._background_tasks: list[asyncio.Task[None]] = []
@@ -99,7 +102,7 @@ class RedisClient:
 
     @property
     def is_up(self) -> bool:
-        return self._heartbeat_succeeded and all(each.is_up for each in set(self._batcher_by_tag))
+        return self._heartbeat_succeeded and all(self._batchers[at].is_up for at in self._shards)
 
     @property
     def is_idle(self) -> bool:
@@ -152,7 +155,7 @@ class RedisClient:
         call = [self.names.nodes], (node_id.encode(), NODE_TIMEOUT_MS)
         while True:
             self._heartbeat_succeeded = await self._send_heartbeat(script, call)
-            if self.connection.is_cluster:
+            if self.connection.is_sharded:
                 self._batcher_by_tag = self._map_batchers()
             self.first_heartbeat.set()
             if self._unlisted_bans:
@@ -161,6 +164,8 @@ class RedisClient:
 
     async def _send_heartbeat(self, script: wire.Script, call: Call) -> bool:
         try:
+            if not self._heartbeat_succeeded:
+                await within(BACKGROUND_TIMEOUT_MS, self._look_for_shards())
             present = await within(BACKGROUND_TIMEOUT_MS, self.connection.run(script, call))
         except Exception as error:
             # Otherwise a wrong password would not be logged until a request failed.
@@ -173,22 +178,40 @@ class RedisClient:
         self.nodes, self._last_present = max(present, self._last_present), present
         return True
 
+    async def _look_for_shards(self) -> None:
+        if self.connection.is_sharded or self.settings.master:
+            return
+        if await hides_shards(self.connection, self.names):
+            self.connection.is_sharded = True
+            log.info("redis is sharded, so each script keeps to one slot")
+
     def _map_batchers(self) -> list[Batcher]:
         """A batcher for each server, so that one failing shard holds up only its own keys."""
         shards = [self.connection.shard_of(self.names.probe(tag)) for tag in range(wire.TAGS)]
+        self._shards = list(set(shards))
         for shard in set(shards) - self._batchers.keys():
-            self._batchers[shard] = Batcher(
-                self.connection,
-                self._script,
-                self._lease_arguments,
-                self.names,
-                self.settings.timeout_ms,
-                self._report,
-            )
+            self._batchers[shard] = self._new_batcher(self._divert)
         self._batchers = {
             shard: each for shard, each in self._batchers.items() if each.task or shard in shards
         }
-        return [self._batchers[shard] for shard in shards]
+        return [self._batchers.get(tag, self._batchers[at]) for tag, at in enumerate(shards)]
+
+    def _divert(self, tag: int) -> Batcher:
+        """The tag's own batcher, which it keeps until a heartbeat finds that idle."""
+        if tag not in self._batchers:
+            self._batchers[tag] = self._batcher_by_tag[tag] = self._new_batcher(None)
+        return self._batchers[tag]
+
+    def _new_batcher(self, divert: Callable[[int], Batcher] | None) -> Batcher:
+        return Batcher(
+            self.connection,
+            self._script,
+            self._lease_arguments,
+            self.names,
+            self.settings.timeout_ms,
+            self._report,
+            divert,
+        )
 
     def _report(self, error: BaseException, jobs: int) -> None:
         self.on_error("redis failed", self.connection.describe(error), jobs)

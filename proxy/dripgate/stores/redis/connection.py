@@ -12,18 +12,25 @@ from typing import Any
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import Sentinel
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError
+from redis.exceptions import AskError, MovedError, NoScriptError, TryAgainError
 
 from dripgate.sockets import SocketAddress
+from dripgate.stores.redis.sentinels import Sentinels
 from dripgate.stores.redis.settings import RedisSettings, RedisUrl, SentinelMaster
 from dripgate.stores.redis.wire import Script
+from dripgate.tls import FLAGS_OFF, FLAGS_ON
 
-# How long a sentinel or a Cluster's node may keep us from asking the next one.
+# How long a sentinel or a Cluster's node may take to answer.
 DISCOVERY_TIMEOUT_S = 2
 # For a call that no request waits for, and that may have to find the server and connect first.
 BACKGROUND_TIMEOUT_MS = 3 * DISCOVERY_TIMEOUT_S * 1000
+
+_TLS_OPTIONS = {
+    "ssl": True,
+    "ssl_include_verify_flags": [FLAGS_ON],
+    "ssl_exclude_verify_flags": [FLAGS_OFF],
+}
 
 # Failures are logged through `describe`, once a second. redis-py would add a line for each.
 logging.getLogger("redis").setLevel(logging.CRITICAL)
@@ -34,8 +41,10 @@ Call = tuple[Sequence[bytes], Sequence[bytes | int]]
 
 class RedisConnection:
     def __init__(self, settings: RedisSettings) -> None:
-        self._sentinel: Sentinel | None = None
+        self._sentinels: Sentinels | None = None
         self._passwords = {url.password for url in settings.urls}
+        # Whether a script's keys must share a slot. A server behind `url` may turn out to ask it.
+        self.is_sharded = settings.is_cluster
         self.client: Redis | RedisCluster
         if settings.master:
             self.client = self._master_of(settings.urls, settings.master)
@@ -52,16 +61,15 @@ class RedisConnection:
         if settings.password:
             options["password"] = settings.password
             self._passwords.add(options["password"])
-        self._sentinel = Sentinel([], **options)
-        self._sentinel.sentinels = [_server(url, DISCOVERY_TIMEOUT_S, db=0) for url in sentinels]
-        master: Redis = self._sentinel.master_for(settings.name)
-        return master
+        clients = {str(url): _server(url, DISCOVERY_TIMEOUT_S, db=0) for url in sentinels}
+        self._sentinels = Sentinels(clients, settings.name, options, self.describe)
+        return self._sentinels.master
 
     async def close(self) -> None:
-        for client in (self.client, self._sentinel):
-            if client is not None:
-                with suppress(Exception):
-                    await client.aclose()
+        if self._sentinels:
+            await self._sentinels.close()
+        with suppress(Exception):
+            await self.client.aclose()
 
     async def disconnect(self) -> None:
         """Closes idle connections: the server's name may lead to a new master by now."""
@@ -93,31 +101,50 @@ class RedisConnection:
             )
 
     async def run_each(self, script: Script, calls: Sequence[Call]) -> list[Any]:
-        """In one round trip. A call that failed by itself has its exception for a result."""
-        if len(calls) == 1:
+        """In one round trip. A call that failed by itself has its exception for a result.
+
+        Unlike `run`, it does not wait for a slot that is migrating.
+        """
+        if len(calls) == 1 and not self.is_cluster:
             return [await self.run(script, calls[0])]
-        results = await self._pipeline(("EVALSHA", script.sha), calls)
-        unknown = [at for at, result in enumerate(results) if isinstance(result, NoScriptError)]
-        if unknown:
-            again = await self._pipeline(("EVAL", script.source), [calls[at] for at in unknown])
-            for at, result in zip(unknown, again, strict=True):
-                results[at] = result
+        by_sha, by_source = ("EVALSHA", script.sha), ("EVAL", script.source)
+        results = await self._pipeline(by_sha, calls, follows=False)
+        # After either error, nothing ran.
+        for error, command in (MovedError, by_sha), (NoScriptError, by_source):
+            if places := [at for at, result in enumerate(results) if isinstance(result, error)]:
+                again = await self._pipeline(
+                    command, [calls[at] for at in places], error is MovedError
+                )
+                for at, result in zip(places, again, strict=True):
+                    results[at] = result
         return results
 
-    async def _pipeline(self, command: tuple[str, str], calls: Sequence[Call]) -> list[Any]:
-        pipeline = self.client.pipeline(transaction=False)
+    async def _pipeline(
+        self, command: tuple[str, str], calls: Sequence[Call], follows: bool
+    ) -> list[Any]:
+        """`follows` says whether a Cluster's redirections are followed, or are results."""
+        pipeline: Any = self.client.pipeline(transaction=False)
         for keys, arguments in calls:
             pipeline.execute_command(*command, len(keys), *keys, *arguments)
-        return await pipeline.execute(raise_on_error=False)
+        options = {"allow_redirections": follows} if self.is_cluster else {}
+        results: list[Any] = await pipeline.execute(raise_on_error=False, **options)
+        return results
 
     def describe(self, error: BaseException) -> str:
         """One line for the log, with no password in it."""
         text = str(error) or ("no answer in time" if isinstance(error, OSError) else repr(error))
+        if isinstance(error, AskError) and not self.is_cluster:
+            text = f"this is one node of a Cluster, so name it under cluster, not url: {text}"
         for password in filter(None, self._passwords):
             # As it is, as Python quotes it, and as much of it as Redis echoes.
             for form in (password, repr(password)[1:-1], password[:128]):
                 text = text.replace(form, "***")
         return " ".join(text.split())[:300]
+
+
+def is_migrating(result: object) -> bool:
+    """Whether a call did not run because its slot is on its way to another shard."""
+    return isinstance(result, AskError | TryAgainError) and not isinstance(result, MovedError)
 
 
 def _options(url: RedisUrl, timeout_s: float | None) -> dict[str, Any]:
@@ -131,7 +158,7 @@ def _options(url: RedisUrl, timeout_s: float | None) -> dict[str, Any]:
         # No HELLO and no CLIENT SETINFO: a new connection is ready after fewer round trips.
         "protocol": 2,
         "driver_info": None,
-        **({} if url.tls is None else {"ssl": True, **dict(url.tls)}),
+        **({} if url.tls is None else {**_TLS_OPTIONS, **dict(url.tls)}),
     }
 
 

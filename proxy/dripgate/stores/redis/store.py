@@ -113,8 +113,8 @@ class RedisStore(Store):
         self._refusals: dict[tuple[str, str, Rule, int], tuple[int, int, bytes, wire.Result]] = {}
 
     def groups(self, charges: list[Charge]) -> Iterable[list[Charge]]:
-        """Splits charges into those that one call of `decide` can take: in a Cluster, one slot."""
-        if len(charges) == 1 or not self.client.connection.is_cluster:
+        """Splits charges into those that one call of `decide` can take: over shards, one slot."""
+        if len(charges) == 1 or not self.client.connection.is_sharded:
             return (charges,)
         by_tag: dict[int, list[Charge]] = {}
         for charge in charges:

@@ -88,6 +88,9 @@ class KeyNames:
     def probe(self, tag: int) -> bytes:
         return f"{self._prefix}:{{{tag:02x}}}:probe".encode()
 
+    def shard_probe(self, tag: int) -> bytes:
+        return f"{self._prefix}:{{{tag:02x}}}:shard".encode()
+
 
 def pack_decision(charges: int, scope: Scope) -> bytes:
     return JOB.pack(b"D", charges, scope)
