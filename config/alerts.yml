@@ -80,6 +80,20 @@ groups:
         annotations:
           summary: "Zone {{ $labels.zone }} forgets keys that still count. Raise its size."
 
+      - alert: DripgateBansLost
+        expr: >-
+          increase(dripgate_zone_lost_bans_total[10m]) > 0
+          or rate(dripgate_zone_lost_ban_counts_total[10m]) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Zone {{ $labels.zone }} has no room for all its bans. Raise its size."
+
+      - alert: DripgateZoneReset
+        expr: increase(dripgate_zone_resets_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Zone {{ $labels.zone }} lost its state to a damaged file. The error log names it."
+
       - alert: DripgateAccessLogDropping
         expr: increase(dripgate_access_log_dropped_lines_total[10m]) > 0
         labels: {severity: warning}

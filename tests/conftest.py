@@ -1,6 +1,7 @@
 import asyncio
 import os
 import secrets
+import subprocess
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
@@ -112,3 +113,18 @@ def own_redis(tmp_path_factory):
         yield lambda *settings, **options: stack.enter_context(
             Server(tmp_path_factory.mktemp("redis"), *settings, **options)
         )
+
+
+@pytest.fixture
+def unshare():
+    """Gives the `unshare` command with these options, if this machine permits it."""
+
+    def command(*options):
+        words = ["unshare", "--map-root-user", *options]
+        try:
+            subprocess.run([*words, "true"], check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip(f"needs `{' '.join(words)}`, which is missing or not permitted here")
+        return words
+
+    return command

@@ -112,6 +112,33 @@ tests:
         exp_samples:
           - {labels: '{alertname="DripgateZoneEvicting", zone="small"}', value: 1}
 
+  - name: one lost ban or many lost counts, but not a rare count or an old loss
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_zone_lost_bans_total{zone="ban"}', values: 0x11 1x9}
+      - {series: 'dripgate_zone_lost_bans_total{zone="old"}', values: 5x20}
+      - {series: 'dripgate_zone_lost_ban_counts_total{zone="counts"}', values: 0+600x20}
+      - {series: 'dripgate_zone_lost_ban_counts_total{zone="roomy"}', values: 0+1x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="DripgateBansLost", zone="ban"}', value: 1}
+          - {labels: '{alertname="DripgateBansLost", zone="counts"}', value: 1}
+
+  - name: a zone that started afresh, for a while
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_zone_resets_total{zone="z"}', values: 0 0 1x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="DripgateZoneReset", zone="z"}', value: 1}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+
   - name: dropped lines, for a while
     interval: 1m
     input_series:

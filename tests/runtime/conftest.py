@@ -1,5 +1,3 @@
-import subprocess
-
 import pytest
 
 from tests.support.proxies import complete
@@ -45,18 +43,3 @@ def slow(backend):
     slow = Slow()
     backend.script = slow.script
     return slow
-
-
-@pytest.fixture
-def unshare():
-    """Gives the `unshare` command with these options, if this machine permits it."""
-
-    def command(*options):
-        words = ["unshare", "--map-root-user", *options]
-        try:
-            subprocess.run([*words, "true"], check=True, capture_output=True)
-        except (OSError, subprocess.CalledProcessError):
-            pytest.skip(f"needs `{' '.join(words)}`, which is missing or not permitted here")
-        return words
-
-    return command

@@ -46,7 +46,8 @@ def without_descriptors(pid):
 async def crowd_out(proxy, worker, preamble=b""):
     """Connections that use up all of a worker's 64 descriptors."""
     crowd = [await proxy.connect(preamble) for _ in range(100)]
-    await until(lambda: len(list(Path(f"/proc/{worker}/fd").iterdir())) == 64)
+    # It may have inherited higher ones, which do not count against the limit.
+    await until(lambda: all(Path(f"/proc/{worker}/fd/{each}").is_symlink() for each in range(64)))
     return crowd
 
 

@@ -1,7 +1,9 @@
 """The zones' files: what outlives a run, and what becomes of a file that cannot be used."""
 
+import os
 import random
 import resource
+import shutil
 import struct
 import tarfile
 from contextlib import closing
@@ -14,6 +16,8 @@ from dripgate.config import parse_config, policy_of
 from dripgate.errors import OperatorError
 from dripgate.stores.local import table_file
 from dripgate.stores.local.folder import ZoneFolder
+from dripgate.stores.local.locking import lock_path
+from dripgate.stores.local.store import LocalStore
 from tests.support.clock import START_MS
 from tests.support.limiter import LocalLimiter
 
@@ -192,3 +196,50 @@ def test_a_temporary_folder_lasts_exactly_as_long_as_its_owner():
         ZoneFolder.temporary({}).close()
         assert folder.path.exists()
     assert not folder.path.exists()
+
+
+def replace_by_a_copy(path):
+    shutil.copy(path, path.with_name("copy")).replace(path)
+
+
+@pytest.mark.parametrize(
+    ("harm", "change"),
+    [
+        (Path.unlink, "deleted"),
+        (lambda path: os.truncate(path, 4096), "truncated"),
+        (replace_by_a_copy, "replaced"),
+        (lambda path: path.write_bytes(bytes(path.stat().st_size)), "overwritten"),
+    ],
+)
+def test_a_table_harmed_in_use_resets_only_its_zone(table, caplog, harm, change):
+    with run(table.parent) as limiter:
+        assert not limiter.folder.is_damaged
+        harm(table)
+        assert limiter.folder.is_damaged
+        limiter.folder.prepare(limiter.policy.zone_specs, START_MS)
+        assert not limiter.folder.is_damaged
+        assert [name for name, zone in limiter.store.zones.items() if zone.is_intact] == ["b"]
+        assert limiter.folder.resets == {"a": 1}
+    with run(table.parent) as limiter:
+        assert limiter.outcomes(3) == FRESH
+        assert limiter.outcomes(3, target="/b") == SPENT
+    assert caplog.messages == [f"zone a starts afresh, because {table} was {change}"]
+
+
+def test_a_zone_that_loses_its_lock_gets_new_tables_too(table):
+    with run(table.parent) as limiter:
+        lock_path(table.parent, "a").unlink()
+        limiter.folder.prepare(limiter.policy.zone_specs, START_MS)
+        reopened = LocalStore(table.parent, limiter.policy.zone_specs, limiter.store)
+        assert reopened.zones["a"].keys.secret != limiter.store.zones["a"].keys.secret
+        assert reopened.zones["b"] is limiter.store.zones["b"]
+
+
+def test_a_folder_that_another_proxy_has_taken_over_is_left_to_it(table):
+    with run(table.parent) as limiter:
+        shutil.rmtree(table.parent)
+        with run(table.parent):
+            before = contents(table.parent)
+            with pytest.raises(OperatorError, match="another dripgate is using"):
+                limiter.folder.prepare(limiter.policy.zone_specs, START_MS)
+            assert contents(table.parent) == before

@@ -96,6 +96,12 @@ def children_of(pid):
     return sorted(each for each in everybody if _status_of(each)[1] == pid)
 
 
+def _leads_a_group(pid):
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid) == pid
+    return None
+
+
 @contextmanager
 def frozen(pids):
     try:
@@ -132,7 +138,12 @@ class Command(Caller):
 
     @property
     def workers(self):
-        return children_of(self.process.pid)
+        return [pid for pid in children_of(self.process.pid) if _leads_a_group(pid) is False]
+
+    @property
+    def resizers(self):
+        """The process that copies a table during a resize, if there is one."""
+        return [pid for pid in children_of(self.process.pid) if _leads_a_group(pid)]
 
     async def connect_to(self, worker):
         """A connection that this worker has accepted. The others must be idle."""

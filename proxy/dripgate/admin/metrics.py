@@ -49,6 +49,18 @@ class Metrics(Collector):
         yield _counter(
             "zone_evictions", "Keys evicted before they expired.", by_zone("evictions"), "zone"
         )
+        yield _counter(
+            "zone_lost_ban_counts",
+            "Counts towards a ban that there was no room for.",
+            by_zone("lost_ban_counts"),
+            "zone",
+        )
+        yield _counter(
+            "zone_lost_bans", "Bans that there was no room for.", by_zone("lost_bans"), "zone"
+        )
+        yield _counter(
+            "zone_resets", "Losses of state to a damaged file.", by_zone("resets"), "zone"
+        )
         delays = {zone["name"]: self._counters.delays[zone["name"]] for zone in zones}
         yield _histogram("delay_seconds", "Delays, by the zone that set them.", delays, "zone")
 

@@ -29,6 +29,7 @@ class Overview:
         found = []
         for name, zone in self.config.zones.items():
             local, spec = self._runtime.local_store.zones[name], self.policy.zones[name].spec
+            usage = local.usage(spec.rule, now_ms)
             refused = self.totals.most_refused(name, MOST_REFUSED)
             found.append(
                 {
@@ -42,9 +43,12 @@ class Overview:
                     },
                     "empty_keys": counters.events["empty_keys", name],
                     "bans": counters.events["bans", name],
-                    "slots": local.keys.slots,
-                    "fill": local.fill_ratio(spec.rule, now_ms),
-                    "evictions": local.keys.evictions,
+                    "slots": usage.slots,
+                    "fill": usage.fill_ratio,
+                    "evictions": usage.losses.keys,
+                    "lost_ban_counts": usage.losses.ban_counts,
+                    "lost_bans": usage.losses.bans,
+                    "resets": self._runtime.zone_resets[name],
                     "most_refused": [
                         {"id": id_of(fingerprint), "label": label, "refusals": count}
                         for fingerprint, label, count in refused

@@ -1,5 +1,6 @@
 """What the admin port needs of the running proxy. The supervisor provides it."""
 
+from collections import Counter
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Protocol
@@ -44,6 +45,9 @@ class Runtime(Protocol):
 
     @property
     def local_store(self) -> LocalStore: ...
+
+    @property
+    def zone_resets(self) -> Counter[str]: ...
 
     @property
     def is_ready(self) -> bool: ...

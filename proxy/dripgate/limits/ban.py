@@ -17,6 +17,8 @@ from dripgate.limits.units import describe_duration
 
 RUNS = 8
 STATE_LENGTH = 2 + RUNS
+# A ban owes at least this much, which nothing else can.
+BAN_DEBT = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Ban(Ranking):
     def owed(self, state: State, now_ms: int) -> int:
         """Ranks keys for eviction. Any ban outranks any count."""
         if banned_until_ms(state) > now_ms:
-            return self.after + banned_until_ms(state) - now_ms
+            return BAN_DEBT + banned_until_ms(state) - now_ms
         return self._still_counted(state, now_ms)[0]
 
     def describe(self) -> str:

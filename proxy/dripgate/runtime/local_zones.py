@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dripgate.stores.local.folder import ZoneFolder
 from dripgate.stores.local.store import LocalStore
+from dripgate.stores.local.usage import Losses, LossLog
 from dripgate.stores.store import ZoneSpec
 
 SYNC_EVERY_S = 5
@@ -20,6 +21,7 @@ class LocalZones:
         # The current store and, during a reload, the next.
         self._stores: list[LocalStore] = []
         self._dead_pids: asyncio.Queue[int] = asyncio.Queue()
+        self._loss_log = LossLog()
 
     @property
     def store(self) -> LocalStore:
@@ -31,6 +33,8 @@ class LocalZones:
         await asyncio.to_thread(self.folder.prepare, zones, now_ms)
         self._stores.append(await asyncio.to_thread(LocalStore, self.folder.path, zones))
         try:
+            # Before any request, so that only this run's losses are logged.
+            await self.log_losses(now_ms)
             yield
         except BaseException:
             self._stores.pop()
@@ -39,6 +43,21 @@ class LocalZones:
 
     async def remove_others(self, zones: Collection[ZoneSpec]) -> None:
         await asyncio.to_thread(self.folder.remove_others, zones)
+
+    async def is_damaged(self) -> bool:
+        """Whether the zones' files need to be prepared, and opened by every worker, again."""
+        return await asyncio.to_thread(lambda: self.folder.is_damaged or not self.store.is_intact)
+
+    async def can_be_opened(self) -> bool:
+        """False while a file is cut short, on which a new worker would fail or hang."""
+        return await asyncio.to_thread(lambda: self.store.is_intact)
+
+    async def log_losses(self, now_ms: int) -> None:
+        def read() -> dict[str, Losses]:
+            stores = self._stores.copy()
+            return {name: zone.losses() for store in stores for name, zone in store.zones.items()}
+
+        self._loss_log.update(await asyncio.to_thread(read), now_ms)
 
     def note_exit(self, pid: int) -> None:
         self._dead_pids.put_nowait(pid)
@@ -56,5 +75,6 @@ class LocalZones:
             await asyncio.to_thread(self.folder.sync)
 
     async def close(self) -> None:
+        self.folder.stop_resizing()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.to_thread(self.folder.close), CLOSE_TIMEOUT_S)

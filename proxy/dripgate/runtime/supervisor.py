@@ -9,6 +9,7 @@ import os
 import secrets
 import signal
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -39,6 +40,7 @@ from dripgate.telemetry.totals import Totals
 log = logging.getLogger(__name__)
 
 WATCH_EVERY_S = 0.5
+CHECK_ZONES_EVERY_S = 0.5
 # A worker that cannot start, or dies at once, is retried at this interval.
 REPLACE_EVERY_S = 1
 
@@ -81,6 +83,10 @@ class Supervisor:
         return self._zones.store
 
     @property
+    def zone_resets(self) -> Counter[str]:
+        return self._zones.folder.resets
+
+    @property
     def is_ready(self) -> bool:
         workers = self.workers
         return not self.stopping.is_set() and workers.serving_count > 0 and not workers.trouble
@@ -118,6 +124,7 @@ class Supervisor:
                     self._reload_on_request(),
                     self._zones.release_slots_of_the_dead(),
                     self._zones.keep_synced(),
+                    self._check_zones(),
                     *([self._watch_files()] if watches else []),
                 ]
                 tasks += map(asyncio.create_task, jobs)
@@ -281,8 +288,36 @@ class Supervisor:
             await asyncio.sleep(REPLACE_EVERY_S)
 
     async def _fill_pool(self) -> None:
+        while not await self._zones.can_be_opened():
+            await asyncio.sleep(CHECK_ZONES_EVERY_S)
         async with self._workers_lock:
             await self.workers.fill(self._plan, self._sockets.current, _worker_count(self._plan))
+
+    async def _check_zones(self) -> None:
+        """Logs what the zones lose, and replaces files that have been deleted or damaged."""
+        last_failure = None
+        while True:
+            await asyncio.sleep(CHECK_ZONES_EVERY_S)
+            await self._zones.log_losses(self.clock.now_ms())
+            try:
+                await self._unless_stopping(self._mend_zones())
+                last_failure = None
+            except StoppingError:
+                pass
+            except (OperatorError, OSError) as error:
+                if str(error) != last_failure:
+                    log.error("the zones' files cannot be replaced yet: %s", error)
+                last_failure = str(error)
+
+    async def _mend_zones(self) -> None:
+        if not await self._zones.is_damaged():
+            return
+        async with (
+            self._reload_lock,
+            self._zones.changing_to(self.policy.zone_specs, self.clock.now_ms()),
+            self._workers_lock,
+        ):
+            await self.workers.apply(self._plan, self._sockets.current, _worker_count(self._plan))
 
     async def _reload_on_request(self) -> None:
         while await self._reload_requested.wait():

@@ -26,6 +26,7 @@ function showZone(card, zone) {
     decisions.REJECTED_DRY_RUN && `${count(decisions.REJECTED_DRY_RUN)} would have been refused`,
     zone.store === "local" && `table ${Math.round(100 * zone.fill)}% full`,
     zone.evictions && counted(zone.evictions, "eviction"),
+    zone.lost_bans && counted(zone.lost_bans, "lost ban"),
     zone.empty_keys && `${count(zone.empty_keys)} without a key`,
   ));
 

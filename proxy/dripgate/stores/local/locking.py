@@ -1,7 +1,7 @@
 """Opens a zone's lock, and takes it without blocking an event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,20 +14,33 @@ RETRY_EVERY_S = 0.001
 
 
 def open_lock(folder: Path, zone: str) -> Lock:
+    path = lock_path(folder, zone)
+    if path.suffix == ".mutex":
+        from dripgate.stores.local.mutex import Mutex
+
+        return Mutex(path)
+    return FileLock(path)
+
+
+def lock_path(folder: Path, zone: str) -> Path:
     """All processes of one installation choose the same kind of lock."""
     if find_spec("dripgate.stores.local.mutex"):
         from dripgate.stores.local import mutex
 
         if mutex.is_supported():
-            return mutex.Mutex(folder / f"{zone}.mutex")
-    return FileLock(folder / f"{zone}.lock")
+            return folder / f"{zone}.mutex"
+    return folder / f"{zone}.lock"
 
 
 @asynccontextmanager
-async def locked_soon(lock: Lock, zone: str) -> AsyncIterator[None]:
-    """Holds the lock, or raises OperatorError if it stays taken. The block must not await."""
+async def locked_soon(lock: Lock, zone: str, check: Callable[[], None]) -> AsyncIterator[None]:
+    """Holds the lock, or raises OperatorError if it stays taken. The block must not await.
+
+    `check` is called before each attempt, and may raise.
+    """
     loop = asyncio.get_running_loop()
     deadline_s = loop.time() + LOCK_TIMEOUT_S
+    check()
     while not lock.try_acquire():
         if loop.time() > deadline_s:
             raise OperatorError(
@@ -35,6 +48,7 @@ async def locked_soon(lock: Lock, zone: str) -> AsyncIterator[None]:
                 "Try again shortly."
             )
         await asyncio.sleep(RETRY_EVERY_S)
+        check()
     try:
         yield
     finally:

@@ -8,8 +8,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-# One for the file, and one for the copy that a mapping keeps.
-SPARE = 2
+# One for the file, and one for the copy that a mapping keeps. The others are for successors, which
+# stay mapped beside their tables during a resize.
+SPARE = 4
 
 _descriptors: list[int] = []
 _lock = threading.Lock()

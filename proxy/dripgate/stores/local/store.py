@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Collection, Iterable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from dripgate.stores.local.lock import Lock
-from dripgate.stores.local.locking import locked_soon, open_lock
-from dripgate.stores.local.zone import InFlightZone, LocalZone, table_specs
+from dripgate.errors import OperatorError
+from dripgate.stores.local.locking import locked_soon
+from dripgate.stores.local.specs import table_specs
+from dripgate.stores.local.zone import InFlightZone, LocalZone
 from dripgate.stores.store import (
     BannedKey,
     Charge,
@@ -39,11 +41,10 @@ class LocalStore(Store):
         """
         self.zones: dict[str, LocalZone] = {}
         for zone in zones:
-            paths = {role: spec.path for role, spec in table_specs(folder, zone).items()}
+            specs = table_specs(folder, zone)
             opened = before.zones.get(zone.name) if before else None
-            if opened is None or opened.paths != paths:
-                lock = open_lock(folder, zone.name) if is_shared else Lock()
-                opened = (InFlightZone if "holders" in paths else LocalZone)(lock, paths)
+            if opened is None or not opened.carry_on_as(specs):
+                opened = (InFlightZone if "holders" in specs else LocalZone)(specs, is_shared)
             self.zones[zone.name] = opened
 
     def decide(
@@ -84,13 +85,13 @@ class LocalStore(Store):
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         local = self.zones[zone.name]
-        async with locked_soon(local.lock, zone.name):
+        async with self._locked(zone.name):
             return local.inspect(local.fingerprint_of(key), now_ms)
 
     async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
         local = self.zones[zone.name]
         fingerprints = [local.fingerprint_of(key) for key in keys]
-        async with locked_soon(local.lock, zone.name):
+        async with self._locked(zone.name):
             for fingerprint in fingerprints:
                 local.reset(fingerprint)
         return fingerprints
@@ -98,13 +99,29 @@ class LocalStore(Store):
     async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
         found: list[BannedKey] = []
         for zone in zones:
-            found += await asyncio.to_thread(self.zones[zone.name].list_bans, zone.name, now_ms)
+            try:
+                found += await asyncio.to_thread(self.zones[zone.name].list_bans, zone.name, now_ms)
+            except OSError as error:
+                message = f"zone {zone.name}: cannot read its bans: {error.strerror}"
+                raise OperatorError(message) from None
         return found
 
     def release_all_of(self, dead_pids: Collection[int]) -> None:
         """Gives back the concurrency slots that these processes held when they ended."""
         for zone in self.zones.values():
-            zone.release_all_of(dead_pids)
+            if zone.is_intact:
+                zone.release_all_of(dead_pids)
+
+    @property
+    def is_intact(self) -> bool:
+        return all(zone.is_intact for zone in self.zones.values())
+
+    def _locked(self, name: str) -> AbstractAsyncContextManager[None]:
+        def require_intact() -> None:
+            if not self.zones[name].is_intact:
+                raise OperatorError(f"zone {name} has lost its files. Try again shortly.")
+
+        return locked_soon(self.zones[name].lock, name, require_intact)
 
 
 def _zone_name(charge: Charge) -> str:

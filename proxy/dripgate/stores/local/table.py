@@ -5,10 +5,12 @@ candidate sets of sixteen slots. A slot is never emptied again, so each set fill
 `table_file.py` has the layout.
 
 A write goes to a journal first. If its process is killed halfway, the next one to take the lock
-finishes it, so no slot is ever seen half-written.
+finishes it, so no slot is ever seen half-written. During a resize, which `resize.py` describes, a
+write is not finished until the successor has it too.
 """
 
 import mmap
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +20,13 @@ from typing import Any
 
 from dripgate.limits.rule import Ranking, State
 from dripgate.stores.local import table_file
+from dripgate.stores.local.eviction import (
+    Candidate,
+    HeldSlots,
+    is_ban,
+    victim_for_new_key,
+    victim_in_resize,
+)
 from dripgate.stores.local.spare_descriptors import spare_descriptors_released
 from dripgate.stores.local.words import order_stores, word_of
 
@@ -27,6 +36,7 @@ NO_SLOT = -1
 SET_SLOTS = table_file.SET_SLOTS
 STATUS = table_file.STATUS
 TICK = table_file.TICK
+COPIED = table_file.COPIED
 JOURNAL = table_file.JOURNAL_AT // table_file.WORD_BYTES
 FINGERPRINTS = table_file.HEADER_BYTES // table_file.WORD_BYTES
 READY = table_file.READY
@@ -39,19 +49,30 @@ MAX_CACHED_KEY_LENGTH = 128
 
 
 class HashTable:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ranking: Ranking | None = None) -> None:
+        """Without a `ranking`, a write makes a resize fail."""
+        self.ranking = ranking
+        self.secret = b""
         self._path = path
+        self._successor: HashTable | None = None
+        self._successors_resize = 0
         self._map()
 
     def _map(self) -> None:
-        with spare_descriptors_released(), self._path.open("r+b") as file:
-            self._bytes = mmap.mmap(file.fileno(), 0)
-            # This lets go of the mapping before, whose descriptor becomes a spare one.
+        with spare_descriptors_released(), self._path.open("r+b", buffering=0) as file:
+            header = file.read(table_file.HEADER_BYTES)
+            length_bytes = os.fstat(file.fileno()).st_size
+            table_file.check_shape(header, length_bytes, self._path)
+            if self.secret and self.secret != header[table_file.SECRET]:
+                raise FileNotFoundError(f"{self._path} is another table by now")
+            self._bytes = mmap.mmap(file.fileno(), length_bytes)
+            # This lets go of the mappings before, whose descriptors become spare ones.
             self._view = memoryview(self._bytes).cast("q")
             self._words: Any = self._view
+            self._successor = None
         self._sets: int = self._words[table_file.SETS]
         self.slots = self._sets * SET_SLOTS
-        self.secret = self._bytes[table_file.SECRET]
+        self.secret = header[table_file.SECRET]
         self._state_length: int = self._words[table_file.STATE_LENGTH]
         self.never_seen = (0,) * self._state_length
         # Where each part starts, in words.
@@ -61,14 +82,20 @@ class HashTable:
         self._fingerprints: dict[str, bytes] = {}
 
     def close(self) -> None:
-        self._words = None
+        self._words = self._successor = None
         self._view.release()
         self._bytes.close()
 
     @property
     def evictions(self) -> int:
-        """How many keys were forgotten while they still owed something."""
+        """How many entries, bans apart, were forgotten while they still owed something."""
         return self._view[table_file.EVICTIONS]
+
+    @property
+    def is_whole(self) -> bool:
+        """False once a mapped file has been cut short. Then a read would raise SIGBUS."""
+        is_whole = self._bytes.size() >= len(self._bytes)
+        return is_whole and (self._successor is None or self._successor.is_whole)
 
     def fingerprint(self, key: str) -> bytes:
         fingerprint = self._fingerprints.get(key)
@@ -86,10 +113,7 @@ class HashTable:
         """The key's slot, or `NO_SLOT`. This counts as a use."""
         if self._words[STATUS]:
             self._catch_up()
-        word = word_of(fingerprint)
-        slot = self._find_in_set(word & LOW_HALF, word)
-        if slot < 0:
-            slot = self._find_in_set(word >> 32 & LOW_HALF, word)
+        slot = self._slot_of(word_of(fingerprint))
         if slot >= 0:
             self._touch(slot)
         return slot
@@ -108,12 +132,7 @@ class HashTable:
         return self.state_in(self.find(fingerprint))
 
     def write(self, slot: int, fingerprint: bytes, state: State) -> None:
-        self._words[JOURNAL] = slot
-        self._words[JOURNAL + 1] = word_of(fingerprint)
-        for at in range(self._state_length):
-            self._words[JOURNAL + 2 + at] = state[at]
-        self._set_status(WRITING)
-        self._apply_journal()
+        self._write(slot, word_of(fingerprint), state)
 
     def clear(self, fingerprint: bytes) -> None:
         """Makes the key like one never seen."""
@@ -123,46 +142,86 @@ class HashTable:
     def make_room(self, fingerprint: bytes, ranking: Ranking, now_ms: int) -> int:
         """A slot for a key that `find` did not find, at another key's expense if need be.
 
-        That is the one which owes least in the staler half of the candidates. Plain LRU would
-        forgive an offender who waits out a flood of new keys. Evicting whoever owes least would
-        never let a newcomer stay long enough to be limited.
+        Only a table of bans may return `NO_SLOT`.
         """
-        debts: list[tuple[int, int, int]] = []
-        slot = self._free_slot(fingerprint, ranking, now_ms, debts)
+        candidates: list[Candidate] = []
+        slot = self._free_slot(word_of(fingerprint), ranking, now_ms, candidates)
         if slot < 0:
-            slot = min(debts[: len(debts) // 2])[2]
-            self._view[table_file.EVICTIONS] += 1
+            if (victim := victim_for_new_key(candidates)) is None:
+                return NO_SLOT
+            slot = victim[2]
+            self.count_loss(False)
         self._touch(slot)
         return slot
 
     def find_room(self, fingerprint: bytes, ranking: Ranking, now_ms: int) -> int:
         """Like `make_room`, but it evicts nobody, and so may return `NO_SLOT`."""
-        return self._free_slot(fingerprint, ranking, now_ms, [])
+        return self._free_slot(word_of(fingerprint), ranking, now_ms, [])
+
+    def count_loss(self, of_ban: bool) -> None:
+        self._view[table_file.LOST_BANS if of_ban else table_file.EVICTIONS] += 1
 
     def entries(self) -> Iterator[tuple[int, bytes, State]]:
         """The slot, fingerprint and state of every key, expired or not."""
         self._catch_up()
-        return self.scan()
-
-    def scan(self, most_slots: int | None = None) -> Iterator[tuple[int, bytes, State]]:
-        """Like `entries`, for display only: it needs no lock, and may catch a write halfway."""
-        for slot in range(min(self.slots, most_slots or self.slots)):
-            if slot < self.slots and (word := self._words[FINGERPRINTS + slot]):
+        for slot in range(self.slots):
+            if word := self._words[FINGERPRINTS + slot]:
                 yield slot, word.to_bytes(8, sys.byteorder, signed=True), self.state_in(slot)
 
-    def replace_with(self, successor: "HashTable") -> None:
-        """Puts `successor` in this table's place. Every process that maps this one will follow."""
-        successor._view[table_file.EVICTIONS] += self.evictions
-        successor._path.replace(self._path)
+    def begin_resize(self, now_ms: int) -> None:
+        """The successor is the empty table at this one's `draft_path`."""
+        self._catch_up()
+        self._view[COPIED] = 0
+        self._view[table_file.RESIZES] += 1
+        self._view[table_file.RESIZE_AT_MS] = now_ms
+        self._open_successor()
+
+    def copied_slots(self) -> int:
+        """It falls back to zero if the successor has missed a write."""
+        self._catch_up()
+        return self._view[COPIED]
+
+    def copy_to_successor(self, count: int) -> int:
+        """Copies the next slots, and returns what `copied_slots` should be from now on."""
+        first: int = self._words[COPIED]
+        end = min(first + count, self.slots)
+        self._words[COPIED] = end
+        for slot in range(first, end):
+            if self._words[FINGERPRINTS + slot]:
+                self._copy(slot)
+        return end
+
+    def finish_resize(self) -> int:
+        """Puts the successor in this table's place, where every process will follow it.
+
+        Returns how many live entries it had no room for.
+        """
+        successor = self._open_successor()
+        lost = successor.evictions + successor._view[table_file.LOST_BANS]
+        for count in (TICK, table_file.EVICTIONS, table_file.LOST_BANS):
+            successor._view[count] += self._view[count]
         self._set_status(table_file.SUPERSEDED)
+        successor._path.replace(self._path)
+        return lost
 
     def _catch_up(self) -> None:
         if self._words[STATUS] == table_file.SUPERSEDED:
-            # If the zone has been removed since, only its last requests are still here.
+            # If the zone has been removed or reset since, only its last requests are still here.
             with suppress(FileNotFoundError):
                 self._map()
+                # It is the same file, if the resize was killed just before its rename.
+                if self._words[STATUS] == table_file.SUPERSEDED:
+                    self._set_status(READY)
         if self._words[STATUS] == WRITING:
             self._apply_journal()
+
+    def _write(self, slot: int, word: int, state: State) -> None:
+        self._words[JOURNAL] = slot
+        self._words[JOURNAL + 1] = word
+        for at in range(self._state_length):
+            self._words[JOURNAL + 2 + at] = state[at]
+        self._set_status(WRITING)
+        self._apply_journal()
 
     def _apply_journal(self) -> None:
         slot = self._words[JOURNAL]
@@ -170,12 +229,62 @@ class HashTable:
         start = self._states + slot * self._state_length
         for at in range(self._state_length):
             self._words[start + at] = self._words[JOURNAL + 2 + at]
+        if slot < self._words[COPIED]:
+            self._copy(slot)
+        elif self._successor is not None and not self._words[COPIED]:
+            self._successor = None
         self._set_status(READY)
+
+    def _open_successor(self) -> "HashTable":
+        resize = self._view[table_file.RESIZES]
+        if self._successor is None or self._successors_resize != resize:
+            self._successor = None
+            self._successor = HashTable(table_file.draft_path(self._path))
+            self._successors_resize = resize
+        return self._successor
+
+    def _copy(self, slot: int) -> None:
+        """Gives the successor this slot's entry. A failure ends the resize, and no request."""
+        try:
+            is_copied = self.ranking is not None and self._open_successor()._adopt(
+                self._words[FINGERPRINTS + slot],
+                self.state_in(slot),
+                self._words[self._last_uses + slot],
+                self.ranking,
+                self._view[table_file.RESIZE_AT_MS],
+            )
+        except OSError:
+            is_copied = False
+        if not is_copied:
+            self._words[COPIED] = 0
+
+    def _adopt(self, word: int, state: State, last_use: int, ranking: Ranking, now_ms: int) -> bool:
+        """Takes an entry from the table before. False if it neither fits nor may be forgotten."""
+        if self._words[STATUS]:
+            self._catch_up()
+        slot = self._slot_of(word)
+        if slot < 0 and (debt := ranking.owed(state, now_ms)):
+            candidates: list[Candidate] = []
+            slot = self._free_slot(word, ranking, now_ms, candidates)
+            if slot < 0:
+                if isinstance(ranking, HeldSlots):
+                    return False
+                victim = victim_in_resize(candidates, (debt, last_use, NO_SLOT))
+                slot = victim[2]
+                self.count_loss(is_ban(victim))
+        if slot >= 0:
+            self._words[self._last_uses + slot] = last_use
+            self._write(slot, word, state)
+        return True
 
     def _set_status(self, status: int) -> None:
         order_stores()
         self._words[STATUS] = status
         order_stores()
+
+    def _slot_of(self, word: int) -> int:
+        slot = self._find_in_set(word & LOW_HALF, word)
+        return slot if slot >= 0 else self._find_in_set(word >> 32 & LOW_HALF, word)
 
     def _find_in_set(self, half: int, word: int) -> int:
         first = half % self._sets * SET_SLOTS
@@ -191,11 +300,8 @@ class HashTable:
         self._words[TICK] += 1
         self._words[self._last_uses + slot] = self._words[TICK]
 
-    def _free_slot(
-        self, fingerprint: bytes, ranking: Ranking, now_ms: int, debts: list[tuple[int, int, int]]
-    ) -> int:
+    def _free_slot(self, word: int, ranking: Ranking, now_ms: int, debts: list[Candidate]) -> int:
         """A vacant or expired slot. Failing that, `debts` gets the candidates, stalest first."""
-        word = word_of(fingerprint)
         first = (word & LOW_HALF) % self._sets * SET_SLOTS
         second = (word >> 32 & LOW_HALF) % self._sets * SET_SLOTS
         if first > second:

@@ -9,9 +9,11 @@ a new `FORMAT_VERSION` and a migration. Everything is in words, signed integers 
     states        `state_length` words a slot, each below 2**56
 """
 
+import errno
 import os
 import struct
 import sys
+from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -25,12 +27,24 @@ FORMAT_VERSION = 1
 # Positions in the header, in words. The checksum covers those before it, and the secret.
 VERSION, SETS, STATE_LENGTH, CHECKSUM, STATUS, TICK, EVICTIONS = range(1, 8)
 SECRET = slice(64, 96)
+# Zero in a file that has had no use for them. During a resize: how many slots have been copied,
+# which resize of this file it is, and when it began.
+COPIED, RESIZES, RESIZE_AT_MS, LOST_BANS = range(12, 16)
 # A slot's number, its fingerprint and its state.
 JOURNAL_AT = 128
 
 READY, WRITING, SUPERSEDED = range(3)
 
+DRAFT = ".draft"
+BLOCK_BYTES = 1 << 20
+
+ALTERED_HEADER = "its header is not as it was written"
 IMPOSSIBLE_NUMBERS = "it holds numbers that no limit could have written"
+
+
+def draft_path(path: Path) -> Path:
+    """Where a table is built, before it is renamed to `path`."""
+    return path.with_suffix(DRAFT)
 
 
 def sets_in(size_bytes: int, state_length: int) -> int:
@@ -50,7 +64,33 @@ def create(path: Path, size_bytes: int, state_length: int, secret: bytes | None 
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(header)
         # Real blocks, not a hole: touching a sparse mapping on a full disk raises SIGBUS.
-        file.writelines(bytes(_bytes_per_set(state_length)) for _ in range(sets))
+        blocks, rest_bytes = divmod(sets * _bytes_per_set(state_length), BLOCK_BYTES)
+        file.writelines([bytes(BLOCK_BYTES)] * blocks + [bytes(rest_bytes)])
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def forget_resize(path: Path) -> None:
+    """After a resize that did not finish, stops writes from being repeated in its draft."""
+    with suppress(FileNotFoundError), path.open("r+b") as file:
+        os.pwrite(file.fileno(), bytes(WORD_BYTES), COPIED * WORD_BYTES)
+
+
+def secret_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEADER_BYTES)[SECRET]
+
+
+def check_shape(header: bytes, length_bytes: int, path: Path) -> None:
+    """Raises `OSError` unless the header is sound, and the file as long as it says."""
+    if damage := _damage_to_shape(header, length_bytes):
+        raise OSError(errno.EIO, f"{path} is damaged: {damage}")
 
 
 def version_of(path: Path) -> int | None:
@@ -67,22 +107,32 @@ def damage_in(path: Path, state_length: int) -> str | None:
     """What is wrong with the file, if anything is."""
     with path.open("rb") as file:
         header = file.read(HEADER_BYTES)
-        words = memoryview(header.ljust(HEADER_BYTES)).cast("q")
+        if damage := _damage_to_shape(header, path.stat().st_size):
+            return damage
+        words = memoryview(header).cast("q")
         slots = words[SETS] * SET_SLOTS
-        if words[CHECKSUM] != _checksum(header) or words[STATE_LENGTH] != state_length:
-            return "its header is not as it was written"
-        if path.stat().st_size != file_bytes(words[SETS], state_length):
-            return "it is not as long as its header says"
+        if words[STATE_LENGTH] != state_length:
+            return ALTERED_HEADER
         slot, _, *state = words[JOURNAL_AT // WORD_BYTES :][: 2 + state_length]
-        if words[STATUS] not in (READY, WRITING) or not 0 <= slot < slots:
+        if words[STATUS] not in (READY, WRITING, SUPERSEDED) or not 0 <= slot < slots:
             return "its journal is garbled"
-        if not all(0 <= word < 1 << 56 for word in (words[TICK], words[EVICTIONS], *state)):
+        counts = (words[each] for each in (TICK, EVICTIONS, RESIZES, LOST_BANS))
+        if not all(0 <= word < 1 << 56 for word in (*counts, *state)):
             return IMPOSSIBLE_NUMBERS
         file.seek(HEADER_BYTES + slots * WORD_BYTES)
         top_byte = WORD_BYTES - 1 if sys.byteorder == "little" else 0
-        while block := file.read(1 << 20):
+        while block := file.read(BLOCK_BYTES):
             if block[top_byte::WORD_BYTES].strip(b"\0"):
                 return IMPOSSIBLE_NUMBERS
+    return None
+
+
+def _damage_to_shape(header: bytes, length_bytes: int) -> str | None:
+    words = memoryview(header.ljust(HEADER_BYTES)).cast("q")
+    if words[CHECKSUM] != _checksum(header):
+        return ALTERED_HEADER
+    if length_bytes != file_bytes(words[SETS], words[STATE_LENGTH]):
+        return "it is not as long as its header says"
     return None
 
 

@@ -18,6 +18,8 @@ cdef class Lookup:
 cdef class LocalZone:
     cdef readonly Lock lock
     cdef readonly dict paths
+    cdef dict _tables
+    cdef object _lock_id, _lock_path, _usage
     cdef readonly HashTable keys, bans
 
     cdef Lookup judge(self, Charge charge, long long now_ms)

@@ -5,16 +5,21 @@ The caller holds the lock, except where a docstring says otherwise.
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import closing, suppress
 from pathlib import Path
 
 from dripgate.limits import ban as bans
-from dripgate.limits.rule import Lifetime, Ranking, Rule, State, Verdict
+from dripgate.limits.rule import Rule, State, Verdict
+from dripgate.stores.local.eviction import HELD_SLOTS
+from dripgate.stores.local.inventory import file_id
 from dripgate.stores.local.lock import Lock
+from dripgate.stores.local.locking import lock_path, open_lock
+from dripgate.stores.local.specs import LABEL_STARTS, TableSpec
 from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
+from dripgate.stores.local.table_reader import TableReader
+from dripgate.stores.local.usage import Losses, Usage, read_losses, read_usage
 from dripgate.stores.store import (
-    MAX_LABEL_BYTES,
     UNAVAILABLE,
     BannedKey,
     Charge,
@@ -23,53 +28,7 @@ from dripgate.stores.store import (
     Reason,
     Receipt,
     Store,
-    ZoneSpec,
 )
-
-# Seven bytes a word, which keeps every word of a table below 2**56.
-LABEL_STARTS = range(0, MAX_LABEL_BYTES, 7)
-# Keys fall evenly over a table, so its first slots are a fair sample.
-SAMPLE_SLOTS = 4096
-
-
-class HeldSlots(Ranking):
-    """For the tables of a zone of held slots, whose states start with that count."""
-
-    def owed(self, state: State, now_ms: int) -> int:
-        return state[0]
-
-
-HELD_SLOTS = HeldSlots()
-
-
-@dataclass(frozen=True)
-class TableSpec:
-    path: Path
-    size_bytes: int
-    state_length: int
-    ranking: Ranking
-    # Slots of requests in flight: never evicted, and void after a restart.
-    is_in_flight: bool = False
-
-
-def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
-    """A zone's files, by role. A new key or algorithm gives them new names, and so a new start."""
-
-    def path(role: str) -> Path:
-        return folder / f"{zone.name}.{zone.identity}.{role}.table"
-
-    rule = zone.rule
-    if rule.lifetime is Lifetime.HELD:
-        specs = {
-            role: TableSpec(path(role), zone.size_bytes // 2, length, HELD_SLOTS, is_in_flight=True)
-            for role, length in [("keys", rule.state_length), ("holders", 3)]
-        }
-    else:
-        specs = {"keys": TableSpec(path("keys"), zone.size_bytes, rule.state_length, rule)}
-    if zone.ban:
-        length = bans.STATE_LENGTH + len(LABEL_STARTS)
-        specs["bans"] = TableSpec(path("bans"), zone.size_bytes // 4, length, zone.ban)
-    return specs
 
 
 class Lookup:
@@ -91,13 +50,36 @@ class Lookup:
 
 
 class LocalZone:
-    __slots__ = ("bans", "keys", "lock", "paths")
+    __slots__ = ("_lock_id", "_lock_path", "_tables", "_usage", "bans", "keys", "lock", "paths")
 
-    def __init__(self, lock: Lock, paths: dict[str, Path]) -> None:
-        self.lock = lock
-        self.paths = paths
-        self.keys = HashTable(paths["keys"])
-        self.bans = HashTable(paths["bans"]) if "bans" in paths else None
+    def __init__(self, specs: dict[str, TableSpec], is_shared: bool) -> None:
+        folder, name = specs["keys"].path.parent, specs["keys"].zone
+        self._lock_path: Path = lock_path(folder, name)
+        # Before anything is opened, so that a reset meanwhile leaves this zone out of date.
+        self._lock_id = file_id(self._lock_path)
+        self.lock = open_lock(folder, name) if is_shared else Lock()
+        self.paths = {role: spec.path for role, spec in specs.items()}
+        self._tables = {role: HashTable(spec.path, spec.ranking) for role, spec in specs.items()}
+        self.keys = self._tables["keys"]
+        self.bans = self._tables.get("bans")
+        self._usage = Usage()
+
+    @property
+    def is_intact(self) -> bool:
+        """False once a file is cut short, or the zone has started afresh, with a new lock.
+
+        Needs no lock. A process that must not die of SIGBUS asks this before it takes the lock.
+        """
+        is_current = file_id(self._lock_path) == self._lock_id
+        return is_current and all(table.is_whole for table in self._tables.values())
+
+    def carry_on_as(self, specs: dict[str, TableSpec]) -> bool:
+        """Takes a reload's amounts, if the zone's files are still these. Needs no lock."""
+        if self.paths != {role: spec.path for role, spec in specs.items()} or not self.is_intact:
+            return False
+        for role, table in self._tables.items():
+            table.ranking = specs[role].ranking
+        return True
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
         """Decides without charging. Only a count towards a ban is written."""
@@ -141,16 +123,26 @@ class LocalZone:
 
     def list_bans(self, zone: str, now_ms: int) -> list[BannedKey]:
         """Needs no lock."""
-        return [
-            BannedKey(zone, fingerprint, _label_in(state), bans.banned_until_ms(state))
-            for _, fingerprint, state in (self.bans.scan() if self.bans else ())
-            if bans.banned_until_ms(state) > now_ms
-        ]
+        if self.bans is None:
+            return []
+        with closing(TableReader(self.paths["bans"])) as table:
+            return [
+                BannedKey(zone, fingerprint, _label_in(state), bans.banned_until_ms(state))
+                for fingerprint, state in table.entries()
+                if bans.banned_until_ms(state) > now_ms
+            ]
 
-    def fill_ratio(self, rule: Rule, now_ms: int) -> float:
-        """The share of slots whose keys still owe something. Needs no lock."""
-        live = sum([bool(rule.owed(state, now_ms)) for _, _, state in self.keys.scan(SAMPLE_SLOTS)])
-        return live / min(self.keys.slots, SAMPLE_SLOTS)
+    def usage(self, rule: Rule, now_ms: int) -> Usage:
+        """As last read, if the files cannot be. Needs no lock."""
+        with suppress(OSError):
+            self._usage = read_usage(self.paths, rule, now_ms)
+        return self._usage
+
+    def losses(self) -> Losses:
+        """A quicker way to that part of `usage`."""
+        with suppress(OSError):
+            self._usage = self._usage._replace(losses=read_losses(self.paths))
+        return self._usage.losses
 
     def release_all_of(self, dead_pids: Collection[int]) -> None:
         """Gives back what these processes held. Takes the lock itself."""
@@ -165,9 +157,9 @@ class InFlightZone(LocalZone):
 
     __slots__ = ("_holders", "_pid")
 
-    def __init__(self, lock: Lock, paths: dict[str, Path]) -> None:
-        super().__init__(lock, paths)
-        self._holders = HashTable(paths["holders"])
+    def __init__(self, specs: dict[str, TableSpec], is_shared: bool) -> None:
+        super().__init__(specs, is_shared)
+        self._holders = self._tables["holders"]
         self._pid = os.getpid()
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
@@ -235,6 +227,9 @@ def _apply_ban(
         state = counted
         if slot < 0:
             slot = table.make_room(lookup.fingerprint, ban, now_ms)
+        if slot < 0:
+            table.count_loss(bans.banned_until_ms(state) > now_ms)
+            return
         table.write(slot, lookup.fingerprint, state + _label_words(charge.label))
     if refusal := bans.enforce_ban(lookup.verdict, bans.banned_until_ms(state), now_ms):
         lookup.verdict, lookup.reason, lookup.begins_ban = refusal, "ban", counted is not None
