@@ -3,6 +3,7 @@
 import random
 import struct
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -65,6 +66,26 @@ def test_a_zone_decides_through_a_resize_as_if_there_were_none(limiter, resized,
     ours, theirs = (zones.store.zones["z"] for zones in pair)
     assert ours.keys.slots != theirs.keys.slots
     assert len(ours.list_bans("z", START_MS)) == len(theirs.list_bans("z", START_MS))
+
+
+def test_counts_towards_a_ban_that_are_made_late_in_a_resize_are_kept(
+    limiter, resized, monkeypatch
+):
+    settings = "rate: 1r/h, ban: {after: 2, within: 1h, for: 1d}"
+    zones, targets = limiter(zone(settings, "32k")), []
+    clock = SimpleNamespace(now_ms=lambda: 2000 * len(targets))
+    for module in ("folder", "table"):
+        monkeypatch.setattr(f"dripgate.stores.local.{module}.MONOTONIC", clock)
+
+    def refuse_a_new_key():
+        targets.append(f"/{len(targets)}")
+        if len(targets) > 30:
+            zones.outcomes(2, 2000 * len(targets), targets[-1])
+
+    resized(zones, zone(settings, "64k"), refuse_a_new_key)
+    assert len(targets) > 33
+    for target in targets[30:]:
+        assert zones.decide(2000 * len(targets), target).wait_ms == 86_400_000
 
 
 def test_a_shrink_keeps_offenders_and_counts_every_key_that_it_drops(limiter, resized, caplog):

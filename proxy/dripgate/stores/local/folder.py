@@ -18,6 +18,7 @@ from dripgate.stores.local.inventory import Inventory
 from dripgate.stores.local.locking import lock_path, open_lock
 from dripgate.stores.local.resize import Resize, Resizer
 from dripgate.stores.local.specs import TableSpec, table_specs
+from dripgate.stores.local.table import MONOTONIC
 from dripgate.stores.local.table_file import DRAFT, draft_path
 from dripgate.stores.store import ZoneSpec
 
@@ -72,6 +73,7 @@ class ZoneFolder:
 
         All the disk space is taken before any table is touched, so that a failure loses nothing.
         """
+        clock_offset_ms = now_ms - MONOTONIC.now_ms()
         self._owner.renew()
         self._refuse_newer_formats()
         self._delete_damaged_zones()
@@ -89,7 +91,7 @@ class ZoneFolder:
             # Only tables of requests in flight can turn out too small, so they go first.
             for spec in sorted(drafted, key=lambda spec: not spec.is_in_flight):
                 if spec.path in resumed:
-                    self._resize(spec, now_ms)
+                    self._resize(spec, clock_offset_ms)
                 else:
                     draft_path(spec.path).replace(spec.path)
                     self._pending.add(spec.path)
@@ -190,9 +192,11 @@ class ZoneFolder:
                 message = f"zone {zone.name}: cannot make its table in {self.path}: {reason}"
                 raise OperatorError(message) from None
 
-    def _resize(self, spec: TableSpec, now_ms: int) -> None:
+    def _resize(self, spec: TableSpec, clock_offset_ms: int) -> None:
         with self._live.replacing(spec.path, draft_path(spec.path)):
-            lost = self._resizer.run(Resize(spec, now_ms, is_in_use=spec.path in self._live))
+            lost = self._resizer.run(
+                Resize(spec, clock_offset_ms, is_in_use=spec.path in self._live)
+            )
         if lost:
             message = "zone %s: %d live entries of %s did not fit its new size"
             log.warning(message, spec.zone, lost, spec.path.name)

@@ -19,12 +19,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from dripgate.clock import Clock
 from dripgate.errors import OperatorError
 from dripgate.stores.local import table_file
 from dripgate.stores.local.locking import open_lock
 from dripgate.stores.local.specs import TableSpec
-from dripgate.stores.local.table import HashTable
+from dripgate.stores.local.table import MONOTONIC, HashTable
 
 STEP_MS = 3
 # The lock is not fair: without a pause, those who wait for it might never get it.
@@ -37,24 +36,25 @@ class Resize:
     """The successor is an empty table at the spec's `draft_path`, with the old one's secret."""
 
     spec: TableSpec
-    now_ms: int
+    # The zone's time, less that of `MONOTONIC`.
+    clock_offset_ms: int
     is_in_use: bool
 
     def run(self, pause: Callable[[], None]) -> int:
         """Returns how many live entries did not fit. `pause` is called between the steps."""
-        spec, clock = self.spec, Clock()
+        spec = self.spec
         lock = open_lock(spec.path.parent, spec.zone)
         with closing(HashTable(spec.path, spec.ranking)) as table:
             with lock:
-                table.begin_resize(self.now_ms)
+                table.begin_resize(self.clock_offset_ms)
             copied = 0
             while copied < table.slots:
                 with lock:
-                    end_ms = clock.now_ms() + STEP_MS
+                    end_ms = MONOTONIC.now_ms() + STEP_MS
                     while True:
                         self._require_unbroken(table, copied)
                         copied = table.copy_to_successor(SLOTS_BETWEEN_CLOCK_READS)
-                        if copied == table.slots or clock.now_ms() >= end_ms:
+                        if copied == table.slots or MONOTONIC.now_ms() >= end_ms:
                             break
                 pause()
             # Some file systems would do this within the rename, under the lock.

@@ -18,6 +18,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+from dripgate.clock import Clock
 from dripgate.limits.rule import Ranking, State
 from dripgate.stores.local import table_file
 from dripgate.stores.local.eviction import (
@@ -31,6 +32,8 @@ from dripgate.stores.local.spare_descriptors import spare_descriptors_released
 from dripgate.stores.local.words import order_stores, word_of
 
 NO_SLOT = -1
+# A write that is repeated for a dead process brings no time with it, so a resize reads this.
+MONOTONIC = Clock(anchor_ns=0)
 
 # Copies, which are C constants when compiled.
 SET_SLOTS = table_file.SET_SLOTS
@@ -168,12 +171,12 @@ class HashTable:
             if word := self._words[FINGERPRINTS + slot]:
                 yield slot, word.to_bytes(8, sys.byteorder, signed=True), self.state_in(slot)
 
-    def begin_resize(self, now_ms: int) -> None:
+    def begin_resize(self, clock_offset_ms: int) -> None:
         """The successor is the empty table at this one's `draft_path`."""
         self._catch_up()
         self._view[COPIED] = 0
         self._view[table_file.RESIZES] += 1
-        self._view[table_file.RESIZE_AT_MS] = now_ms
+        self._view[table_file.CLOCK_OFFSET_MS] = clock_offset_ms
         self._open_successor()
 
     def copied_slots(self) -> int:
@@ -251,7 +254,7 @@ class HashTable:
                 self.state_in(slot),
                 self._words[self._last_uses + slot],
                 self.ranking,
-                self._view[table_file.RESIZE_AT_MS],
+                MONOTONIC.now_ms() + self._view[table_file.CLOCK_OFFSET_MS],
             )
         except OSError:
             is_copied = False

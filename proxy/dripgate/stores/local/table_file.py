@@ -28,8 +28,8 @@ FORMAT_VERSION = 1
 VERSION, SETS, STATE_LENGTH, CHECKSUM, STATUS, TICK, EVICTIONS = range(1, 8)
 SECRET = slice(64, 96)
 # Zero in a file that has had no use for them. During a resize: how many slots have been copied,
-# which resize of this file it is, and when it began.
-COPIED, RESIZES, RESIZE_AT_MS, LOST_BANS = range(12, 16)
+# which resize of this file it is, and by how much the zone's time is ahead of the monotonic clock.
+COPIED, RESIZES, CLOCK_OFFSET_MS, LOST_BANS = range(12, 16)
 # A slot's number, its fingerprint and its state.
 JOURNAL_AT = 128
 
