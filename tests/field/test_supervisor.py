@@ -7,7 +7,7 @@ import re
 import signal
 from contextlib import suppress
 
-from tests.support.proxies import frozen, is_running
+from tests.support.proxies import complete, frozen, is_running, proxy_command
 from tests.support.wire import PATIENCE_S, Caller, request, status_on, until
 
 ADMIN = "admin: 127.0.0.1:0\n"
@@ -87,3 +87,26 @@ async def test_sigterm_ends_a_proxy_whose_reload_waits_for_a_frozen_worker(launc
         proxy.process.terminate()
         assert await proxy.exit_status() == 0
     assert not is_running(worker)
+
+
+async def test_silent_connections_to_the_admin_port_stop_no_probe_and_no_replacement(
+    backend, tmp_path
+):
+    path = tmp_path / "dripgate.yaml"
+    path.write_text(complete(ADMIN, backend.url))
+    async with proxy_command("run", "-c", path, under=["prlimit", "--nofile=256"]) as proxy:
+        admin, (victim,) = await admin_of(proxy), proxy.workers
+        try:
+            scraper = await admin.connect(source="127.0.0.2")
+            assert await status_on(scraper, "/metrics") == 200
+            for _ in range(270):
+                await admin.connect()
+            assert (await admin.get("/readyz")).status == 200
+            assert await status_on(scraper, "/metrics") == 200
+
+            os.kill(victim, signal.SIGKILL)
+            await proxy.logs("will be replaced")
+            assert (await proxy.get()).status == 200
+            await proxy.logs(r"the admin port was full, and closed .*127\.0\.0\.1")
+        finally:
+            admin.hang_up()

@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from dripgate.admin import keys
+from dripgate.admin.connections import AdminConnection
 from dripgate.admin.guard import check_access
 from dripgate.admin.metrics import Metrics
 from dripgate.admin.overview import take_overview
@@ -100,6 +101,19 @@ class AdminRoutes:
         return web.json_response({"reloaded": str(path)})
 
 
+@web.middleware
+async def _mark_busy(request: web.Request, handler: Handler) -> web.StreamResponse:
+    connection = request.transport and request.transport.get_protocol()
+    if not isinstance(connection, AdminConnection):
+        # Its peer has left already.
+        return await handler(request)
+    connection.begin_request()
+    try:
+        return await handler(request)
+    finally:
+        connection.end_request()
+
+
 def _differs(path: Path | None, sha256_hex: str | None) -> bool:
     if not (path and sha256_hex):
         return False
@@ -120,7 +134,7 @@ def _error(status: HTTPStatus, message: str) -> web.Response:
 
 async def make_runner(runtime: Runtime) -> web.AppRunner:
     routes = AdminRoutes(runtime)
-    application = web.Application(middlewares=[routes.guard])
+    application = web.Application(middlewares=[_mark_busy, routes.guard])
     application.add_routes(
         [
             web.get("/", routes.page),
@@ -137,8 +151,6 @@ async def make_runner(runtime: Runtime) -> web.AppRunner:
     )
     # aiohttp would log each malformed request, with its text.
     quiet = logging.Logger("admin", logging.CRITICAL)
-    runner = web.AppRunner(
-        application, access_log=None, logger=quiet, keepalive_timeout=60, shutdown_timeout=1
-    )
+    runner = web.AppRunner(application, access_log=None, logger=quiet, shutdown_timeout=1)
     await runner.setup()
     return runner

@@ -4,15 +4,20 @@ The supervisor binds them and all workers accept from the same ones. With `SO_RE
 would have its own, and closing one resets the connections queued on it.
 """
 
+import asyncio
 import os
 import resource
 import socket
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from dripgate.errors import OperatorError
 from dripgate.sockets import SocketAddress
+
+# After accept() has failed, as when descriptors have run out.
+RETRY_ACCEPT_S = 0.1
 
 # By address and, since port 0 may be given twice, by which occurrence of it this is.
 Bound = dict[tuple[SocketAddress, int], socket.socket]
@@ -53,6 +58,21 @@ def _bind(address: SocketAddress) -> socket.socket:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise OperatorError(f"cannot listen on {address}: {reason}") from None
+
+
+async def accept_from(
+    listening: socket.socket, on_error: Callable[[str], None]
+) -> tuple[socket.socket, Any]:
+    """Returns the next connection and its peer's address, however many attempts that takes."""
+    listening.setblocking(False)
+    while True:
+        # Otherwise a queue that is never empty would keep the loop from all else.
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.get_running_loop().sock_accept(listening)
+        except OSError as error:
+            on_error(str(error.strerror))
+            await asyncio.sleep(RETRY_ACCEPT_S)
 
 
 def url_of(bound: socket.socket, scheme: str = "http") -> str:

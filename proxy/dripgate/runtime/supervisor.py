@@ -15,7 +15,6 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from dripgate.build import describe_build, is_compiled
 from dripgate.clock import Clock
@@ -112,7 +111,6 @@ class Supervisor:
         if not is_compiled():
             log.warning("this build is much slower; to compile it, install again with a C compiler")
         raise_descriptor_limit()
-        asyncio.get_running_loop().set_exception_handler(self._note_loop_error)
         jobs = [self.workers.watch(self.clock), self._log_error_summaries()]
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
@@ -246,16 +244,6 @@ class Supervisor:
         if self.stopping.is_set():
             self.workers.signal_all(signal.SIGKILL)
         self.stopping.set()
-
-    def _note_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """Counts the admin port's accept errors, and passes other errors to the default handler.
-
-        Out of descriptors, asyncio would log a hundred tracebacks a second.
-        """
-        if "socket" in context and isinstance(error := context.get("exception"), OSError):
-            self.totals.errors.note("accepting on the admin port failed", str(error.strerror))
-        else:
-            loop.default_exception_handler(context)
 
     def on_report(self, report: WorkerReport) -> None:
         self.totals.add(report, self.clock.now_ms())
