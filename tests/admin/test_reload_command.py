@@ -1,6 +1,7 @@
 """`dripgate reload`, and the route behind it."""
 
 import asyncio
+import json
 import socket
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from dripgate.admin.client import request_reload
 from dripgate.errors import OperatorError
 from tests.support.proxies import complete, finished_command
-from tests.support.wire import Caller, answering
+from tests.support.wire import Caller, answering, until
 
 
 @pytest.fixture
@@ -92,3 +93,51 @@ async def test_another_servers_200_is_no_success(tmp_path, backend, body):
     status, message = await failure_of_reload(tmp_path / "my.yaml", yaml(backend.port))
     assert status == 1
     assert "its answer was not dripgate's" in message
+
+
+async def test_the_proxy_shows_the_latest_failure_however_it_came(launch, tmp_path, port):
+    proxy, path, admin = await launch(yaml(port)), tmp_path / "dripgate.yaml", Caller(port)
+    token = {"Authorization": "Bearer sesame"}
+
+    async def shown():
+        return json.loads((await admin.get("/status", headers=token)).body)["reload_error"]
+
+    for text in [
+        yaml(port) + "zones: [",
+        "admin: {listen: [\n",
+        "",
+        yaml(port, word="'${env:NEVER_SET}'"),
+    ]:
+        assert await failure_of_reload(path, text) == (2, await shown())
+
+    await failure_of_reload(path, yaml(port, token="'${env:NO_TOKEN}'"))
+    assert "NO_TOKEN" in await shown()
+
+    path.unlink()
+    with pytest.raises(OperatorError, match="cannot be read"):
+        await asyncio.to_thread(request_reload, path)
+    assert "cannot be read" in await shown()
+
+    path.write_text("[")
+    await until(lambda: b"cannot be read" in proxy.stderr)
+    assert not await proxy.reloaded()
+    assert "dripgate.yaml:1" in await shown()
+    path.unlink()
+    assert (await admin.get("/reload?sha256=0", method="POST", headers=token)).status == 422
+    assert "cannot be read" in await shown()
+
+    path.write_text(yaml(port))
+    await asyncio.to_thread(request_reload, path)
+    assert await shown() is None
+
+
+async def test_a_file_that_only_the_terminal_cannot_read_changes_nothing(
+    launch, tmp_path, port, monkeypatch
+):
+    monkeypatch.setenv("TOKEN", "sesame")
+    proxy = await launch(yaml(port, token="'${env:TOKEN}'"))
+    monkeypatch.delenv("TOKEN")
+    text = yaml(port, "new", token="'${env:TOKEN}'")
+    await failure_of_reload(tmp_path / "dripgate.yaml", text)
+    assert (await proxy.get()).body == b"old"
+    assert b"dripgate_last_reload_success 1" in (await Caller(port).get("/metrics")).body

@@ -7,7 +7,7 @@ import re
 import signal
 from contextlib import suppress
 
-from tests.support.proxies import complete, frozen, is_running, proxy_command
+from tests.support.proxies import complete, finished_command, frozen, is_running, proxy_command
 from tests.support.wire import PATIENCE_S, Caller, request, status_on, until
 
 ADMIN = "admin: 127.0.0.1:0\n"
@@ -110,3 +110,14 @@ async def test_silent_connections_to_the_admin_port_stop_no_probe_and_no_replace
             await proxy.logs(r"the admin port was full, and closed .*127\.0\.0\.1")
         finally:
             admin.hang_up()
+
+
+async def test_a_syntax_error_that_the_reload_command_meets_shows_in_the_proxy(launch, tmp_path):
+    proxy, path = await launch(ADMIN), tmp_path / "dripgate.yaml"
+    admin = await admin_of(proxy)
+    path.write_text(path.read_text() + "zones: {z: [\n")
+    status, output = await finished_command("reload", "-c", path)
+    assert status == 2
+    assert await metric(admin, "dripgate_last_reload_success") == 0
+    shown = json.loads((await admin.get("/status", headers=LOCALHOST)).body)["reload_error"]
+    assert shown == output.strip()

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from dripgate.build import describe_build, is_compiled
 from dripgate.clock import Clock
+from dripgate.config.loading import load_config
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
 from dripgate.config.warnings import warnings_for
@@ -25,6 +26,7 @@ from dripgate.engine.limiter import Limiter
 from dripgate.errors import OperatorError
 from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
+from dripgate.runtime.file_listener import serve_file_socket
 from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import Plan
 from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
@@ -123,6 +125,7 @@ class Supervisor:
                     self._zones.release_slots_of_the_dead(),
                     self._zones.keep_synced(),
                     self._check_zones(),
+                    *([serve_file_socket(self.path, self._try_file)] if self.path else []),
                     *([self._watch_files()] if watches else []),
                 ]
                 tasks += map(asyncio.create_task, jobs)
@@ -157,11 +160,17 @@ class Supervisor:
                 await self._apply(await self._load_config())
             except Exception as error:
                 # Any exception: a bug in loading the file must not stop the proxy.
-                failure = self._as_operator_error(error)
-                log.error("the reload failed:\n%s", failure)
-                self.totals.reload_error = str(failure)
-                raise failure from None
+                raise self._record_failure(error) from None
             log.info("reloaded %s", self.path)
+
+    async def _try_file(self) -> None:
+        """Records a failed reload if the file does not load here either. It applies nothing."""
+        assert self.path
+        async with self._reload_lock:
+            try:
+                await asyncio.to_thread(load_config, self.path)
+            except Exception as error:
+                self._record_failure(error)
 
     async def _load_config(self) -> Config:
         if not self.path:
@@ -171,13 +180,17 @@ class Supervisor:
             raise OperatorError("a new state_dir needs a restart")
         return config
 
-    def _as_operator_error(self, error: Exception) -> OperatorError:
+    def _record_failure(self, error: Exception) -> OperatorError:
         if isinstance(error, OperatorError):
-            return error
-        if isinstance(error, OSError):
-            return OperatorError(str(error))
-        self.totals.errors.note_exception(error)
-        return OperatorError("internal error; the error log says where")
+            failure = error
+        elif isinstance(error, OSError):
+            failure = OperatorError(str(error))
+        else:
+            self.totals.errors.note_exception(error)
+            failure = OperatorError("internal error; the error log says where")
+        log.error("the reload failed:\n%s", failure)
+        self.totals.reload_error = str(failure)
+        return failure
 
     async def _apply(self, config: Config) -> None:
         """Applies the configuration to every worker or, on failure, rolls all of them back."""
