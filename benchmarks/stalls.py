@@ -1,7 +1,8 @@
-"""The longest that a steady client waits while the proxy does long work, such as a resize."""
+"""The longest that a steady client waits during a resize, a reload or a worker's freeze."""
 
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,11 @@ PAUSE_S = 0.005  # between the steady client's requests
 MARGIN_S = 0.5  # the client starts this much earlier than the work, and lasts as much longer
 LIVE_KEYS = 1_000_000
 BURST = 2
+MAP_ENTRIES = 200_000
+# A worker is killed after 10 s of silence, which is checked twice a second.
+FROZEN_TARGET_MS = 11_000
+# With so many, a flooded worker holds the first zone's lock most of the time.
+LOCKED_ZONES = 100
 OFFENDER = "/?key=offender"
 
 Settings = dict[str, Any]
@@ -63,6 +69,8 @@ class Case:
     work: Callable[[Proxy], None]
     prepare: Callable[[Proxy], None] = lambda _: None
     target_ms: int = TARGET_MS
+    # False if an earlier commit would hang for good.
+    ends_in_past: bool = True
 
 
 def settings_with(size: str = "10m", **more: Any) -> Settings:
@@ -86,7 +94,80 @@ def _resize_to(size: str) -> Case:
     )
 
 
-CASES = [_resize_to("128m"), _resize_to("10m")]
+def _with_map(values_file: str) -> Settings:
+    settings = settings_with()
+    settings["maps"] = {"customer": {"from": "$arg_key", "default": "$arg_key"}}
+    settings["zones"]["z"]["key"] = "$customer"
+    if values_file:
+        settings["maps"]["customer"]["values_file"] = values_file
+    return settings
+
+
+def _load_map(proxy: Proxy) -> None:
+    lines = (f"key-{number:032}: customer-{number}\n" for number in range(MAP_ENTRIES))
+    (proxy.server.directory / "customers.yaml").write_text("".join(lines))
+    proxy.reload(_with_map("customers.yaml"))
+
+
+def _reload_map() -> Case:
+    """The map replaces one as large, so the time to free that counts too."""
+    return Case(
+        f"A reload with a map of {MAP_ENTRIES:,} entries",
+        _with_map(""),
+        lambda proxy: proxy.reload(_with_map("customers.yaml")),
+        _load_map,
+    )
+
+
+def _freeze_with_lock(proxy: Proxy) -> None:
+    """Stops a worker that holds the zone's lock, and returns once it has been killed."""
+    requests = f"GET /busy HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode() * 200
+    supervisor = proxy.server.group
+    workers = Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split()
+    worker = next(int(pid) for pid in workers if not _has_client(int(pid), proxy.server.port))
+    deadline_s = time.monotonic() + PATIENCE_S
+    while True:
+        require(time.monotonic() < deadline_s, "the worker was never caught with the lock")
+        with socket.create_connection((HOST, proxy.server.port)) as connection:
+            connection.sendall(requests)
+            connection.recv(1)
+            os.kill(worker, signal.SIGSTOP)
+            time.sleep(PAUSE_S)
+            if get(proxy.ports.admin, "/zones/z/keys/any")[0] == HTTPStatus.SERVICE_UNAVAILABLE:
+                break
+            os.kill(worker, signal.SIGCONT)
+    while Path(f"/proc/{worker}").exists():
+        require(time.monotonic() < deadline_s, "the frozen worker was not killed")
+        time.sleep(0.05)
+
+
+def _has_client(pid: int, port: int) -> bool:
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    established = {
+        f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "01"
+    }
+    return any(str(link.readlink()) in established for link in Path(f"/proc/{pid}/fd").iterdir())
+
+
+def _frozen_worker() -> Case:
+    """The steady client is on the other worker, which waits for the lock."""
+    settings = settings_with(workers=2)
+    settings["zones"]["z"]["key"] = ["$arg_key", "busy"]
+    others = {f"z{n}": {"key": "all", "rate": "1r/h", "size": "32k"} for n in range(LOCKED_ZONES)}
+    settings["zones"] |= others
+    settings["routes"].append(
+        {"path": "/busy", "respond": {"status": 200}, "limits": list(settings["zones"])}
+    )
+    return Case(
+        "A frozen worker that holds a zone's lock",
+        settings,
+        _freeze_with_lock,
+        target_ms=FROZEN_TARGET_MS,
+        ends_in_past=False,
+    )
+
+
+CASES = [_resize_to("128m"), _resize_to("10m"), _reload_map(), _frozen_worker()]
 
 
 def measure(plan: Plan) -> Table:
@@ -95,7 +176,7 @@ def measure(plan: Plan) -> Table:
         work_s, longest_ms = _run(case, dripgate.launch_with, plan)
         verdict = Verdict(f"at most {case.target_ms:,} ms", longest_ms <= case.target_ms)
         rows.append([case.name, dripgate.NAME, f"{work_s:.1f} s", f"{longest_ms:,.0f} ms", verdict])
-        if past := plan.against:
+        if (past := plan.against) and case.ends_in_past:
             work_s, longest_ms = _run(case, past.launch_with, plan)
             rows.append([case.name, past.NAME, f"{work_s:.1f} s", f"{longest_ms:,.0f} ms", ""])
     return Table(

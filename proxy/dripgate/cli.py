@@ -40,7 +40,7 @@ def run(config_path: Path, watch: bool) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
-    from dripgate.runtime.supervisor import serve_file
+    from dripgate.runtime.startup import serve_file
     from dripgate.telemetry.error_log import ErrorLog
 
     ErrorLog.install()

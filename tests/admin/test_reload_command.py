@@ -121,7 +121,7 @@ async def test_the_proxy_shows_the_latest_failure_however_it_came(launch, tmp_pa
     path.write_text("[")
     await until(lambda: b"cannot be read" in proxy.stderr)
     assert not await proxy.reloaded()
-    assert "dripgate.yaml:1" in await shown()
+    assert "not valid YAML" in await shown()
     path.unlink()
     assert (await admin.get("/reload?sha256=0", method="POST", headers=token)).status == 422
     assert "cannot be read" in await shown()

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 from tests.support.proxies import complete, finished_command, frozen, is_running, proxy_command
 from tests.support.wire import PATIENCE_S, Caller, request, status_on, until
@@ -121,3 +122,36 @@ async def test_a_syntax_error_that_the_reload_command_meets_shows_in_the_proxy(l
     assert await metric(admin, "dripgate_last_reload_success") == 0
     shown = json.loads((await admin.get("/status", headers=LOCALHOST)).body)["reload_error"]
     assert shown == output.strip()
+
+
+def page_faults(pid):
+    """Those of the thread that runs the process's event loop, and those of all its threads."""
+    paths = [Path(f"/proc/{pid}/task/{pid}/stat"), Path(f"/proc/{pid}/stat")]
+    return [int(path.read_text().rpartition(")")[2].split()[7]) for path in paths]
+
+
+async def test_a_large_map_is_built_beside_the_loops_that_serve(launch, tmp_path):
+    """A thread's page faults count the memory that it has filled, however busy the machine is."""
+    values = tmp_path / "customers.yaml"
+    values.write_text("")
+    proxy = await launch(
+        ADMIN
+        + "maps: {customer: {from: $arg_key, values_file: customers.yaml}}\n"
+        + "zones: {z: {key: $customer, rate: 1r/h}}\nlimits: z\n"
+    )
+    admin, pids = await admin_of(proxy), [*proxy.workers, proxy.process.pid]
+    values.write_text("".join(f"key-{n:032}: c{n // 2}\n" for n in range(200_000)))
+    wire, before = await proxy.connect(), [page_faults(pid) for pid in pids]
+
+    proxy.process.send_signal(signal.SIGHUP)
+    async with asyncio.timeout(6 * PATIENCE_S):
+        while b"reloaded" not in proxy.stderr:
+            assert await status_on(wire) == 200
+            assert (await admin.get("/readyz")).status == 200
+            await asyncio.sleep(0.1)
+
+    for pid, (loops_before, all_before) in zip(pids, before, strict=True):
+        loops, everybodys = page_faults(pid)
+        assert loops - loops_before < (everybodys - all_before) / 4
+    targets = [f"/?key=key-{n:032}" for n in (0, 1, 199_999)]
+    assert [await status_on(wire, target) for target in targets] == [200, 429, 200]

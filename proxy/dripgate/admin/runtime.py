@@ -33,12 +33,17 @@ class WorkerStatus(Protocol):
 
 
 class Runtime(Protocol):
-    config: Config
-    policy: Policy
     # The configuration's file. The demo has none.
     path: Path | None
     clock: Clock
     totals: Totals
+
+    @property
+    def config(self) -> Config:
+        """Its `maps` are empty. The policy has them."""
+
+    @property
+    def policy(self) -> Policy: ...
 
     @property
     def workers(self) -> WorkerStatus: ...

@@ -1,11 +1,10 @@
 """The one sequence by which every request is decided, whoever asks."""
 
-from functools import cache
 from typing import NamedTuple
 
 from dripgate.engine.address import parse_address
 from dripgate.engine.delay_queue import DelayQueue
-from dripgate.engine.policy import Policy, ZonePolicy, ZoneUse
+from dripgate.engine.policy import Policy, ZonePolicy
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, Request
 from dripgate.engine.route import ActiveRoute
@@ -48,12 +47,12 @@ class Limiter:
         selectors = {zone: Selector(zone, readers) for zone in policy.zones.values()}
 
         # Routes with equal uses share them, so that a thousand routes fit the processor's cache.
-        @cache
-        def activate(uses: tuple[ZoneUse, ...]) -> tuple[ActiveUse, ...]:
-            return tuple(ActiveUse(use, selectors[use.zone]) for use in uses)
-
+        active = {
+            uses: tuple([ActiveUse(use, selectors[use.zone]) for use in uses])
+            for uses in dict.fromkeys([route.uses for route in policy.routes])
+        }
         self._router = Router(
-            (route.hosts, route.path, ActiveRoute(index, route, activate(route.uses)))
+            (route.hosts, route.path, ActiveRoute(index, route, active[route.uses]))
             for index, route in enumerate(policy.routes)
         )
 

@@ -27,17 +27,24 @@ class MapPolicy:
 
     source: Template
     default: Template
-    # Each pattern leads to a place in `results`. A large map has only a few different ones.
-    table: PatternTable[int]
+    # Each pattern leads to its result's text or, if that has variables, to a place in `results`.
+    # So a large map is a table of text, which the garbage collector need not visit.
+    table: PatternTable[str | int]
     results: tuple[MapResult, ...]
 
     @classmethod
     def of(cls, source: Template, default: Template, entries: MapEntries) -> "MapPolicy":
         places: dict[MapResult, int] = {}
-        table = PatternTable(
-            (pattern, places.setdefault(MapResult(result, captures_of(pattern)), len(places)))
-            for pattern, result in entries
-        )
+
+        def entered(pattern: Pattern, result: Template) -> str | int:
+            match result.parts:
+                case ():
+                    return ""
+                case (str() as text,):
+                    return text
+            return places.setdefault(MapResult(result, captures_of(pattern)), len(places))
+
+        table = PatternTable((pattern, entered(pattern, result)) for pattern, result in entries)
         return cls(source, default, table, tuple(places))
 
     @property

@@ -1,7 +1,6 @@
 """Turns variables, templates and maps into functions of a request, once for each configuration."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 
 from dripgate.engine.policy import MapPolicy
 from dripgate.engine.regex import Captures
@@ -19,12 +18,15 @@ class Readers:
 
     def __init__(self, maps: Mapping[str, MapPolicy]) -> None:
         self._maps = maps
-        self._map_reader = cache(self._compile_map)
+        # Not `functools.cache`: its cycle would keep an old map until a full collection.
+        self._map_readers: dict[tuple[str, int], Reader] = {}
 
     def variable(self, name: str, ipv6_prefix: int = WHOLE_ADDRESS) -> Reader:
         """The reader raises BadRequestError if the request has two different values."""
         if name in self._maps:
-            return self._map_reader(name, ipv6_prefix)
+            if (name, ipv6_prefix) not in self._map_readers:
+                self._map_readers[name, ipv6_prefix] = self._compile_map(name, ipv6_prefix)
+            return self._map_readers[name, ipv6_prefix]
         if name == "remote_addr" and ipv6_prefix != WHOLE_ADDRESS:
             return lambda request: request.address.grouped(ipv6_prefix)
         found = built_in(name)
@@ -57,8 +59,10 @@ class Readers:
 
         def read(request: Request) -> str:
             if found := table.find(text := read_source(request)):
-                place, regex = found
-                return results[place](
+                result, regex = found
+                if isinstance(result, str):
+                    return result
+                return results[result](
                     request, regex.search(text) if regex and regex.groups else None
                 )
             return read_default(request)

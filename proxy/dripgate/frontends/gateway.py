@@ -4,9 +4,8 @@ Each phase calls the next. One that has to wait, for Redis or for a delay, leave
 does so. A request with a local decision runs from `handle` to the backend's socket in one call.
 """
 
-from functools import cache, partial
+from functools import partial
 
-from dripgate.config.routes import Route
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
 from dripgate.engine.limiter import Limiter
@@ -154,15 +153,15 @@ def _reply(exchange: Exchange, page: Page) -> None:
 
 def _answers_for(config: Config, limiter: Limiter, state: WorkerState) -> list[Forwarder | Page]:
     """What answers each route, in the order of the routes."""
-
     # Routes with equal settings share one, so that a thousand routes fit the processor's cache.
-    @cache
-    def forwarder_for(settings: ForwardSettings) -> Forwarder:
-        return Forwarder(settings, limiter.readers, state)
-
-    def answer_for(route: Route) -> Forwarder | Page:
-        if route.respond:
-            return make_page(route.respond.status, route.respond.body, route.respond.headers)
-        return forwarder_for(ForwardSettings.of(config, route))
-
-    return [answer_for(route) for route in config.routes]
+    forwarders: dict[ForwardSettings, Forwarder] = {}
+    answers: list[Forwarder | Page] = []
+    for route in config.routes:
+        if respond := route.respond:
+            answers.append(make_page(respond.status, respond.body, respond.headers))
+            continue
+        settings = ForwardSettings.of(config, route)
+        if settings not in forwarders:
+            forwarders[settings] = Forwarder(settings, limiter.readers, state)
+        answers.append(forwarders[settings])
+    return answers

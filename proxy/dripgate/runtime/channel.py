@@ -11,7 +11,7 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
-# A message's length, and how many sockets come with it.
+# A message's length, and how many descriptors come with it.
 HEADER = struct.Struct("=QI")
 
 
@@ -31,23 +31,23 @@ class Channel:
         stream.setblocking(False)
         datagrams.setblocking(False)
 
-    def send(self, message: object, sockets: Sequence[socket.socket] = ()) -> None:
+    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         """Sends a message without waiting. If the other end is gone, `receive` raises."""
         if self._stream.fileno() < 0:
             return
         data = pickle.dumps(message)
         with suppress(ConnectionError):
-            if sockets:
-                socket.send_fds(self._datagrams, [b"."], [each.fileno() for each in sockets])
-            self._unsent += HEADER.pack(len(data), len(sockets)) + data
+            if descriptors:
+                socket.send_fds(self._datagrams, [b"."], descriptors)
+            self._unsent += HEADER.pack(len(data), len(descriptors)) + data
             self._flush()
 
-    async def receive(self) -> tuple[object, list[socket.socket]]:
-        """Returns the next message and its sockets. Raises EOFError once the other end is gone."""
+    async def receive(self) -> tuple[object, list[int]]:
+        """Returns a message and its descriptors. Raises EOFError if the other end is gone."""
         size, count = HEADER.unpack(await self._read(HEADER.size))
         data = await self._read(size)
         descriptors = socket.recv_fds(self._datagrams, 1, count)[1] if count else []
-        return pickle.loads(data), [socket.socket(fileno=each) for each in descriptors]
+        return pickle.loads(data), descriptors
 
     def send_lock_notice(self) -> None:
         """Needs no event loop, and may be called from any thread."""

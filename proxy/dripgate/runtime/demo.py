@@ -6,7 +6,8 @@ import socket
 import click
 from aiohttp import web
 
-from dripgate.config import parse_config, policy_of
+from dripgate.config import parse_config
+from dripgate.runtime.loading import Loaded
 from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.sockets import url_of
 from dripgate.runtime.supervisor import Supervisor
@@ -40,13 +41,13 @@ async def greet(request: web.BaseRequest) -> web.Response:
 async def run_demo(listen: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as bound:
         text = CONFIG.format(listen=json.dumps(listen), backend=url_of(bound))
-        config = parse_config(text)
+        loaded = Loaded.of(parse_config(text))
         runner = web.ServerRunner(web.Server(greet, access_log=None))
         await runner.setup()
         try:
             await web.SockSite(runner, bound).start()
-            zones = LocalZones(None, policy_of(config).zone_specs)
-            await Supervisor(config, None, Watch(), zones).run(
+            zones = LocalZones(None, loaded.policy.zone_specs)
+            await Supervisor(loaded, None, Watch(), zones).run(
                 watches=False,
                 on_ready=lambda url: click.echo(INSTRUCTIONS.format(config=text, url=url)),
             )

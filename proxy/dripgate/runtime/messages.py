@@ -6,11 +6,12 @@ from pathlib import Path
 from dripgate.clock import Clock
 from dripgate.config.settings import Config
 from dripgate.engine.policy import Policy
+from dripgate.runtime.packing import Packed
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a worker needs, except the sockets, which come with it in the order of `listen`."""
+    """All that a worker needs, except the sockets."""
 
     config: Config
     policy: Policy
@@ -20,6 +21,22 @@ class Plan:
     log_secret: bytes
     node_id: str
     # How many nodes were last seen in the fleet, for a worker that starts during an outage.
+    nodes: int
+
+
+@dataclass(frozen=True)
+class PackedPlan:
+    """A plan as the supervisor keeps it. `nodes` is newer than the one inside."""
+
+    packed: Packed
+    nodes: int
+
+
+@dataclass(frozen=True)
+class NewPlan:
+    """It comes with descriptors: the packed plan, then the sockets in the order of `listen`."""
+
+    descriptors: int
     nodes: int
 
 

@@ -5,32 +5,30 @@ Its loop waits for no lock, disk or worker, so it can always answer a probe, kil
 
 import asyncio
 import logging
-import os
 import secrets
 import signal
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 from dripgate.build import describe_build, is_compiled
 from dripgate.clock import Clock
-from dripgate.config.loading import load_config
-from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
-from dripgate.config.warnings import warnings_for
 from dripgate.engine.limiter import Limiter
+from dripgate.engine.policy import Policy
 from dripgate.errors import OperatorError
 from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
 from dripgate.runtime.file_listener import serve_file_socket
+from dripgate.runtime.loading import Loaded, load
 from dripgate.runtime.local_zones import LocalZones
-from dripgate.runtime.messages import Plan
+from dripgate.runtime.messages import PackedPlan, Plan
+from dripgate.runtime.packing import Packed
 from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
-from dripgate.runtime.threads import use_daemon_threads
+from dripgate.runtime.stopping import Stopping, StoppingError
 from dripgate.runtime.watch import Watch
 from dripgate.runtime.worker_pool import WorkerPool
 from dripgate.stores.local.store import LocalStore
@@ -46,31 +44,22 @@ CHECK_ZONES_EVERY_S = 0.5
 REPLACE_EVERY_S = 1
 
 
-class StoppingError(OperatorError):
-    pass
-
-
 class Supervisor:
-    def __init__(self, config: Config, path: Path | None, watch: Watch, zones: LocalZones) -> None:
-        self.config = config
-        self.policy = policy_of(config)
+    def __init__(self, loaded: Loaded, path: Path | None, watch: Watch, zones: LocalZones) -> None:
+        self._loaded = loaded
         self.path = path
         self.clock = Clock()
-        self.stopping = asyncio.Event()
+        self.stopping = Stopping()
         self._reload_requested = asyncio.Event()
         self.workers = WorkerPool(self)
         self._install_signal_handlers()
         self._zones = zones
         self._watch = watch
-        self._plan = Plan(
-            config,
-            self.policy,
-            zones.folder.path,
-            self.clock,
-            secrets.token_bytes(32),
-            secrets.token_hex(8),
-            nodes=1,
-        )
+        self._log_secret = secrets.token_bytes(32)
+        self._node_id = secrets.token_hex(8)
+        self._nodes = 1
+        # The plan in force, once there is one.
+        self._packed: Packed | None = None
         self._sockets = ListeningSockets()
         self._admin = AdminListener(self)
         self.totals = Totals()
@@ -78,6 +67,14 @@ class Supervisor:
         # Held for only a part of a reload, so that a worker can be replaced during a long one.
         self._workers_lock = asyncio.Lock()
         self._needs_worker = asyncio.Event()
+
+    @property
+    def config(self) -> Config:
+        return self._loaded.config
+
+    @property
+    def policy(self) -> Policy:
+        return self._loaded.policy
 
     @property
     def local_store(self) -> LocalStore:
@@ -95,7 +92,7 @@ class Supervisor:
     @asynccontextmanager
     async def open_limiter(self) -> AsyncIterator[Limiter]:
         if not (settings := self.config.fleet):
-            yield Limiter(self.policy, self.local_store)
+            yield await asyncio.to_thread(Limiter, self.policy, self.local_store)
             return
         # Imported late, so that a proxy without Redis never loads its client.
         from dripgate.stores.fleet_store import FleetStore
@@ -103,7 +100,8 @@ class Supervisor:
 
         client = RedisClient(settings, self.totals.errors.note)
         try:
-            yield Limiter(self.policy, FleetStore(self.local_store, client, self.clock))
+            store = FleetStore(self.local_store, client, self.clock)
+            yield await asyncio.to_thread(Limiter, self.policy, store)
         finally:
             await client.close()
 
@@ -117,7 +115,7 @@ class Supervisor:
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             with suppress(StoppingError):
-                await self._unless_stopping(self._apply(self.config))
+                await self.stopping.interrupts(self._apply(self._loaded))
                 on_ready(url_of(self._sockets.current[0]))
                 jobs = [
                     self._replace_workers(),
@@ -129,7 +127,7 @@ class Supervisor:
                     *([self._watch_files()] if watches else []),
                 ]
                 tasks += map(asyncio.create_task, jobs)
-                await self._unless_stopping(_raise_first_failure(tasks))
+                await self.stopping.interrupts(_raise_first_failure(tasks))
             log.info("draining")
         finally:
             await self._stop()
@@ -138,26 +136,12 @@ class Supervisor:
 
     async def reload(self) -> None:
         """Reloads the file. On failure it raises OperatorError, and keeps the old configuration."""
-        await self._unless_stopping(self._reload())
-
-    async def _unless_stopping(self, work: Awaitable[None]) -> None:
-        """Awaits the work. A stop cancels it, and raises StoppingError."""
-        task = asyncio.ensure_future(work)
-        stopping = asyncio.ensure_future(self.stopping.wait())
-        try:
-            if not self.stopping.is_set():
-                await asyncio.wait([task, stopping], return_when=asyncio.FIRST_COMPLETED)
-            if not task.done():
-                raise StoppingError("dripgate is stopping")
-            task.result()
-        finally:
-            task.cancel()
-            stopping.cancel()
+        await self.stopping.interrupts(self._reload())
 
     async def _reload(self) -> None:
         async with self._reload_lock:
             try:
-                await self._apply(await self._load_config())
+                await self._apply(await self._load())
             except Exception as error:
                 # Any exception: a bug in loading the file must not stop the proxy.
                 raise self._record_failure(error) from None
@@ -168,17 +152,17 @@ class Supervisor:
         assert self.path
         async with self._reload_lock:
             try:
-                await asyncio.to_thread(load_config, self.path)
+                await asyncio.to_thread(load, self.path, Watch())
             except Exception as error:
                 self._record_failure(error)
 
-    async def _load_config(self) -> Config:
+    async def _load(self) -> Loaded:
         if not self.path:
             raise OperatorError("there is no file")
-        config = await asyncio.to_thread(self._watch.load, self.path)
-        if config.state_dir != self.config.state_dir:
+        loaded = await asyncio.to_thread(load, self.path, self._watch)
+        if loaded.config.state_dir != self.config.state_dir:
             raise OperatorError("a new state_dir needs a restart")
-        return config
+        return loaded
 
     def _record_failure(self, error: Exception) -> OperatorError:
         if isinstance(error, OperatorError):
@@ -192,26 +176,26 @@ class Supervisor:
         self.totals.reload_error = str(failure)
         return failure
 
-    async def _apply(self, config: Config) -> None:
+    async def _apply(self, loaded: Loaded) -> None:
         """Applies the configuration to every worker or, on failure, rolls all of them back."""
-        warnings = await asyncio.to_thread(warnings_for, config)
-        plan = replace(self._plan, config=config, policy=policy_of(config))
-        zones = plan.policy.zone_specs
+        config, zones = loaded.config, loaded.policy.zone_specs
+        constants = self._zones.folder.path, self.clock, self._log_secret, self._node_id
+        plan = Plan(config, loaded.policy, *constants, self._nodes)
+        packed = await asyncio.to_thread(Packed.of, plan)
         async with AsyncExitStack() as stack:
             undo = stack.enter_context(ExitStack())
             sockets, admin_socket = await asyncio.to_thread(self._acquire, config, undo)
             async with self._zones.changing_to(zones, self.clock.now_ms()):
                 await stack.enter_async_context(self._workers_lock)
-                await self._reconfigure_workers(plan, list(sockets.values()))
+                await self._reconfigure_workers(packed, list(sockets.values()), config)
             undo.pop_all()
-            self.config, self.policy = config, plan.policy
-            self._plan = replace(plan, nodes=self._plan.nodes)
+            self._loaded, self._packed = loaded, packed
             self.totals.note_load(config, self.clock.now_ms())
             added = self._sockets.switch_to(sockets)
 
         await self._admin.switch_to(admin_socket)
         await self._zones.remove_others(zones)
-        for warning in warnings:
+        for warning in loaded.warnings:
             log.warning("%s", warning)
         for bound, settings in zip(self._sockets.current, config.listen, strict=True):
             if bound in added:
@@ -225,16 +209,25 @@ class Supervisor:
             check_writable(config.access_log)
         return sockets, admin_socket
 
-    async def _reconfigure_workers(self, plan: Plan, sockets: list[socket.socket]) -> None:
+    async def _reconfigure_workers(
+        self, packed: Packed, sockets: list[socket.socket], config: Config
+    ) -> None:
         try:
-            await self.workers.apply(plan, sockets, _worker_count(plan))
+            await self.workers.apply(
+                PackedPlan(packed, self._nodes), sockets, _worker_count(config)
+            )
         except OperatorError:
             # At start-up there is nothing to go back to.
-            if before := self._sockets.current:
+            if self._packed:
                 self._needs_worker.set()
                 with suppress(OperatorError):
-                    await self.workers.apply(self._plan, before, _worker_count(self._plan))
+                    await self.workers.apply(*self._plan_in_force())
             raise
+
+    def _plan_in_force(self) -> tuple[PackedPlan, list[socket.socket], int]:
+        assert self._packed
+        plan = PackedPlan(self._packed, self._nodes)
+        return plan, self._sockets.current, _worker_count(self.config)
 
     def _install_signal_handlers(self) -> None:
         loop = asyncio.get_running_loop()
@@ -260,8 +253,7 @@ class Supervisor:
 
     def on_report(self, report: WorkerReport) -> None:
         self.totals.add(report, self.clock.now_ms())
-        if report.nodes:
-            self._plan = replace(self._plan, nodes=report.nodes)
+        self._nodes = report.nodes or self._nodes
 
     def on_worker_lost(self, pid: int, how: str) -> None:
         if not self.stopping.is_set():
@@ -280,7 +272,7 @@ class Supervisor:
         while await self._needs_worker.wait():
             self._needs_worker.clear()
             try:
-                await self._unless_stopping(self._fill_pool())
+                await self.stopping.interrupts(self._fill_pool())
             except StoppingError:
                 pass
             except OperatorError as error:
@@ -292,7 +284,7 @@ class Supervisor:
         while not await self._zones.can_be_opened():
             await asyncio.sleep(CHECK_ZONES_EVERY_S)
         async with self._workers_lock:
-            await self.workers.fill(self._plan, self._sockets.current, _worker_count(self._plan))
+            await self.workers.fill(*self._plan_in_force())
 
     async def _check_zones(self) -> None:
         """Logs what the zones lose, and replaces files that have been deleted or damaged."""
@@ -301,7 +293,7 @@ class Supervisor:
             await asyncio.sleep(CHECK_ZONES_EVERY_S)
             await self._zones.log_losses(self.clock.now_ms())
             try:
-                await self._unless_stopping(self._mend_zones())
+                await self.stopping.interrupts(self._mend_zones())
                 last_failure = None
             except StoppingError:
                 pass
@@ -318,7 +310,7 @@ class Supervisor:
             self._zones.changing_to(self.policy.zone_specs, self.clock.now_ms()),
             self._workers_lock,
         ):
-            await self.workers.apply(self._plan, self._sockets.current, _worker_count(self._plan))
+            await self.workers.apply(*self._plan_in_force())
 
     async def _reload_on_request(self) -> None:
         while await self._reload_requested.wait():
@@ -347,18 +339,5 @@ async def _raise_first_failure(tasks: list[asyncio.Task[None]]) -> None:
         task.result()
 
 
-def _worker_count(plan: Plan) -> int:
-    return plan.config.workers or usable_cpus()
-
-
-async def serve_file(path: Path, watches: bool) -> None:
-    # There is nothing to drain yet. The file is read in a thread because Python would not run
-    # the handler of a signal that came just before a read that blocks.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, os._exit, 0)
-    use_daemon_threads()
-    watch = Watch()
-    config = await asyncio.to_thread(watch.load, path)
-    zones = await asyncio.to_thread(LocalZones, config.state_dir, policy_of(config).zone_specs)
-    await Supervisor(config, path, watch, zones).run(watches, on_ready=lambda _: None)
-    log.info("stopped")
+def _worker_count(config: Config) -> int:
+    return config.workers or usable_cpus()

@@ -1,6 +1,7 @@
-"""Threads for work that may block, such as reading a disk or waiting for a lock."""
+"""Threads for work that is long or may block, such as loading a map or waiting for a lock."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,12 +10,16 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+SWITCH_INTERVAL_S = 0.001
+
 
 def use_daemon_threads() -> None:
     """Gives each `asyncio.to_thread` of this loop a thread of its own, which no exit waits for.
 
     With Python's pool, calls that hang would hold up other calls, and then the exit.
     """
+    # The loop waits this long for the interpreter's lock each time, while a thread computes.
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     asyncio.get_running_loop().set_default_executor(_DaemonThreads())
 
 

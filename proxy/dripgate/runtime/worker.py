@@ -51,7 +51,8 @@ class Worker:
             local = LocalStore(plan.folder, plan.policy.zone_specs, self._local_store)
             access_log = self._open_access_log(plan)
             store, redis = await self._open_store(plan, local)
-            limiter = Limiter(plan.policy, store, self.state.delay_queue)
+            # It indexes every route and condition, which for long lists takes long.
+            limiter = await asyncio.to_thread(Limiter, plan.policy, store, self.state.delay_queue)
             self._gateways.append(Gateway(plan.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
             await self.server.switch_to(self._gateways[-1], sockets)

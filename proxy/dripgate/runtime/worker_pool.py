@@ -13,7 +13,7 @@ from typing import Protocol
 from dripgate.clock import Clock
 from dripgate.errors import OperatorError
 from dripgate.runtime.channel import Channel
-from dripgate.runtime.messages import Plan
+from dripgate.runtime.messages import PackedPlan
 from dripgate.runtime.watchdog import CHECK_EVERY_MS, Ticker
 from dripgate.runtime.worker_handle import WorkerEvents, WorkerHandle
 from dripgate.telemetry.report import WorkerReport
@@ -66,7 +66,7 @@ class WorkerPool:
         """Whether no worker reports Redis as down. One that is starting or ending is ignored."""
         return all(report.is_redis_up is not False for report in self.reports)
 
-    async def apply(self, plan: Plan, sockets: Sequence[socket.socket], size: int) -> None:
+    async def apply(self, plan: PackedPlan, sockets: Sequence[socket.socket], size: int) -> None:
         """Applies the plan to `size` workers. After an error, only some may have applied it."""
         handles = self.serving
         errors = await asyncio.gather(*(handle.apply(plan, sockets) for handle in handles))
@@ -80,7 +80,7 @@ class WorkerPool:
         for handle in self.serving[size:]:
             handle.terminate()
 
-    async def fill(self, plan: Plan, sockets: Sequence[socket.socket], size: int) -> None:
+    async def fill(self, plan: PackedPlan, sockets: Sequence[socket.socket], size: int) -> None:
         async def start_one() -> None:
             handle = self._spawn()
             if error := await handle.apply(plan, sockets):

@@ -1,11 +1,15 @@
 """A worker's process. It ends on SIGTERM, or when its supervisor does."""
 
 import asyncio
+import gc
+import os
 import signal
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import uvloop
@@ -13,7 +17,9 @@ import uvloop
 from dripgate.errors import OperatorError
 from dripgate.runtime.channel import Channel
 from dripgate.runtime.collector import collect_when_quiet
-from dripgate.runtime.messages import Applied, Leaving, Plan
+from dripgate.runtime.messages import Applied, Leaving, NewPlan, Plan
+from dripgate.runtime.packing import Packed
+from dripgate.runtime.threads import use_daemon_threads
 from dripgate.runtime.watchdog import CHECK_EVERY_MS
 from dripgate.runtime.worker import Worker
 from dripgate.stores.local.lock import waits
@@ -23,56 +29,85 @@ from dripgate.telemetry.error_log import ErrorLog
 CHANNEL_DESCRIPTORS = (3, 4)
 
 
-async def work() -> None:
-    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    channel = Channel(*(socket.socket(fileno=each) for each in CHANNEL_DESCRIPTORS))
-    threading.Thread(target=report_lock_waits, args=[channel], daemon=True).start()
-    plan, sockets = await channel.receive()
-    assert isinstance(plan, Plan)
-    worker = Worker(plan.clock)
+class WorkerProcess:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._stopping = asyncio.Event()
+        self._worker: Worker | None = None
+        # The supervisor sends one, and waits for its answer.
+        self._plans: asyncio.Queue[tuple[NewPlan, list[int]]] = asyncio.Queue()
 
-    def note_loop_error(_: object, context: dict[str, Any]) -> None:
-        worker.state.errors.note_exception(context.get("exception") or RuntimeError())
+    async def run(self) -> None:
+        loop, channel = asyncio.get_running_loop(), self._channel
+        loop.add_signal_handler(signal.SIGTERM, self._stopping.set)
+        message, descriptors = await channel.receive()
+        assert isinstance(message, NewPlan)
+        await self._apply(message, descriptors)
+        if not (worker := self._worker):
+            return
+        loop.set_exception_handler(partial(_note_loop_error, worker))
+        jobs = [
+            self._read_messages(worker),
+            self._follow_plans(),
+            collect_when_quiet(lambda: worker.server.connections),
+        ]
+        tasks = [asyncio.create_task(job) for job in jobs]
+        for task in tasks:
+            task.add_done_callback(lambda _: self._stopping.set())
+        await self._stopping.wait()
+        channel.send(Leaving())
+        await worker.stop()
+        channel.send(worker.report())
+        for task in tasks:
+            if not task.cancel():
+                task.result()
 
-    async def apply(plan: Plan, sockets: list[socket.socket]) -> None:
-        error = None
-        try:
-            # The kernel drops those that it has no descriptors for.
-            if len(sockets) < len(plan.config.listen):
-                raise OperatorError("it has too many open files")
-            if not stopping.is_set():
-                await worker.apply(plan, sockets)
-        except (OperatorError, OSError) as failure:
-            error = str(failure)
-        finally:
-            for each in sockets:
-                each.close()
-        channel.send(Applied(error))
-
-    async def handle_messages() -> None:
+    async def _read_messages(self, worker: Worker) -> None:
+        """Goes on while a plan is applied, so that a long reload is not taken for silence."""
         with suppress(EOFError):
             while True:
-                message, sockets = await channel.receive()
-                if isinstance(message, Plan):
-                    await apply(message, sockets)
+                message, descriptors = await self._channel.receive()
+                if isinstance(message, NewPlan):
+                    self._plans.put_nowait((message, descriptors))
                 else:
-                    channel.send(worker.report())
+                    self._channel.send(worker.report())
 
-    loop.set_exception_handler(note_loop_error)
-    await apply(plan, sockets)
-    collecting = asyncio.create_task(collect_when_quiet(lambda: worker.server.connections))
-    handling = asyncio.create_task(handle_messages())
-    handling.add_done_callback(lambda _: stopping.set())
-    await stopping.wait()
-    channel.send(Leaving())
-    await worker.stop()
-    collecting.cancel()
-    if handling.done():
-        handling.result()
-    handling.cancel()
-    channel.send(worker.report())
+    async def _follow_plans(self) -> None:
+        while True:
+            await self._apply(*await self._plans.get())
+
+    async def _apply(self, message: NewPlan, descriptors: list[int]) -> None:
+        try:
+            # The kernel drops those that it has no descriptors for.
+            if len(descriptors) < message.descriptors:
+                for descriptor in descriptors:
+                    os.close(descriptor)
+                raise OperatorError("it has too many open files")
+            with ExitStack() as stack:
+                sockets = [stack.enter_context(socket.socket(fileno=n)) for n in descriptors[1:]]
+                plan = await asyncio.to_thread(Packed(descriptors[0]).unpack)
+                assert isinstance(plan, Plan)
+                self._worker = self._worker or Worker(plan.clock)
+                if not self._stopping.is_set():
+                    await self._worker.apply(replace(plan, nodes=message.nodes), sockets)
+        except (OperatorError, OSError) as failure:
+            self._channel.send(Applied(str(failure)))
+        else:
+            self._channel.send(Applied(None))
+
+
+async def work() -> None:
+    # What exists by now lives as long as the process, and would only lengthen every collection.
+    gc.freeze()
+    use_daemon_threads()
+    channel = Channel(*(socket.socket(fileno=each) for each in CHANNEL_DESCRIPTORS))
+    threading.Thread(target=report_lock_waits, args=[channel], daemon=True).start()
+    await WorkerProcess(channel).run()
     await channel.close()
+
+
+def _note_loop_error(worker: Worker, _: object, context: dict[str, Any]) -> None:
+    worker.state.errors.note_exception(context.get("exception") or RuntimeError())
 
 
 def report_lock_waits(channel: Channel) -> None:
