@@ -16,6 +16,18 @@ ROUNDING_S = 0.002
 # A Redis client keeps a spare connection for each call that ever overlapped another.
 SPARE_SOCKETS = 2
 MOST_GROWTH_KIB = 8 << 10
+# What the manual lets a zone in Redis admit under each fault: how many stores give it their rate,
+# how many whole bursts it has, and how many requests more.
+ALLOWANCES = {
+    None: (1, 1, 0),
+    # `on_failure: local` adds the node's own count. A Redis that was killed forgets its own.
+    faults.REDIS_FROZEN: (2, 2, 0),
+    faults.REDIS_KILLED: (2, 3, 0),
+    # The step forward costs a burst, and the step back one request.
+    faults.CLOCK_STEPPED: (1, 2, 1),
+    # Both servers are masters, and the new one forgets what the old one is charged.
+    faults.FAILOVER: (2, 2, 0),
+}
 
 
 @dataclass
@@ -40,29 +52,30 @@ def responses_are_whole_and_our_own(evidence):
 
 
 def limits_hold(evidence):
-    outages = [f for f in evidence.faults if f.kind in (faults.REDIS_KILLED, faults.REDIS_FROZEN)]
+    outages = [f for f in evidence.faults if f.kind in faults.REDIS_KINDS]
     for zone in ZONES:
         admitted = [each for each in evidence.records if each.route == zone and each.held_s]
-        for records, deciders, fresh_starts in _stretches(admitted, outages * ("redis" in zone)):
+        for records, kind in _stretches(admitted, outages * ("redis" in zone)):
+            stores, bursts, requests = ALLOWANCES[kind]
             if zone in RATE_ZONES:
-                seen, allowed = most_beyond_rate(records, RATE_PER_S * deciders), AT_ONCE
+                seen = most_beyond_rate(records, RATE_PER_S * stores)
+                allowed = AT_ONCE * bursts + requests
             else:
-                seen, allowed = most_at_once(records), SLOTS
-            if seen > allowed * fresh_starts:
-                yield f"{zone} admitted {seen:.1f} at once, and may {allowed * fresh_starts}"
+                seen, allowed = most_at_once(records), SLOTS * bursts
+            if seen > allowed:
+                yield f"{zone} admitted {seen:.1f} at once, and may {allowed} ({kind or 'calm'})"
 
 
 def _stretches(records, outages):
-    """Groups of requests, with how many stores judged them and from how many states."""
+    """Groups of requests, each with the kind of fault that Redis was under, if any."""
     calm, beginnings = defaultdict(list), [outage.began_s for outage in outages]
     for record in records:
         if not any(_overlaps(record, each.began_s, each.ended_s) for each in outages):
             calm[bisect(beginnings, record.sent_s)].append(record)
-    yield from ((group, 1, 1) for group in calm.values())
+    yield from ((group, None) for group in calm.values())
     for outage in outages:
-        # `on_failure: local` adds the node's own count. A Redis that was killed forgets its own.
         group = [each for each in records if _overlaps(each, outage.began_s, outage.ended_s)]
-        yield group, 2, 3 if outage.kind == faults.REDIS_KILLED else 2
+        yield group, outage.kind
 
 
 def most_beyond_rate(records, rate_per_s):
@@ -95,9 +108,12 @@ def failures(evidence):
 
 
 def _excuses(fault, record):
-    if record.outcome in (HUNG, REFUSED):
+    # Only a frozen worker keeps a client waiting for as long as its patience lasts.
+    if record.outcome == REFUSED or (record.outcome == HUNG and fault.kind != faults.WORKER_FROZEN):
         return False
-    if fault.kind == faults.WORKER_KILLED:
+    if fault.held_lock and _overlaps(record, fault.began_s, fault.ended_s):
+        return True
+    if fault.kind in (faults.WORKER_KILLED, faults.WORKER_FROZEN):
         # A client may rest a moment before it finds its connection dead.
         return record.port in fault.ports and _overlaps(record, fault.began_s, fault.ended_s + 5)
     if not fault.backend or (record.route in BACKENDS and record.route != fault.backend):
@@ -113,6 +129,15 @@ def _overlaps(record, from_s, to_s):
 
 def it_recovers_from_each_fault(evidence):
     yield from evidence.setbacks
+
+
+def failovers_are_followed(evidence):
+    freezes = [each for each in evidence.faults if each.kind == faults.WORKER_FROZEN]
+    for fault in evidence.faults:
+        # A worker that was frozen has had no chance to ask the sentinel.
+        is_excused = any(f.began_s < fault.ended_s and f.ended_s > fault.began_s for f in freezes)
+        if fault.late_calls and not is_excused:
+            yield f"the old master ran {fault.late_calls} scripts after its first second"
 
 
 def no_slot_leaks(evidence):
@@ -161,6 +186,7 @@ CHECKS = (
     limits_hold,
     failures_have_a_cause,
     it_recovers_from_each_fault,
+    failovers_are_followed,
     no_slot_leaks,
     no_descriptor_leaks,
     no_memory_leaks,

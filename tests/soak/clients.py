@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import struct
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
@@ -20,6 +21,8 @@ FOREIGN, TRUNCATED = "foreign", "truncated"
 SMALL, LARGE = (0, 1, 700, 5000, 70_000), (300_000, 1_000_000)
 # More than the kernel buffers, so that the proxy has to hold a sender back.
 HUGE = 6_000_000
+
+HOG_ADDRESS = "127.0.0.9"
 
 _numbers = count()
 
@@ -225,3 +228,28 @@ class Crowd:
         if order.method != "GET":
             order.up, order.is_upload_chunked = pick(sizes), self._random.random() < 0.2
         return order
+
+
+@asynccontextmanager
+async def hog(port, connections):
+    """Keeps that many idle connections open from one address. The event says that one got 503."""
+    was_refused = asyncio.Event()
+
+    async def hold():
+        while True:
+            with suppress(ConnectionError):
+                reader, writer = await asyncio.open_connection(
+                    "127.0.0.1", port, local_addr=(HOG_ADDRESS, 0)
+                )
+                with closing(Wire(reader, writer)):
+                    if (await reader.read()).startswith(b"HTTP/1.1 503"):
+                        was_refused.set()
+            await asyncio.sleep(0.2)
+
+    tasks = [asyncio.create_task(hold()) for _ in range(connections)]
+    try:
+        yield was_refused
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -22,7 +22,8 @@ def soak(folder, duration_s, seed):
 
 async def _soak(stage, duration_s, seed):
     async with stage.running():
-        crowd, saboteur = Crowd(stage.proxy.port, Random(seed)), Saboteur(stage, Random(seed))
+        crowd = Crowd(stage.proxy.port, Random(seed))
+        saboteur = Saboteur(stage, crowd.records, Random(seed))
         before = {name: descriptors_of(pid) for name, pid in stage.long_lived.items()}
         memory_kib, stop = {name: [] for name in stage.long_lived}, asyncio.Event()
         async with asyncio.TaskGroup() as group:

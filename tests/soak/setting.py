@@ -1,7 +1,9 @@
 """The proxy's configuration, and what the checks need to know of it."""
 
 RATE_PER_S, AT_ONCE, SLOTS = 20, 10, 3
-READ_TIMEOUT_S, REDIS_TIMEOUT_S = 3, 1
+READ_TIMEOUT_S, REDIS_TIMEOUT_S, LEASE_S = 3, 1, 3
+# For each worker. Over twice what the clients use, so that a hog always holds the most.
+WORKERS, MAX_CONNECTIONS = 2, 150
 
 BACKENDS = ("a", "b")
 # Each of these is a zone, and a route to both backends.
@@ -11,7 +13,7 @@ ZONES = RATE_ZONES + SLOT_ZONES
 FREE_ROUTES = (*BACKENDS, "both")
 
 
-def configuration(urls, redis_url, edition):
+def configuration(urls, sentinel_url, edition):
     """From one edition to the next, tables are resized, and pools and Redis clients replaced."""
     odd = edition % 2
     common = f"key: all, size: {64 << odd}k"
@@ -22,13 +24,14 @@ def configuration(urls, redis_url, edition):
     return f"""
         listen: 127.0.0.1:0
         admin: {{listen: "127.0.0.1:0"}}
-        workers: 2
+        workers: {WORKERS}
+        max_connections: {MAX_CONNECTIONS}
         access_log: access.log
         timeouts: {{read: {READ_TIMEOUT_S}s}}
         redis:
-          url: {redis_url}
+          sentinel: {{servers: ["{sentinel_url}"], master: main}}
           on_failure: local
-          lease: 3s
+          lease: {LEASE_S}s
           timeout: {REDIS_TIMEOUT_S * 1000 + edition // 4 % 2}ms
         upstreams:
           a: {{servers: ["{urls["a"]}"], breaker: off}}
