@@ -64,10 +64,14 @@ class LocalZones:
 
     async def release_slots_of_the_dead(self) -> None:
         """Gives back the concurrency slots of each worker that ends."""
-        while True:
-            pid = await self._dead_pids.get()
+
+        # In a function, since a variable that outlived it would keep a replaced store's files open.
+        def release(pid: int) -> None:
             for store in self._stores.copy():
-                await asyncio.to_thread(store.release_all_of, {pid})
+                store.release_all_of({pid})
+
+        while True:
+            await asyncio.to_thread(release, await self._dead_pids.get())
 
     async def keep_synced(self) -> None:
         while True:
