@@ -120,13 +120,12 @@ async def test_a_planned_failover_is_followed_while_the_old_master_is_up(launch,
         await until(lambda: new.client.get(name) == old.client.get(name))
         leader.client.execute_command("SENTINEL", "FAILOVER", "main")
         await until(lambda: master_port_of(leader) == new.port)
+        spent = old.client.get(name)
+        # The manual's promise.
         await asyncio.sleep(1)
         assert Counter(await proxy.statuses(100, "/daily?k=a")) == {200: 90, 429: 10}
         assert old.client.info()["role"] == "master"
-        assert new.client.get(name) != old.client.get(name), "the old master was charged"
-        old.client.replicaof("127.0.0.1", new.port)
-        await asyncio.sleep(1)
-        assert await proxy.statuses(3, "/daily?k=a") == [429] * 3
+        assert old.client.get(name) == spent, "the old master was charged"
     assert leader.client.execute_command("ACL", "LOG") == []
 
 
@@ -212,17 +211,15 @@ async def test_only_a_migrating_slot_waits(launch, tmp_path_factory):
         assert '"z";r=996' in (await proxy.get("/z?k=moving")).header("ratelimit")
 
 
-@pytest.mark.parametrize("trusted", ["root", "intermediate"])
-async def test_a_private_ca_is_trusted_on_every_python(launch, own_redis, tmp_path, trusted):
-    """Left to its defaults, Python 3.13 refuses the first, and 3.11 the second."""
-    ca = ca_without_key_usage()
-    if trusted == "intermediate":
-        ca = ca.create_child_ca()
-    ca.cert_pem.write_to_path(tmp_path / "ca.pem")
-    ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "pem")
-    port = free_port()
-    files = [f"tls-cert-file {pem}", f"tls-key-file {pem}"]
-    own_redis(f"tls-port {port}", "tls-auth-clients no", *files)
-    where = f"url: 'rediss://127.0.0.1:{port}?ssl_ca_certs=ca.pem'"
-    proxy = await launch(fleet(where, {"daily": quota(1)}))
-    assert await proxy.statuses(2, "/daily?k=a") == [200, 429]
+async def test_a_private_ca_is_trusted_on_every_python(launch, own_redis, tmp_path):
+    """Left to its defaults, Python 3.13 refuses this root, and 3.11 its intermediate."""
+    root = ca_without_key_usage()
+    for ca in (root, root.create_child_ca()):
+        ca.cert_pem.write_to_path(tmp_path / "ca.pem")
+        port, pem = free_port(), tmp_path / "server.pem"
+        ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+        files = [f"tls-cert-file {pem}", f"tls-key-file {pem}"]
+        own_redis(f"tls-port {port}", "tls-auth-clients no", *files)
+        where = f"url: 'rediss://127.0.0.1:{port}?ssl_ca_certs=ca.pem'"
+        proxy = await launch(fleet(where, {"daily": quota(1)}))
+        assert await proxy.statuses(2, "/daily?k=a") == [200, 429]

@@ -14,7 +14,7 @@ from redis.asyncio import RedisCluster
 from dripgate.clock import Clock
 from dripgate.stores.redis import batcher, connection
 from tests.support.fleet import at_once, decide, eventually, logged, quota, redis_of, settled
-from tests.support.redis import Relay, wait_until
+from tests.support.redis import CLUSTER_SLOTS, Relay, free_port, sentinel_settings, wait_until
 from tests.support.wire import PATIENCE_S, until
 
 TEN_A_MINUTE = "algorithm: sliding_window, limit: 10, window: 1m"
@@ -217,6 +217,36 @@ async def test_flushing_the_scripts_under_traffic_costs_no_request(node, where, 
         await asyncio.sleep(0.002)
     assert flushes > len(servers)
     assert traffic.result() == [["PASSED"] * 10 + ["REJECTED"] * 2] * 20
+
+
+async def test_a_server_that_is_sharded_under_traffic_costs_no_request(node, own_redis):
+    sharded = own_redis("cluster-enabled yes", f"cluster-port {free_port()}")
+    sharded.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, CLUSTER_SLOTS - 1)
+    await until(lambda: b"state:ok" in sharded.client.execute_command("CLUSTER", "INFO"))
+    proxy = await node(sharded, quota(1))
+    await recovered(proxy)
+    # As if it had been one shard when the worker connected.
+    redis_of(proxy).connection.is_sharded = False
+    tickets = await asyncio.gather(*(decide(proxy, client=f"192.0.2.{n % 8}") for n in range(16)))
+    assert [each.cause and each.cause.reason for each in tickets] == [None] * 8 + ["limit"] * 8
+
+
+async def test_one_node_of_a_larger_cluster_is_no_url(node, cluster, caplog):
+    proxy = await node(cluster.shards[0], quota(1))
+    await asyncio.gather(*(decide(proxy, client=f"192.0.2.{number}") for number in range(20)))
+    assert "name it under cluster" in logged(proxy, caplog)
+
+
+async def test_the_last_master_stays_in_use_while_no_sentinel_answers(node, own_redis, caplog):
+    master = own_redis()
+    sentinel = own_redis(*sentinel_settings(master), flags=["--sentinel"])
+    proxy = await node(f"sentinel: {{servers: ['{sentinel.url}'], master: main}}", quota(2))
+    assert await proxy.statuses(1) == [200]
+    sentinel.stop()
+    await until(lambda: f"sentinel 127.0.0.1:{sentinel.port} failed" in caplog.text)
+    assert master.client.client_kill_filter(_type="normal")
+    await eventually(proxy, 200)
+    await eventually(proxy, 429)
 
 
 async def test_a_sentinels_failover_keeps_what_is_spent(node, own_redis, prefix):

@@ -80,6 +80,7 @@ class RedisClient:
 
     def join_fleet(self, node_id: str) -> None:
         """Starts the heartbeats and the renewal of leases. A worker needs them; a look-up not."""
+        self.connection.log_sentinels()
         self._background_tasks = [
             asyncio.create_task(self._send_heartbeats(node_id)),
             asyncio.create_task(self._renew_leases()),

@@ -65,6 +65,11 @@ class RedisConnection:
         self._sentinels = Sentinels(clients, settings.name, options, self.describe)
         return self._sentinels.master
 
+    def log_sentinels(self) -> None:
+        """From now on, logs each sentinel that fails and each new master."""
+        if self._sentinels:
+            self._sentinels.logs_changes = True
+
     async def close(self) -> None:
         if self._sentinels:
             await self._sentinels.close()

@@ -58,6 +58,8 @@ class Sentinels:
         self._describe = describe
         self._pool = MasterPool(master_name, self, **master_options)  # type: ignore[no-untyped-call]
         self.master = Redis.from_pool(self._pool)
+        # Not for a look-up, which has its own connection and would repeat each line.
+        self.logs_changes = False
         # It holds while no sentinel answers.
         self._address: Address | None = None
         self._answers: dict[str, Answer] = {}
@@ -118,18 +120,24 @@ class Sentinels:
     def _note(self, name: str, problem: Exception | None) -> None:
         if problem is None:
             if self._problems.pop(name, None):
-                log.info("sentinel %s answers again", name)
+                self._log(logging.INFO, "sentinel %s answers again", name)
         elif (cause := self._describe(problem)) != self._problems.get(name):
             self._problems[name] = cause
-            log.warning("sentinel %s failed: %s", name, cause)
+            self._log(logging.WARNING, "sentinel %s failed: %s", name, cause)
 
     def _follow(self) -> None:
         if self._answers or len(self._problems) == len(self._clients):
             self._has_heard.set()
         if best := max(self._answers.values(), key=self._rank, default=None):
             if self._address not in (None, best.address):
-                log.warning("redis has a new master, %s", SocketAddress(*best.address))
+                self._log(
+                    logging.WARNING, "redis has a new master, %s", SocketAddress(*best.address)
+                )
             self._address = self._pool.master_address = best.address
+
+    def _log(self, level: int, message: str, *arguments: object) -> None:
+        if self.logs_changes:
+            log.log(level, message, *arguments)
 
     def _rank(self, answer: Answer) -> tuple[int, bool, bool]:
         return answer.epoch, answer.is_steady, answer.address == self._address
