@@ -90,6 +90,19 @@ async def test_an_internal_error_is_a_500_that_is_counted_and_logged(backend, tm
         assert await logged_statuses(proxy, 1) == [500]
 
 
+async def test_an_emptied_bucket_tells_the_wait_for_the_next_admission(launch):
+    proxy = await launch("""
+        zones: {z: {algorithm: token_bucket, key: all, rate: 1r/h, capacity: 10}}
+        routes:
+          - {path: /nine, upstream: BACKEND, limits: [{zone: z, cost: 9}]}
+          - {path: /one, upstream: BACKEND, limits: [{zone: z, cost: 1}]}
+    """)
+    await proxy.get("/nine")
+    remaining, _, wait_s = (await proxy.get("/one")).header("ratelimit").partition(";t=")
+    assert remaining == '"z";r=0'
+    assert 3500 < int(wait_s) <= 3600
+
+
 async def test_a_405_says_what_is_allowed(launch):
     proxy = await launch("routes: [{respond: {status: 405}}]")
     assert (

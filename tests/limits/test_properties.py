@@ -100,6 +100,16 @@ def test_bandwidth_releases_at_most_its_burst_and_a_piece_plus_the_rate(rate, bu
         assert released <= burst + MAX_COST + Fraction(rate * (span_ms + 1), 1000)
 
 
+@given(timed_rules, timelines())
+def test_with_no_room_left_the_next_admission_is_told_exactly(rule, timeline):
+    key = Key(rule)
+    for at_ms, cost in timeline:
+        if (verdict := key.ask(at_ms, cost)).admitted and verdict.remaining < cost:
+            wait_ms = rule.next_wait_ms(verdict, cost)
+            assert key.peek(at_ms + wait_ms, cost).admitted
+            assert not wait_ms or not key.peek(at_ms + wait_ms - 1, cost).admitted
+
+
 @given(timed_rules, timelines(steps_back=True))
 def test_a_retry_passes_at_the_computed_time_and_not_a_millisecond_earlier(rule, timeline):
     key = Key(rule)

@@ -99,7 +99,7 @@ async def test_a_dry_run_is_not_advertised(serve, style):
 async def test_x_ratelimit_tells_of_the_zone_nearest_exhaustion(serve):
     proxy = await serve(ZONES + "limits: [daily, leaky, tokens]\nheaders: x-ratelimit")
     answers = [await proxy.get() for _ in range(3)]
-    assert list(map(x_ratelimit, answers)) == [[2, 1, 10], [2, 0, 20], [2, 0, 10]]
+    assert list(map(x_ratelimit, answers)) == [[2, 1, 10], [2, 0, 10], [2, 0, 10]]
     assert answers[2].header("retry-after") == "10"
     assert not any(answer.values("ratelimit") for answer in answers)
 

@@ -2,7 +2,6 @@ import cython
 
 from dripgate.engine.ticket cimport Ticket
 from dripgate.http.native cimport render
-from dripgate.limits.rule cimport Verdict
 from dripgate.stores.store cimport Charge, Receipt
 
 cdef class LimitHeaders:
@@ -24,5 +23,5 @@ cdef class XRateLimitHeaders(LimitHeaders):
 cpdef bytes retry_after(long long wait_ms)
 cdef _advertised(Charge charge, Receipt receipt)
 cdef long long _seconds(long long duration_ms) except? -1
-cdef long long _reset_s(Verdict verdict) except? -1
-cdef bytes _with_allowance(bytes members, bytes start, Verdict verdict)
+cdef long long _reset_s(Receipt receipt) except? -1
+cdef bytes _with_allowance(bytes members, bytes start, Receipt receipt)

@@ -11,7 +11,7 @@ import re
 
 from dripgate.engine.ticket import Ticket
 from dripgate.http.native import render
-from dripgate.limits.rule import Quota, Verdict
+from dripgate.limits.rule import Quota
 from dripgate.stores.store import Charge, Receipt
 
 X_RATELIMIT_LINE = re.compile(rb"(?im)^x-ratelimit-(?:limit|remaining|reset):.*\n")
@@ -47,7 +47,7 @@ class IetfHeaders(LimitHeaders):
             _, policy, start = self._members_for(charge.zone.name, quota)
             policies = render((policies, b", ", policy)) if policies else policy
             if ticket.refusal is None or not verdict.admitted:
-                allowances = _with_allowance(allowances, start, verdict)
+                allowances = _with_allowance(allowances, start, receipt)
         if not allowances:
             return b""
         return render((b"RateLimit-Policy: ", policies, b"\r\nRateLimit: ", allowances, b"\r\n"))
@@ -72,9 +72,9 @@ class XRateLimitHeaders(LimitHeaders):
             if (quota := _advertised(charge, receipt)) and not (
                 ticket.refusal and verdict.admitted
             ):
-                rank = verdict.remaining // charge.cost, -_reset_s(verdict)
+                rank = verdict.remaining // charge.cost, -_reset_s(receipt)
                 if nearest is None or rank < nearest:
-                    nearest, values = rank, (quota.size, verdict.remaining, _reset_s(verdict))
+                    nearest, values = rank, (quota.size, verdict.remaining, _reset_s(receipt))
         if values is None:
             return b""
         return (
@@ -109,15 +109,21 @@ def _seconds(duration_ms: int) -> int:
     return (duration_ms + 999) // 1000
 
 
-def _reset_s(verdict: Verdict) -> int:
-    return _seconds(verdict.reset_ms if verdict.admitted else verdict.wait_ms)
+def _reset_s(receipt: Receipt) -> int:
+    """Until the whole quota is back or, with no room left, until the next request would pass."""
+    charge, verdict = receipt.charge, receipt.verdict
+    if not verdict.admitted:
+        return _seconds(verdict.wait_ms)
+    if verdict.remaining < charge.cost and verdict.reset_ms:
+        return _seconds(max(1, charge.rule.next_wait_ms(verdict, charge.cost)))
+    return _seconds(verdict.reset_ms)
 
 
-def _with_allowance(members: bytes, start: bytes, verdict: Verdict) -> bytes:
-    comma = b", " if members else b""
-    if reset_s := _reset_s(verdict):
-        return render((members, comma, start, verdict.remaining, b";t=", reset_s))
-    return render((members, comma, start, verdict.remaining))
+def _with_allowance(members: bytes, start: bytes, receipt: Receipt) -> bytes:
+    comma, remaining = b", " if members else b"", receipt.verdict.remaining
+    if reset_s := _reset_s(receipt):
+        return render((members, comma, start, remaining, b";t=", reset_s))
+    return render((members, comma, start, remaining))
 
 
 def _policy(zone: str, quota: Quota) -> bytes:

@@ -70,6 +70,9 @@ class LeakyBucket(Rule):
         remaining = (size_milli - level_milli) // MILLI
         return Verdict(True, delay_ms, charged, remaining, self._drain_ms(level_milli))
 
+    def next_wait_ms(self, admission: Verdict, cost: int) -> int:
+        return self.decide(admission.state, admission.state[1], cost).wait_ms
+
     def refund(self, state: State, charged: State, cost: int) -> State:
         level_milli, last_ms = state
         since_ms = max(0, last_ms - charged[1])

@@ -99,6 +99,10 @@ class Rule(Ranking):
         """
         raise NotImplementedError
 
+    def next_wait_ms(self, admission: Verdict, cost: int) -> int:
+        """After an admission that left less than `cost`, how long until the next would pass."""
+        return admission.reset_ms
+
     def refund(self, state: State, charged: State, cost: int) -> State:
         """Takes `cost` back, less what time has given back since the charge that left `charged`."""
         raise NotImplementedError

@@ -54,6 +54,10 @@ class SlidingWindow(Rule):
         reset_ms = left_ms + self.window_ms if current else left_ms
         return Verdict(False, retry_ms, charged, max(0, self.limit - used), reset_ms)
 
+    def next_wait_ms(self, admission: Verdict, cost: int) -> int:
+        now_ms = admission.state[0] + 2 * self.window_ms - admission.reset_ms
+        return self.decide(admission.state, now_ms, cost).wait_ms
+
     def refund(self, state: State, charged: State, cost: int) -> State:
         start_ms, current, previous = state
         return (start_ms, max(0, current - cost), previous) if start_ms == charged[0] else state

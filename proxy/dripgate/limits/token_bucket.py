@@ -61,6 +61,10 @@ class TokenBucket(Rule):
         charged = (after_grains, self._grains_per_token, at_ms)
         return Verdict(admitted, wait_ms, charged, remaining, reset_ms)
 
+    def next_wait_ms(self, admission: Verdict, cost: int) -> int:
+        following = self.decide(admission.state, admission.state[2], cost)
+        return 0 if following.admitted else following.wait_ms
+
     def refund(self, state: State, charged: State, cost: int) -> State:
         last_ms = state[2]
         returned_grains = max(0, self._grains(cost) - self._refilled_grains(last_ms - charged[2]))
