@@ -96,6 +96,7 @@ class ZoneFolder:
                     draft_path(spec.path).replace(spec.path)
                     self._pending.add(spec.path)
         finally:
+            self._resizer.finish()
             self._delete_drafts()
         for spec in specs:
             if spec.path not in self._live:

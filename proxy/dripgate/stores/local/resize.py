@@ -73,7 +73,7 @@ class Resize:
 
 
 class Resizer:
-    """Runs one resize at a time, each in a new process."""
+    """Runs one resize after another in a process, which lasts from the first until `finish`."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
@@ -82,17 +82,22 @@ class Resizer:
 
     def run(self, resize: Resize) -> int:
         """Blocks until it is over, and returns how many live entries did not fit."""
-        with self._start() as process:
-            assert process.stdin
-            assert process.stdout
-            with suppress(BrokenPipeError):
-                process.stdin.write(pickle.dumps(resize))
-            answer = process.stdout.read()
-        result = pickle.loads(answer) if answer else None
+        process, result = self._started(), None
+        assert process.stdin
+        assert process.stdout
+        with suppress(BrokenPipeError, EOFError):
+            process.stdin.write(pickle.dumps(resize))
+            result = pickle.load(process.stdout)
         if isinstance(result, int):
             return result
         table_file.forget_resize(resize.spec.path)
         raise result or OperatorError(f"zone {resize.spec.zone}: its resize was interrupted")
+
+    def finish(self) -> None:
+        if self._process:
+            self._process.communicate()
+        with self._guard:
+            self._process = None
 
     def stop(self) -> None:
         """Makes the resize that is under way fail, and any later one. Any thread may call it."""
@@ -101,11 +106,11 @@ class Resizer:
             if self._process:
                 self._process.kill()
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _started(self) -> "subprocess.Popen[bytes]":
         with self._guard:
             if self._is_stopped:
                 raise OperatorError("dripgate is stopping")
-            self._process = subprocess.Popen(
+            self._process = self._process or subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import main; main()"],
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -117,19 +122,21 @@ class Resizer:
 
 
 def main() -> None:
-    resize: Resize = pickle.load(sys.stdin.buffer)
+    with suppress(BrokenPipeError, EOFError):
+        while True:
+            result = _attempt(pickle.load(sys.stdin.buffer))
+            os.write(sys.stdout.fileno(), pickle.dumps(result))
 
+
+def _attempt(resize: Resize) -> int | OperatorError:
     def pause() -> None:
         # The input ends when the supervisor does, and then the folder may get another owner.
         if select.select([sys.stdin], [], [], PAUSE_S if resize.is_in_use else 0)[0]:
             sys.exit()
 
-    result: int | OperatorError
     try:
-        result = resize.run(pause)
+        return resize.run(pause)
     except OperatorError as error:
-        result = error
+        return error
     except OSError as error:
-        result = OperatorError(f"zone {resize.spec.zone}: its resize failed: {error}")
-    with suppress(BrokenPipeError):
-        os.write(sys.stdout.fileno(), pickle.dumps(result))
+        return OperatorError(f"zone {resize.spec.zone}: its resize failed: {error}")
