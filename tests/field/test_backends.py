@@ -2,9 +2,11 @@
 
 import asyncio
 import ssl
+from email.utils import parsedate_to_datetime
 
 from tests.support.certificates import ca_without_key_usage
 from tests.support.sign_in import sign_in, signing_in_connections, user_on
+from tests.support.wire import DATE, OK, answering, request
 
 
 async def test_a_private_ca_from_plain_openssl_is_trusted_unless_strict(launch, backend, tmp_path):
@@ -31,3 +33,31 @@ async def test_a_stranger_never_gets_a_connection_that_is_signed_in(launch, back
     assert await sign_in(alice, "alice") == "alice"
     assert (await proxy.get(source="127.0.0.2")).status == 401
     assert await user_on(alice) == "alice"
+
+
+async def test_a_sloppy_answer_is_passed_on_clean_unless_its_framing_conflicts(launch, backend):
+    proxy = await launch()
+    for sloppy in (
+        OK.replace(b"\r", b""),
+        OK.replace(b"Length: 2", b"Length: 2\r\nContent-Length: 2"),
+        OK.replace(b"Length: 2", b"Length: 2, 2"),
+    ):
+        backend.script = answering(sloppy, close=True)
+        answer = await proxy.get()
+        assert answer.head + answer.body == OK
+    backend.script = answering(OK.replace(b"Length: 2", b"Length: 2, 1"), close=True)
+    assert await proxy.statuses(1) == [502]
+
+
+async def test_an_answer_without_a_date_gets_one(launch, backend):
+    backend.script = answering(OK.replace(DATE, b""))
+    date = (await (await launch()).get()).header("date")
+    assert date is not None
+    assert parsedate_to_datetime(date).tzname() == "UTC"
+
+
+async def test_a_426_says_what_to_upgrade_to(launch, backend):
+    offer = b"426 Upgrade Required\r\nConnection: Upgrade\r\nUpgrade: websocket"
+    backend.script = answering(OK.replace(b"200 OK", offer))
+    answer = await (await launch()).get()
+    assert (answer.header("upgrade"), answer.header("connection")) == ("websocket", "upgrade")

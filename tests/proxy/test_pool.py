@@ -34,6 +34,7 @@ async def test_without_keepalive_each_request_has_a_connection_of_its_own(serve,
     [
         ("GET", OK + UNASKED),
         ("GET", OK + b"H"),
+        ("GET", b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n" + UNASKED),
         ("HEAD", OK),
         ("GET", OK.replace(b"OK\r\n", b"OK\r\nConnection: close\r\n")),
         ("GET", OK.replace(b"1.1", b"1.0")),

@@ -2,12 +2,13 @@
 
 import asyncio
 import gzip
+from email.utils import parsedate_to_datetime
 
 import pytest
 
-from tests.support.wire import OK, answering, chunked, dribble, request, until
+from tests.support.wire import DATE, OK, answering, chunked, dribble, request, until
 
-STATUS_LINE = b"HTTP/1.1 200 OK\r\n"
+STATUS_LINE = b"HTTP/1.1 200 OK\r\n" + DATE
 CHUNKED_HEAD = STATUS_LINE + b"Transfer-Encoding: chunked\r\n\r\n"
 OLD_REQUEST = b"GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
 FRAMINGS = {
@@ -15,6 +16,11 @@ FRAMINGS = {
     "chunks": CHUNKED_HEAD + chunked(b"o", b"k", trailers=b"X-Trailer: 1\r\n"),
     "close": STATUS_LINE + b"\r\nok",
     "1xx first": b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nX-Trailer: 1\r\n\r\n" + OK,
+    "bare LF": OK.replace(b"\r", b""),
+    "bare LF in chunks": (CHUNKED_HEAD + chunked(b"o", b"k", trailers=b"X: 1\n")).replace(
+        b"\r", b""
+    ),
+    "loose chunks": CHUNKED_HEAD + b"001 \r\no\r\n1 ;a=b c\r\nk\r\n0\r\nnot a trailer\r\n\r\n",
     "h2c on offer": OK.replace(b"OK\r\n", b"OK\r\nUpgrade: h2c\r\nConnection: Upgrade\r\n"),
 }
 BROKEN = {
@@ -24,6 +30,20 @@ BROKEN = {
     "two lengths": STATUS_LINE + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nok",
     "length and chunks": CHUNKED_HEAD[:-2] + b"Content-Length: 5\r\n\r\n" + chunked(),
     "other coding": STATUS_LINE + b"Transfer-Encoding: gzip, chunked\r\n\r\n" + chunked(),
+    "two lengths in a list": STATUS_LINE + b"Content-Length: 2, 1\r\n\r\nok",
+    "signed length": STATUS_LINE + b"Content-Length: +2\r\n\r\nok",
+    "empty length": STATUS_LINE + b"Content-Length:\r\n\r\nok",
+    "endless length": STATUS_LINE + b"Content-Length: %b\r\n\r\nok" % (b"9" * 5000),
+    "no length and chunks": CHUNKED_HEAD[:-2] + b"Content-Length: 0\r\n\r\n" + chunked(),
+    "chunked twice": CHUNKED_HEAD[:-2] + b"Transfer-Encoding: chunked\r\n\r\n" + chunked(),
+    "chunk over its size": CHUNKED_HEAD + b"2\r\nok0\r\n\r\n",
+    "signed chunk size": CHUNKED_HEAD + b"+2\r\nok\r\n0\r\n\r\n",
+    "space before a colon": STATUS_LINE + b"Content-Length : 2\r\n\r\nok",
+    "folded line": STATUS_LINE + b"X: 1\r\n Content-Length: 2\r\n\r\nok",
+    "lone CR": STATUS_LINE + b"X: 1\rContent-Length: 2\r\n\r\nok",
+    "lone CR in the reason": b"HTTP/1.1 200 OK\rContent-Length: 2\r\n\r\nok",
+    "NUL": STATUS_LINE + b"X: \0\r\n\r\n",
+    "status 2000": b"HTTP/1.1 2000 Odd\r\n\r\n",
     "large head": STATUS_LINE + b"X: %b\r\n\r\n" % (b"a" * 70_000),
     "status 99": b"HTTP/1.1 099 Odd\r\n\r\n",
     "unasked upgrade": b"HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
@@ -46,11 +66,47 @@ async def test_every_framing_arrives_whole_and_keeps_the_client(serve, backend, 
         assert answer.values("x-trailer") + answer.values("upgrade") == []
 
 
+@pytest.mark.parametrize(
+    ("clean", "sloppy"),
+    [
+        (b"Content-Length: 2", b"Content-Length: 2\r\ncontent-length: 02"),
+        (b"Content-Length: 2", b"Content-Length:\t2 , 2\r"),
+        (b"Content-Length: 2", b"Content-Length: 2\r\nTransfer-Encoding: identity"),
+        (b"HTTP/1.1 200 OK", b"HTTP/1.2  200.1\tOK"),
+        (b"HTTP/1.1 200 OK", b"HTTP/1.1 200 OK\r\nHTTP/1.1 200 OK\r\nword\r\nX(\xe9): 1"),
+    ],
+)
+async def test_a_sloppy_head_is_passed_on_clean(serve, backend, clean, sloppy):
+    backend.script = answering(OK.replace(clean, sloppy), OK)
+    wire = await (await serve()).connect(request() * 2)
+    assert await wire.read_exactly(2 * len(OK)) == 2 * OK
+    assert len(backend.wires) == 1
+
+
+async def test_an_answer_without_a_date_gets_the_time_of_its_arrival(serve, backend, clock):
+    backend.script = answering(b"")
+    wire = await (await serve()).connect(request())
+    await until(lambda: backend.wires)
+    clock.advance(5000)
+    backend.wires[0].send(OK.replace(DATE, b""))
+    date = parsedate_to_datetime((await wire.read_message()).header("date"))
+    assert date.timestamp() == clock.now_ms() // 1000
+
+
+async def test_endless_trailers_end_the_answer(serve, backend):
+    start = CHUNKED_HEAD + b"2\r\nok\r\n"
+    backend.script = answering(start)
+    wire = await (await serve()).connect(request())
+    assert await wire.read_exactly(len(start)) == start
+    backend.wires[0].send(b"0\r\n" + b"X: 1\r\n" * 20_000)
+    assert await wire.read_to_end() == b""
+
+
 async def test_a_redirect_its_cookies_and_a_compressed_body_pass_unchanged(serve, backend):
     body = gzip.compress(b"moved")
     response = (
         b"HTTP/1.1 302 Over There\r\nSet-Cookie: b=1\r\nlocation: /x\r\nSet-Cookie: a=\xff\r\n"
-        b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+        b"Content-Encoding: gzip\r\n%bContent-Length: %d\r\n\r\n%b" % (DATE, len(body), body)
     )
     hops = b"\r\nConnection: x-hop, content-length\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\n"
     backend.script = answering(response.replace(b"\r\n", hops, 1))
@@ -63,8 +119,8 @@ async def test_a_redirect_its_cookies_and_a_compressed_body_pass_unchanged(serve
     [
         ("HEAD", STATUS_LINE + b"Content-Length: 9\r\n\r\n"),
         ("HEAD", CHUNKED_HEAD),
-        ("GET", b"HTTP/1.1 204 No Content\r\n\r\n"),
-        ("GET", b"HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n"),
+        ("GET", b"HTTP/1.1 204 No Content\r\n%b\r\n" % DATE),
+        ("GET", b"HTTP/1.1 304 Not Modified\r\n%bContent-Length: 9\r\n\r\n" % DATE),
     ],
 )
 async def test_an_answer_without_a_body_ends_at_its_head(serve, backend, method, head):

@@ -18,9 +18,9 @@ from dripgate.tls import client_context
 from tests.support.certificates import ca_without_key_usage
 from tests.support.programs import need, running
 from tests.support.proxies import complete
-from tests.support.wire import OK, PATIENCE_S, Wire, answering, flood, request, until
+from tests.support.wire import DATE, OK, PATIENCE_S, Wire, answering, flood, request, until
 
-LONG_HEAD = b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"
+LONG_HEAD = b"HTTP/1.1 200 OK\r\n%bConnection: close\r\n\r\n" % DATE
 
 
 class Authority:

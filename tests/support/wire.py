@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 # Only a broken test waits this long.
 PATIENCE_S = 10
-OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+DATE = b"Date: Sun, 06 Nov 1994 08:49:37 GMT\r\n"
+OK = b"HTTP/1.1 200 OK\r\n%bContent-Length: 2\r\n\r\nok" % DATE
 
 
 async def until(condition):

@@ -1,33 +1,44 @@
-"""The general way to read a response: httptools, for heads that are not plain, and for chunks."""
+"""The general way to read a response: any head that is not plain, and chunks.
+
+What is sloppy but has one meaning is accepted, as in nginx. The client never sees those bytes, as
+the head and the chunks are written afresh. llhttp refuses much of it, even at its most lenient.
+"""
 
 import re
-
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+from typing import Literal
 
 from dripgate.http.errors import UpstreamError
 from dripgate.http.heads import ResponseHead
 
-# httptools has no limits of its own. This one covers a head with its 1xx preludes, and trailers.
+# Covers a head with its 1xx preludes, and trailers.
 MAX_HEAD_BYTES = 64 * 1024
 SWITCHING_PROTOCOLS = 101
 
 END_OF_HEAD = re.compile(rb"\n\r?\n")
-CHUNKED_STAND_IN = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+# IIS may add a substatus, as in `403.1`.
+STATUS_LINE = re.compile(rb"HTTP/(\d\.\d) +([1-9]\d\d)(?!\d)(?:\.\d+)?[ \t]*+([^\0\r]*)")
+FIELD = re.compile(rb"([\w!#$%&'*+.^`|~-]+):([^\0\r]*)")
+# Dropped: a name that is not a token, a lone word, or the status line again. Whitespace in or
+# before a name is refused, since the line may be meant as framing, or continue the one above.
+STRAY_LINE = re.compile(rb"[^\0- :\x7f]+(?::[^\0\r]*)?|HTTP/[^\0\r]*")
+LENGTH = re.compile(rb"0*(\d{1,19})")
+CHUNK_SIZE = re.compile(rb"0*([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r]*)?")
+
+Field = tuple[bytes, bytes]
 
 
-def _malformed(reason: object) -> UpstreamError:
+def _malformed(reason: str) -> UpstreamError:
     return UpstreamError(502, f"its answer is malformed: {reason}")
 
 
 class ResponseHeadReader:
     """Collects one response's head from pieces, and skips the 1xx responses before it."""
 
-    __slots__ = ("_headers", "_input", "_reason", "_received_bytes")
+    __slots__ = ("_input", "_received_bytes")
 
     def __init__(self) -> None:
-        self._input = self._reason = b""
+        self._input = b""
         self._received_bytes = 0
-        self._headers: list[tuple[bytes, bytes]] = []
 
     def feed(self, data: bytes) -> tuple[ResponseHead, bytes] | None:
         """The head and the bytes behind it, once it is whole. Raises UpstreamError."""
@@ -36,7 +47,7 @@ class ResponseHeadReader:
         while end := END_OF_HEAD.search(data, start):
             whole, data, start = data[: end.end()], data[end.end() :], 0
             self._check_size(self._received_bytes - len(data))
-            head = self._parse(whole)
+            head = _parse_head(whole)
             if head.status >= 200 or head.status == SWITCHING_PROTOCOLS:
                 return head, data
             data = data.lstrip(b"\r\n")
@@ -50,76 +61,92 @@ class ResponseHeadReader:
         if size_bytes > MAX_HEAD_BYTES:
             raise UpstreamError(502, "the head of its answer is too large")
 
-    def _parse(self, head: bytes) -> ResponseHead:
-        self._reason, self._headers = b"", []
-        parser = HttpResponseParser(self)
-        try:
-            parser.feed_data(head)
-        except HttpParserUpgrade:
-            pass
-        except HttpParserError as error:
-            raise _malformed(error) from None
-        if (status := parser.get_status_code()) < 100:
-            raise _malformed(f"its status is {status}")
-        codings = [value for name, value in self._headers if name.lower() == b"transfer-encoding"]
-        if codings and b",".join(codings).lower() != b"chunked":
-            raise _malformed("its transfer coding is not chunked")
-        return ResponseHead(
-            status,
-            b"HTTP/1.1 %d %b\r\n" % (status, self._reason),
-            parser.get_http_version() == "1.1",
-            b"".join([b"%b: %b\r\n" % header for header in self._headers]),
-        )
 
-    # Called by the parser.
+def _parse_head(head: bytes) -> ResponseHead:
+    first_line, *lines = [line.rstrip(b"\r") for line in head.split(b"\n")[:-2]]
+    if not (found := STATUS_LINE.fullmatch(first_line)):
+        raise _malformed("its status line is not valid")
+    version, status, reason = found.groups()
+    fields = []
+    for line in lines:
+        if field := FIELD.fullmatch(line):
+            fields.append((field[1], field[2].strip(b" \t")))
+        elif not STRAY_LINE.fullmatch(line):
+            raise _malformed("a header is not valid")
+    return ResponseHead(
+        int(status),
+        b"HTTP/1.1 %b %b\r\n" % (status, reason),
+        b"1.1" <= version < b"2.0",
+        b"".join([b"%b: %b\r\n" % field for field in _with_one_framing(fields)]),
+    )
 
-    def on_status(self, reason: bytes) -> None:
-        self._reason += reason
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value.rstrip(b" \t")))
+def _with_one_framing(fields: list[Field]) -> list[Field]:
+    """Leaves at most one field that frames the body. Raises UpstreamError if they conflict."""
+    kept: list[Field] = []
+    length = coding = None
+    for name, value in fields:
+        lower_name = name.lower()
+        if lower_name == b"content-length":
+            for digits in [each.strip(b" \t") for each in value.split(b",")]:
+                if not (found := LENGTH.fullmatch(digits)) or length not in (None, found[1]):
+                    raise _malformed("its Content-Length is not one number")
+                if length is None:
+                    length = found[1]
+                    kept.append((name, digits))
+        elif lower_name != b"transfer-encoding":
+            kept.append((name, value))
+        elif value.lower() != b"identity":
+            if coding or value.lower() != b"chunked":
+                raise _malformed("its transfer coding is not chunked")
+            coding = value
+            kept.append((name, value))
+    if length and coding:
+        raise _malformed("it has both Content-Length and Transfer-Encoding")
+    return kept
 
 
 class ChunkedResponseBody:
-    """Decodes one chunked body, and drops its trailers."""
+    """Decodes one chunked body, and drops its extensions and trailers."""
 
-    __slots__ = ("_idle_bytes", "_parser", "_pieces", "has_ended", "has_surplus")
+    __slots__ = ("_data_left", "_framing_bytes", "_input", "_next_line", "has_ended", "has_surplus")
 
     def __init__(self) -> None:
         self.has_ended = self.has_surplus = False
-        self._pieces: list[bytes] = []
-        # Received since the last byte of the body.
-        self._idle_bytes = 0
-        self._parser: HttpResponseParser | None = HttpResponseParser(self)
-        self._parser.feed_data(CHUNKED_STAND_IN)
+        self._next_line: Literal["size", "end of data", "trailer"] = "size"
+        # The start of a line that has yet to end.
+        self._input = b""
+        # What is to come of the current chunk, and what has come since the last one.
+        self._data_left = self._framing_bytes = 0
 
     def feed(self, data: bytes) -> bytes:
         """The body's next bytes. Raises UpstreamError."""
-        assert self._parser
-        try:
-            self._parser.feed_data(data)
-        except HttpParserError as error:
-            if not self.has_ended:
-                raise _malformed(error) from None
-            self.has_surplus = True
-        decoded, self._pieces = b"".join(self._pieces), []
-        self._idle_bytes = 0 if decoded else self._idle_bytes + len(data)
-        if self._idle_bytes > MAX_HEAD_BYTES and not self.has_ended:
+        data, self._input = self._input + data, b""
+        pieces, at = [], 0
+        while at < len(data) and not self.has_ended:
+            if self._data_left:
+                pieces.append(piece := data[at : at + self._data_left])
+                self._data_left, self._framing_bytes = self._data_left - len(piece), 0
+                at += len(piece)
+            elif end := data.find(b"\n", at) + 1:
+                self._read_line(data[at:end].rstrip(b"\r\n"))
+                self._framing_bytes, at = self._framing_bytes + end - at, end
+            else:
+                self._input, at = data[at:], len(data)
+        self.has_surplus = at < len(data)
+        if self._framing_bytes + len(self._input) > MAX_HEAD_BYTES and not self.has_ended:
             raise _malformed("its trailers are too large")
-        return decoded
+        return b"".join(pieces)
 
-    def close(self) -> None:
-        """Breaks the cycle with the parser, which refers back to this object."""
-        self._parser = None
-
-    # Called by the parser.
-
-    def on_message_begin(self) -> None:
-        if self.has_ended:
-            raise ValueError("a second answer follows it")
-
-    def on_body(self, data: bytes) -> None:
-        self._pieces.append(data)
-
-    def on_message_complete(self) -> None:
-        self.has_ended = True
+    def _read_line(self, line: bytes) -> None:
+        if self._next_line == "size":
+            if not (found := CHUNK_SIZE.fullmatch(line)):
+                raise _malformed("a chunk's size is not valid")
+            self._data_left = int(found[1], 16)
+            self._next_line = "end of data" if self._data_left else "trailer"
+        elif self._next_line == "end of data":
+            if line:
+                raise _malformed("a chunk is longer than its size")
+            self._next_line = "size"
+        else:
+            self.has_ended = not line

@@ -164,8 +164,6 @@ class BackendConnection(Connection):
         return data
 
     def _stop_expecting(self) -> None:
-        if self._chunks is not None:
-            self._chunks.close()
         self._is_expecting = False
         self._head = self._head_reader = self._chunks = None
         self.read_left_ms = self._read_timeout_ms = FOREVER_MS

@@ -47,4 +47,5 @@ cdef class Forwarding:
     @cython.locals(is_sized=bint)
     cpdef on_response(self, ResponseHead head, bytes data, bint is_last)
 
+    cdef bytes _fields_for_client(self, ResponseHead head)
     cpdef on_response_body(self, bytes data, bint is_last)

@@ -12,6 +12,7 @@ from dripgate.frontends.proxy.request_head import HeadWriter
 from dripgate.frontends.proxy.rewrite import Rewrite
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.proxy.tunnel import Tunnel
+from dripgate.frontends.proxy.upgrades import upgrade_lines
 from dripgate.frontends.proxy.upload import Upload
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
@@ -24,7 +25,7 @@ from dripgate.http.errors import (
 )
 from dripgate.http.heads import ResponseHead
 from dripgate.http.native import field_value
-from dripgate.http.pages import bad_request_page
+from dripgate.http.pages import bad_request_page, date_line
 from dripgate.upstream.backend import BackendConnection
 from dripgate.upstream.balancer import Target
 from dripgate.upstream.pinning import Pins, has_connection_scheme
@@ -247,12 +248,21 @@ class Forwarding:
             challenges = field_value(head.fields, "www-authenticate")
             self._backend.is_private |= has_connection_scheme(challenges)
         is_sized = head.body_bytes >= 0 or head.has_no_body(exchange.head.method == "HEAD")
+        fields = self._fields_for_client(head)
         if exchange.pacer is None:
-            exchange.begin(head.status, head.status_line, head.passed_fields, data, is_sized)
+            exchange.begin(head.status, head.status_line, fields, data, is_sized)
             data = b""
         else:
-            exchange.begin(head.status, head.status_line, head.passed_fields, b"", is_sized)
+            exchange.begin(head.status, head.status_line, fields, b"", is_sized)
         self.on_response_body(data, is_last)
+
+    def _fields_for_client(self, head: ResponseHead) -> bytes:
+        fields = head.passed_fields
+        if field_value(fields, "date") is None:
+            fields += date_line(self._forwarder.state.clock.now_ms() // 1000)
+        if head.status == 426 and (protocols := field_value(head.fields, "upgrade")):
+            fields += upgrade_lines(protocols)
+        return fields
 
     def on_response_body(self, data: bytes, is_last: bool) -> None:
         exchange = self._exchange
