@@ -61,3 +61,17 @@ async def test_a_426_says_what_to_upgrade_to(launch, backend):
     backend.script = answering(OK.replace(b"200 OK", offer))
     answer = await (await launch()).get()
     assert (answer.header("upgrade"), answer.header("connection")) == ("websocket", "upgrade")
+
+
+async def test_the_only_backend_is_served_half_a_second_after_its_return(
+    launch, backend, tmp_path_factory
+):
+    path = tmp_path_factory.mktemp("s") / "socket"
+    proxy = await launch(f"routes: [{{upstream: 'unix:{path}'}}]")
+    assert set(await proxy.statuses(6)) <= {502, 503}
+    server = await asyncio.start_unix_server(backend._serve, path)
+    try:
+        await asyncio.sleep(0.5)
+        assert await proxy.statuses(3) == [200] * 3
+    finally:
+        server.close()

@@ -10,6 +10,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from dripgate.config import parse_config
+from dripgate.config.upstreams import Breaker
+from dripgate.upstream.breaker import CircuitBreaker
 from tests.support.programs import running
 from tests.support.proxies import complete
 from tests.support.wire import PATIENCE_S, request, until
@@ -148,6 +150,50 @@ async def test_with_every_server_down_the_answer_is_503_until_the_next_probe(ser
     assert (refusal.status, refusal.header("retry-after")) == (503, "30")
     clock.advance(30_000)
     assert await names(proxy, 3) == "bbb"
+
+
+async def test_dead_servers_get_four_probes_a_second_and_all_return_at_once(serve, servers, clock):
+    for server in servers:
+        server.stop()
+    proxy = await serve(upstream(servers))
+    assert await proxy.statuses(6) == [502] * 5 + [503]
+    for _ in range(3):
+        clock.advance(249)
+        assert (await proxy.get()).header("retry-after") == "1"
+        clock.advance(1)
+        assert await proxy.statuses(2) == [502, 503]
+    for server in servers:
+        await server.start()
+    clock.advance(250)
+    assert sorted(await names(proxy, 4)) == list("aabb")
+
+
+async def test_a_server_that_returns_but_hangs_gets_no_quick_probes(serve, servers, clock):
+    servers[0].stop()
+    proxy = await serve(upstream(servers, "breaker: {failures: 1}", weights=(1000, 1)))
+    assert await names(proxy, 1) == "b"
+    await servers[0].start()
+    clock.advance(250)
+    await hang(proxy, servers[:1])
+    clock.advance(9999)
+    assert await names(proxy, 2) == "bb"
+
+
+async def test_a_server_that_is_out_stands_in_when_the_last_one_dies(serve, servers, clock):
+    proxy = await serve(upstream(servers, "breaker: {failures: 1}", weights=(1000, 1)))
+    assert await proxy.statuses(1, "/drop", method="POST") == [502]
+    clock.advance(250)
+    assert await names(proxy, 2) == "bb"
+    servers[1].stop()
+    assert await names(proxy, 2) == "aa"
+
+
+def test_probes_that_time_out_late_do_not_put_off_the_last_resort():
+    breaker = CircuitBreaker(Breaker.model_construct(failures=1))
+    breaker.on_failure(1000, False)
+    breaker.on_probe(1250)
+    breaker.on_failure(1499, False)
+    assert (breaker.last_resort_at_ms, breaker.open_until_ms) == (1500, 11_499)
 
 
 async def test_only_failures_in_a_row_open_the_breaker(serve, servers):

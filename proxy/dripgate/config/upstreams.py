@@ -63,7 +63,11 @@ class Breaker(Section):
     """A circuit breaker: takes a server out of use for a while after it has failed."""
 
     failures: Positive = Field(5, description="How many failures in a row open it.")
-    open_for_ms: DurationMs = Field(10_000, alias="open_for", description="Until the next probe.")
+    open_for_ms: DurationMs | None = Field(
+        None,
+        alias="open_for",
+        description="Until the next probe; by default 250ms or 10s, by the failure.",
+    )
 
 
 def _parse_target(text: str) -> str:

@@ -28,6 +28,10 @@ class UnreachableError(UpstreamError):
     """No connection was made, so the request can go to another server."""
 
 
+class RefusedError(UnreachableError):
+    """Nothing listens at the server's address, and its system said so at once."""
+
+
 class OutOfDescriptorsError(UnreachableError):
     """This process could make no socket, which says nothing about the server."""
 

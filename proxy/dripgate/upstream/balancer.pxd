@@ -1,13 +1,7 @@
 import cython
 
+from dripgate.upstream.breaker cimport CircuitBreaker
 from dripgate.upstream.pool cimport Pool
-
-cdef class CircuitBreaker:
-    cdef object _settings
-    cdef long long _failures
-    cdef readonly long long open_until_ms
-
-    cpdef on_success(self)
 
 cdef class Target:
     cdef readonly Pool pool

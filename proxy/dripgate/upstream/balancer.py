@@ -8,33 +8,10 @@ import asyncio
 
 from dripgate.config import upstreams as config
 from dripgate.http.connection import Connection
+from dripgate.http.errors import RefusedError, UnreachableError, UpstreamError
+from dripgate.upstream.breaker import CircuitBreaker
 from dripgate.upstream.health import keep_checking
 from dripgate.upstream.pool import Pool
-
-
-class CircuitBreaker:
-    """Closed until `failures` come in a row. Then open, but for one probe each `open_for`."""
-
-    __slots__ = ("_failures", "_settings", "open_until_ms")
-
-    def __init__(self, settings: config.Breaker | None) -> None:
-        self._settings = settings
-        self._failures = 0
-        # Zero while closed.
-        self.open_until_ms = 0
-
-    def on_probe(self, now_ms: int) -> None:
-        # Nothing waits for a probe to end, so one whose client leaves cannot keep this open.
-        if self._settings:
-            self.open_until_ms = now_ms + self._settings.open_for_ms
-
-    def on_success(self) -> None:
-        self._failures = self.open_until_ms = 0
-
-    def on_failure(self, now_ms: int) -> None:
-        self._failures += 1
-        if self._settings and self._failures >= self._settings.failures:
-            self.open_until_ms = now_ms + self._settings.open_for_ms
 
 
 class Target:
@@ -52,6 +29,11 @@ class Target:
     @property
     def is_up(self) -> bool:
         return self.is_healthy and not self.breaker.open_until_ms
+
+    def on_probe(self, now_ms: int) -> None:
+        self.breaker.on_probe(now_ms)
+        # A restarted container may have another address.
+        self.pool.resolve()
 
     def set_healthy(self, is_healthy: bool) -> None:
         if is_healthy and not self.is_healthy:
@@ -99,16 +81,29 @@ class Balancer:
             return None
         chosen = ready[0] if len(ready) == 1 else self._choose_among(ready)
         if chosen.breaker.open_until_ms:
-            chosen.breaker.on_probe(now_ms)
+            chosen.on_probe(now_ms)
         return chosen
 
-    def on_connected(self, target: Target) -> None:
-        if target.breaker.open_until_ms and not self._has_alternative_to(target):
+    def last_resort(self, now_ms: int, tried: tuple[Target, ...]) -> Target | None:
+        """A server to probe early, for a request that `choose` has found none for."""
+        for target in self.targets:
+            is_due = target.breaker.last_resort_at_ms <= now_ms
+            if is_due and target.is_healthy and target not in tried:
+                target.on_probe(now_ms)
+                return target
+        return None
+
+    def on_connected(self, target: Target, now_ms: int) -> None:
+        if not target.breaker.open_until_ms:
+            return
+        if self._has_alternative_to(target):
+            target.breaker.on_connected(now_ms)
+        else:
             target.breaker.on_success()
 
-    def on_failure(self, target: Target, was_reached: bool, now_ms: int) -> None:
-        if not was_reached or self._has_alternative_to(target):
-            target.breaker.on_failure(now_ms)
+    def on_failure(self, target: Target, error: UpstreamError, now_ms: int) -> None:
+        if isinstance(error, UnreachableError) or self._has_alternative_to(target):
+            target.breaker.on_failure(now_ms, isinstance(error, RefusedError))
         else:
             target.breaker.on_success()
 
@@ -119,7 +114,7 @@ class Balancer:
         """How long until some server gets another chance."""
         check_ms = self._upstream.health.every_ms if self._upstream.health else 0
         return min(
-            max(1, target.breaker.open_until_ms - now_ms) if target.is_healthy else check_ms
+            max(1, target.breaker.last_resort_at_ms - now_ms) if target.is_healthy else check_ms
             for target in self.targets
         )
 

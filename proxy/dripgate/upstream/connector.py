@@ -5,13 +5,21 @@ import os
 import socket
 import ssl
 from collections import deque
-from errno import EMFILE, ENFILE
+from errno import ECONNREFUSED, EMFILE, ENFILE, ENOENT
 from typing import cast
 
 from dripgate.config.addresses import ServerUrl
 from dripgate.http.connection import Connection
-from dripgate.http.errors import OutOfDescriptorsError, UnreachableError
+from dripgate.http.errors import OutOfDescriptorsError, RefusedError, UnreachableError
 from dripgate.upstream.backend import BackendConnection
+
+ERROR_BY_ERRNO: dict[int | None, type[UnreachableError]] = {
+    ECONNREFUSED: RefusedError,
+    # A Unix socket's file is missing.
+    ENOENT: RefusedError,
+    EMFILE: OutOfDescriptorsError,
+    ENFILE: OutOfDescriptorsError,
+}
 
 
 class Connector:
@@ -53,8 +61,7 @@ class Connector:
                 failure = UnreachableError(502, f"the TLS handshake failed: {detail}")
             except OSError as error:
                 reason = os.strerror(error.errno) if error.errno else "it hung up"
-                is_ours = error.errno in (EMFILE, ENFILE)
-                kind = OutOfDescriptorsError if is_ours else UnreachableError
+                kind = ERROR_BY_ERRNO.get(error.errno, UnreachableError)
                 failure = kind(502, f"cannot connect: {reason}")
         raise failure
 

@@ -66,6 +66,10 @@ class Pool:
             self._next_lookup_ms = now_ms + RESOLVE_EVERY_MS
             self._connector.resolve().add_done_callback(lambda _: self._prune())
 
+    def resolve(self) -> None:
+        """Looks the name up again, unless that is under way."""
+        self._connector.resolve()
+
     def _prune(self) -> None:
         idle, self._idle = self._idle, []
         for backend in idle:

@@ -141,6 +141,8 @@ class Forwarding:
         if target is None:
             target = balancer.choose(now_ms, self._failed_targets)
         if target is None:
+            target = balancer.last_resort(now_ms, self._failed_targets)
+        if target is None:
             self._exchange.fail(self._failure or self._no_server())
             return
         self._target = target
@@ -193,7 +195,9 @@ class Forwarding:
         except UpstreamError as error:
             self.on_backend_error(error)
         else:
-            self._forwarder.balancer.on_connected(self._target)
+            self._forwarder.balancer.on_connected(
+                self._target, self._forwarder.state.clock.now_ms()
+            )
             self._send(backend)
 
     # The request.
@@ -321,8 +325,7 @@ class Forwarding:
         state.errors.note(f"upstream {url} failed", str(error))
         state.counters.events["upstream_failures", url] += 1
         if not (self._exchange.status or isinstance(error, OutOfDescriptorsError)):
-            was_reached = not isinstance(error, UnreachableError)
-            self._forwarder.balancer.on_failure(target, was_reached, state.clock.now_ms())
+            self._forwarder.balancer.on_failure(target, error, state.clock.now_ms())
 
     def _no_server(self) -> HttpError:
         forwarder, state = self._forwarder, self._forwarder.state
