@@ -4,6 +4,8 @@ import asyncio
 import ssl
 from email.utils import parsedate_to_datetime
 
+import pytest
+
 from tests.support.certificates import ca_without_key_usage
 from tests.support.sign_in import sign_in, signing_in_connections, user_on
 from tests.support.wire import DATE, OK, answering, request
@@ -75,3 +77,22 @@ async def test_the_only_backend_is_served_half_a_second_after_its_return(
         assert await proxy.statuses(3) == [200] * 3
     finally:
         server.close()
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "SPDY/3.1"])
+async def test_a_routes_upgrades_are_tunnelled_past_the_end_of_input(launch, backend, protocol):
+    async def shout(wire):
+        asked = await wire.read_message()
+        assert (asked.header("upgrade"), asked.body) == (protocol, b"{}")
+        wire.send(f"HTTP/1.1 101 UPGRADED\r\nUpgrade: {protocol}\r\n\r\n".encode())
+        wire.send((await wire.read_to_end()).upper())
+
+    backend.script = shout
+    proxy = await launch("routes: [{upstream: BACKEND, upgrades: [tcp, SPDY/3.1]}]")
+    headers = {"Connection": "Upgrade", "Upgrade": protocol}
+    wire = await proxy.connect(request("/attach", headers, "POST", b"{}"))
+    answer = await wire.read_head()
+    assert (answer.status, answer.header("upgrade")) == (101, protocol)
+    wire.send(b"input")
+    wire.writer.write_eof()
+    assert await wire.read_to_end() == b"INPUT"

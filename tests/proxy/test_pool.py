@@ -147,6 +147,19 @@ async def test_a_silent_resolver_costs_a_request_the_connect_timeout(serve, back
     assert (await proxy.get()).status == 502
 
 
+async def test_a_probe_looks_the_name_up_again(addresses, serve, backend, clock):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.2", backend.port))
+        addresses[:] = ["127.0.0.2"]
+        proxy = await serve(by_name(backend))
+        assert await proxy.statuses(6) == [502] * 5 + [503]
+        addresses[:] = ["127.0.0.1"]
+        for _ in range(2):
+            clock.advance(250)
+            answer = await proxy.get()
+        assert answer.status == 200
+
+
 async def test_a_name_is_followed_when_it_moves_and_addresses_stand_in(
     addresses, serve, backend, clock
 ):

@@ -1,11 +1,11 @@
-"""The tunnel behind a WebSocket handshake."""
+"""The tunnel behind a WebSocket handshake, or another upgrade."""
 
 import asyncio
 
 import pytest
 import websockets
 
-from tests.support.wire import OK, answering, flood, request, until
+from tests.support.wire import OK, answering, chunked, flood, request, until
 
 HANDSHAKE = request(headers={"Connection": "keep-alive, Upgrade", "Upgrade": "WebSocket"})
 SWITCHED = b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
@@ -86,3 +86,84 @@ async def test_a_declined_handshake_opens_no_way_around_the_limits(serve, backen
 async def test_a_switch_to_another_protocol_is_a_502(serve, backend):
     backend.script = answering(SWITCHED.replace(b"websocket", b"h2c"))
     assert (await (await serve()).ask(HANDSHAKE)).status == 502
+
+
+def allowing(upgrades):
+    return f"routes: [{{upstream: BACKEND, upgrades: [{upgrades}]}}]\n"
+
+
+def asking_for(protocols, method="POST", **headers):
+    return request("/", {"Connection": "Upgrade", "Upgrade": protocols, **headers}, method)
+
+
+@pytest.fixture
+def switching_at_once(backend):
+    """The backend switches to tcp as soon as it has the head."""
+
+    async def switch(wire):
+        await wire.read_head()
+        wire.send(SWITCHED.replace(b"websocket", b"tcp"))
+        await asyncio.Event().wait()
+
+    backend.script = switch
+
+
+@pytest.mark.parametrize(
+    ("allowed", "method", "asked", "offered"),
+    [
+        ("websocket", "GET", "websocket, h2c", "websocket"),
+        ("websocket", "GET", "h2c,WebSocket", "websocket"),
+        ("websocket", "POST", "websocket", None),
+        ("websocket", "POST", "tcp", None),
+        ("tcp", "GET", "websocket", None),
+        ("", "GET", "websocket", None),
+        ("tcp, SPDY/3.1", "POST", "spdy/3.1, h2c, TCP, tcp", "SPDY/3.1, tcp"),
+    ],
+)
+async def test_only_the_routes_protocols_are_offered(
+    serve, backend, allowed, method, asked, offered
+):
+    await (await serve(allowing(allowed))).ask(asking_for(asked, method))
+    assert backend.requests[0].header("upgrade") == offered
+
+
+@pytest.mark.parametrize("granted", [b"h2c", b"tcp, h2c", b"websocket"])
+async def test_a_switch_to_what_was_not_offered_is_a_502(serve, backend, granted):
+    backend.script = answering(SWITCHED.replace(b"websocket", granted))
+    proxy = await serve(allowing("tcp, websocket"))
+    assert (await proxy.ask(asking_for("tcp, h2c"))).status == 502
+
+
+@pytest.mark.usefixtures("switching_at_once")
+@pytest.mark.parametrize(
+    ("framing", "body"),
+    [
+        ({"Content-Length": 1 << 23}, bytes(1 << 23)),
+        ({"Transfer-Encoding": "chunked"}, chunked(b"{}")),
+    ],
+    ids=["length", "chunks"],
+)
+async def test_a_body_that_outlasts_the_switch_comes_before_the_tunnel(
+    serve, backend, framing, body
+):
+    proxy = await serve(allowing("tcp") + "max_body_size: 0")
+    near = await proxy.connect(asking_for("tcp", **framing))
+    assert (await near.read_head()).status == 101
+    near.send(body + b"behind")
+    assert await backend.wires[0].read_exactly(len(body) + 6) == body + b"behind"
+
+
+@pytest.mark.usefixtures("switching_at_once")
+@pytest.mark.parametrize("ending", ["close", "silence"])
+async def test_a_half_closed_tunnel_carries_on_and_leaves_nothing(serve, backend, ending):
+    proxy = await serve(allowing("tcp"))
+    near = await proxy.connect(asking_for("tcp"))
+    await near.read_head()
+    near.writer.write_eof()
+    (far,) = backend.wires
+    assert await far.read_to_end() == b""
+    sent_bytes = await flood(far, lambda: any(each.paused for each in proxy.connections))
+    assert await near.read_exactly(sent_bytes) == bytes(sent_bytes)
+    far.writer.close() if ending == "close" else proxy.age(60 * 60_000)
+    assert await near.read_to_end() == b""
+    await until(lambda: not proxy.connections)

@@ -122,7 +122,7 @@ def check_forwarding_settings(route: Table, problems: Problems) -> None:
     strip, path = route.given("strip_prefix"), _parsed(route.given("path"), parse_location)
     if strip and _parsed(strip, parse_switch) and path and path.regex:
         problems.add(strip, "needs a prefix to strip, and this route's path is a regex")
-    for name in ("strip_prefix", "request_headers"):
+    for name in ("strip_prefix", "request_headers", "upgrades"):
         if (node := route.given(name)) is not None and route.given("respond") is not None:
             problems.add_at(node.place, f"{name} does nothing, as this route forwards nothing.")
 

@@ -71,6 +71,14 @@ def _parse_removable(text: str) -> str:
     return _parse_own_header_name(text)
 
 
+def _parse_protocol(text: str) -> str:
+    if not re.fullmatch(r"[\w.+-]+(/[\w.+-]+)?", text, re.ASCII):
+        raise BadValueError("is not a protocol's name, such as websocket, tcp or SPDY/3.1")
+    if re.match(r"(h2c?|http|tls)\b", text, re.IGNORECASE):
+        raise BadValueError("carries HTTP requests, which would escape every limit; remove it")
+    return str(text)
+
+
 class RequestHeaders(Section):
     """Changes to the headers that the backend gets."""
 
@@ -142,6 +150,11 @@ class Route(Section):
     respond: Respond | None = Field(None, description="Answer here, in place of forwarding.")
     strip_prefix: Switch = Field(False, description="Forward the path without the route's prefix.")
     request_headers: RequestHeaders | None = Field(None, description="Headers to set or remove.")
+    upgrades: Annotated[
+        tuple[Annotated[str, parsed_by(_parse_protocol)], ...], Listed(commas=True)
+    ] = Field(
+        ("websocket",), description="Protocols to tunnel, such as websocket, tcp or SPDY/3.1."
+    )
     limits: Limits = Field((), description="Zones that apply after the top-level ones.")
     inherit: Switch = Field(True, description="Whether the top-level limits apply.")
     status: RefusalStatus | None = Field(None, description="The status of this route's refusals.")

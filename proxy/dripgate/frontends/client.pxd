@@ -20,7 +20,7 @@ cdef class ClientConnection(Connection):
     cdef Py_ssize_t _offset, _checked_bytes, _body_bytes, _linger_left_bytes
     cdef long long _body_left
     cdef list _body
-    cdef object _chunks, _sink
+    cdef object _chunks, _sink, _on_half_close
     cdef bint _is_awaiting_turn
 
     cdef on_request(self, RequestHead head)

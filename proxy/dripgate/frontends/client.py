@@ -53,6 +53,7 @@ class ClientConnection(Connection):
         "_is_awaiting_turn",
         "_linger_left_bytes",
         "_offset",
+        "_on_half_close",
         "_sink",
         "address",
         "allows_keep_alive",
@@ -93,6 +94,7 @@ class ClientConnection(Connection):
         self._chunks: ChunkedRequestBody | None = None
         # Gets all input once HTTP has ended, in a tunnel or a lingering close.
         self._sink: Callable[[bytes], None] | None = None
+        self._on_half_close: Callable[[], None] | None = None
         self._linger_left_bytes = 0
 
     def on_request(self, head: RequestHead) -> None:
@@ -142,8 +144,14 @@ class ClientConnection(Connection):
         self._sink = _ignore
         self.close_now()
 
-    def divert(self, sink: Callable[[bytes], None]) -> None:
-        """Ends HTTP after an upgrade. `sink` gets every byte behind the request, early ones too."""
+    def divert(
+        self, sink: Callable[[bytes], None], on_half_close: Callable[[], None] | None
+    ) -> None:
+        """Ends HTTP after an upgrade. `sink` gets every byte behind the request, early ones too.
+
+        With `on_half_close`, the end of the client's input leaves the connection open.
+        """
+        self._on_half_close = on_half_close
         early = self._input[self._offset :]
         self._sink, self._input, self._offset = sink, b"", 0
         self.set_paused(False)
@@ -336,9 +344,15 @@ class ClientConnection(Connection):
             self.state.errors.note_exception(second_error)
         self.reset()
 
+    def eof_received(self) -> bool | None:
+        if self._on_half_close is None or self.listener is None:
+            return Connection.eof_received(self)
+        self.run(self._on_half_close)
+        return True
+
     def connection_lost(self, error: Exception | None) -> None:
         Connection.connection_lost(self, error)
-        self._sink = None
+        self._sink = self._on_half_close = None
         if self.pins is not None:
             self.pins.close()
         if self.listener is not None:

@@ -95,9 +95,10 @@ class Connection:
         except Exception as error:
             self.on_internal_error(error)
 
-    def eof_received(self) -> None:
+    def eof_received(self) -> bool | None:
         # The transport now closes, once what is written has gone.
         self._start_closing()
+        return None
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = self.congested = False

@@ -14,7 +14,7 @@ cdef frozenset IDEMPOTENT_METHODS
 cdef class Forwarder:
     cdef WorkerState state
     cdef Balancer balancer
-    cdef object upstream_name, timeouts, _rewrite
+    cdef object upstream_name, upgrades, timeouts, _rewrite
     cdef long long read_ms, send_ms, max_body_bytes
     cdef bint keeps_alive
     cdef HeadWriter _head_writer

@@ -12,7 +12,7 @@ from dripgate.frontends.proxy.request_head import HeadWriter
 from dripgate.frontends.proxy.rewrite import Rewrite
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.proxy.tunnel import Tunnel
-from dripgate.frontends.proxy.upgrades import upgrade_lines
+from dripgate.frontends.proxy.upgrades import granted_protocol, upgrade_lines
 from dripgate.frontends.proxy.upload import Upload
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
@@ -41,6 +41,7 @@ class Forwarder:
         self.upstream_name = settings.upstream_name
         self.balancer = state.balancer_for(settings.upstream)
         self.keeps_alive = settings.upstream.keepalive
+        self.upgrades = settings.upgrades
         self.timeouts = settings.timeouts
         self.read_ms, self.send_ms = self.timeouts.read_ms, self.timeouts.send_ms
         # Zero is no limit.
@@ -283,16 +284,18 @@ class Forwarding:
             self._backend.hold_response(False)
 
     def _open_tunnel(self, head: ResponseHead, data: bytes) -> None:
-        backend, target = self._backend, self._target
+        exchange, backend, target = self._exchange, self._backend, self._target
         assert backend is not None
         assert target is not None
-        if not Tunnel.was_asked_for(self._exchange.head, head):
+        if not (protocol := granted_protocol(self._forwarder.upgrades, exchange.head, head)):
             self.on_backend_error(
                 UpstreamError(502, "it switched to a protocol that nobody asked for")
             )
             return
-        self._backend = self._target = None
-        Tunnel(self._exchange, backend, target, self._forwarder.timeouts.tunnel_ms).open(head, data)
+        silence_ms = self._forwarder.timeouts.tunnel_ms
+        tunnel = Tunnel(exchange, backend, target, protocol, self._upload, silence_ms)
+        self._backend = self._target = self._upload = None
+        tunnel.open(head, data)
 
     # Failures.
 

@@ -6,5 +6,6 @@ from dripgate.http.native cimport FieldFilter, field_value, render
 cdef class HeadWriter:
     cdef FieldFilter _trusted_filter, _untrusted_filter
     cdef str _default_authority
+    cdef tuple _upgrades
 
     cdef bytes write(self, ClientConnection client, RequestHead head, Request request, bytes body)

@@ -3,25 +3,13 @@
 from dripgate.engine.request import Request
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.proxy.settings import ForwardSettings
+from dripgate.frontends.proxy.upgrades import offered_protocols, upgrade_lines
 from dripgate.http.heads import FORWARDING_HEADERS, REWRITTEN_IN_REQUESTS, RequestHead
 from dripgate.http.native import FieldFilter, field_value, render
 
-UPGRADE_LINES = b"Connection: upgrade\r\nUpgrade: websocket\r\n"
-
-
-def asks_for_websocket(head: RequestHead) -> bool:
-    """No other upgrade is passed on: requests inside tunnelled h2c would escape every limit."""
-    return (
-        head.upgrade.lower() == "websocket"
-        and head.method == "GET"
-        and head.is_http_11
-        and not head.is_chunked
-        and head.body_bytes <= 0
-    )
-
 
 class HeadWriter:
-    __slots__ = ("_default_authority", "_trusted_filter", "_untrusted_filter")
+    __slots__ = ("_default_authority", "_trusted_filter", "_untrusted_filter", "_upgrades")
 
     def __init__(self, settings: ForwardSettings) -> None:
         forwarding = FORWARDING_HEADERS | {(settings.client_ip_header or "").lower()}
@@ -30,6 +18,7 @@ class HeadWriter:
         self._trusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS, drops_odd_names)
         self._untrusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS | forwarding, drops_odd_names)
         self._default_authority = settings.upstream.servers[0].url.authority
+        self._upgrades = settings.upgrades
 
     def write(
         self, client: ClientConnection, head: RequestHead, request: Request, body: bytes
@@ -52,8 +41,8 @@ class HeadWriter:
             framing = render((b"Content-Length: ", head.body_bytes, b"\r\n"))
         else:
             framing = b""
-        if head.upgrade and asks_for_websocket(head):
-            framing += UPGRADE_LINES
+        if head.upgrade and (offered := offered_protocols(self._upgrades, head)):
+            framing += upgrade_lines(", ".join(offered))
 
         parts = (
             request.method, b" ", request.target, b" HTTP/1.1",

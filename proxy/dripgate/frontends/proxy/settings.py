@@ -19,6 +19,7 @@ class ForwardSettings:
     stripped_prefix: str
     added_headers: tuple[tuple[str, Template], ...]
     removed_headers: tuple[str, ...]
+    upgrades: tuple[str, ...]
 
     @classmethod
     def of(cls, config: Config, route: Route) -> "ForwardSettings":
@@ -33,4 +34,5 @@ class ForwardSettings:
             route.stripped_prefix,
             tuple(changes.set.items()) if changes else (),
             changes.remove if changes else (),
+            route.upgrades,
         )
