@@ -31,17 +31,16 @@ async def probe_turns(admin, path, status):
 
 async def freeze_with_the_lock(worker, its_wire, admin):
     """Stops the worker in the middle of its requests, until a look-up finds zone z0 locked."""
-    for _ in range(100):
+    for _ in range(30):
+        # The answers are left unread, so that the worker never runs out of requests.
         its_wire.send(request() * 500)
-        await its_wire.read_message()
+        await asyncio.sleep(0.005)
         os.kill(worker, signal.SIGSTOP)
         await asyncio.sleep(0.02)
         answer = await admin.get("/zones/z0/keys/all", headers=LOCALHOST)
         if answer.status != 200:
             return answer
         os.kill(worker, signal.SIGCONT)
-        for _ in range(499):
-            await its_wire.read_message()
     raise AssertionError("the worker was never caught with the lock")
 
 
