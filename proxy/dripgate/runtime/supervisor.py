@@ -22,11 +22,11 @@ from dripgate.engine.policy import Policy
 from dripgate.errors import OperatorError
 from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
-from dripgate.runtime.file_listener import serve_file_socket
-from dripgate.runtime.loading import Loaded, load
+from dripgate.runtime.loading import Loaded
 from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import PackedPlan, Plan
 from dripgate.runtime.packing import Packed
+from dripgate.runtime.reloader import Reloader
 from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
 from dripgate.runtime.stopping import Stopping, StoppingError
 from dripgate.runtime.watch import Watch
@@ -38,7 +38,6 @@ from dripgate.telemetry.totals import Totals
 
 log = logging.getLogger(__name__)
 
-WATCH_EVERY_S = 0.5
 CHECK_ZONES_EVERY_S = 0.5
 # A worker that cannot start, or dies at once, is retried at this interval.
 REPLACE_EVERY_S = 1
@@ -50,11 +49,11 @@ class Supervisor:
         self.path = path
         self.clock = Clock()
         self.stopping = Stopping()
-        self._reload_requested = asyncio.Event()
+        self.totals = Totals()
+        self._reloader = Reloader(path, watch, self._apply, self.totals, self.stopping)
         self.workers = WorkerPool(self)
         self._install_signal_handlers()
         self._zones = zones
-        self._watch = watch
         self._log_secret = secrets.token_bytes(32)
         self._node_id = secrets.token_hex(8)
         self._nodes = 1
@@ -62,8 +61,6 @@ class Supervisor:
         self._packed: Packed | None = None
         self._sockets = ListeningSockets()
         self._admin = AdminListener(self)
-        self.totals = Totals()
-        self._reload_lock = asyncio.Lock()
         # Held for only a part of a reload, so that a worker can be replaced during a long one.
         self._workers_lock = asyncio.Lock()
         self._needs_worker = asyncio.Event()
@@ -119,12 +116,10 @@ class Supervisor:
                 on_ready(url_of(self._sockets.current[0]))
                 jobs = [
                     self._replace_workers(),
-                    self._reload_on_request(),
                     self._zones.release_slots_of_the_dead(),
                     self._zones.keep_synced(),
                     self._check_zones(),
-                    *([serve_file_socket(self.path, self._try_file)] if self.path else []),
-                    *([self._watch_files()] if watches else []),
+                    *self._reloader.jobs(watches),
                 ]
                 tasks += map(asyncio.create_task, jobs)
                 await self.stopping.interrupts(_raise_first_failure(tasks))
@@ -135,50 +130,13 @@ class Supervisor:
                 task.cancel()
 
     async def reload(self) -> None:
-        """Reloads the file. On failure it raises OperatorError, and keeps the old configuration."""
-        await self.stopping.interrupts(self._reload())
-
-    async def _reload(self) -> None:
-        async with self._reload_lock:
-            try:
-                await self._apply(await self._load())
-            except Exception as error:
-                # Any exception: a bug in loading the file must not stop the proxy.
-                raise self._record_failure(error) from None
-            log.info("reloaded %s", self.path)
-
-    async def _try_file(self) -> None:
-        """Records a failed reload if the file does not load here either. It applies nothing."""
-        assert self.path
-        async with self._reload_lock:
-            try:
-                await asyncio.to_thread(load, self.path, Watch())
-            except Exception as error:
-                self._record_failure(error)
-
-    async def _load(self) -> Loaded:
-        if not self.path:
-            raise OperatorError("there is no file")
-        loaded = await asyncio.to_thread(load, self.path, self._watch)
-        if loaded.config.state_dir != self.config.state_dir:
-            raise OperatorError("a new state_dir needs a restart")
-        return loaded
-
-    def _record_failure(self, error: Exception) -> OperatorError:
-        if isinstance(error, OperatorError):
-            failure = error
-        elif isinstance(error, OSError):
-            failure = OperatorError(str(error))
-        else:
-            self.totals.errors.note_exception(error)
-            failure = OperatorError("internal error; the error log says where")
-        log.error("the reload failed:\n%s", failure)
-        self.totals.reload_error = str(failure)
-        return failure
+        await self._reloader.reload()
 
     async def _apply(self, loaded: Loaded) -> None:
         """Applies the configuration to every worker or, on failure, rolls all of them back."""
         config, zones = loaded.config, loaded.policy.zone_specs
+        if config.state_dir != self.config.state_dir:
+            raise OperatorError("a new state_dir needs a restart")
         constants = self._zones.folder.path, self.clock, self._log_secret, self._node_id
         plan = Plan(config, loaded.policy, *constants, self._nodes)
         packed = await asyncio.to_thread(Packed.of, plan)
@@ -233,7 +191,7 @@ class Supervisor:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self.stopping.set)
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
-        loop.add_signal_handler(signal.SIGHUP, self._reload_requested.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reloader.request)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
 
     async def _stop(self) -> None:
@@ -306,25 +264,11 @@ class Supervisor:
         if not await self._zones.is_damaged():
             return
         async with (
-            self._reload_lock,
+            self._reloader.lock,
             self._zones.changing_to(self.policy.zone_specs, self.clock.now_ms()),
             self._workers_lock,
         ):
             await self.workers.apply(*self._plan_in_force())
-
-    async def _reload_on_request(self) -> None:
-        while await self._reload_requested.wait():
-            self._reload_requested.clear()
-            with suppress(OperatorError):
-                await self.reload()
-
-    async def _watch_files(self) -> None:
-        while True:
-            await asyncio.sleep(WATCH_EVERY_S)
-            if not self._reload_lock.locked():
-                async with self._reload_lock:
-                    if await asyncio.to_thread(self._watch.has_stable_change):
-                        self._reload_requested.set()
 
     async def _log_error_summaries(self) -> None:
         """Logs the errors of all workers together, so that a zone gets only one line a second."""
