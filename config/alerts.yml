@@ -18,6 +18,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no worker, and serves nothing. Its error log says why."
 
+      - alert: DripgateWorkerStuck
+        expr: increase(dripgate_stuck_workers_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} killed a worker that was silent for 10 s."
+
       - alert: DripgateUpstreamDown
         expr: max without (server) (dripgate_upstream_up) == 0
         for: 1m
@@ -93,6 +99,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Zone {{ $labels.zone }} lost its state to a damaged file. The error log names it."
+
+      - alert: DripgateOutOfConnections
+        expr: sum without (reason) (rate(dripgate_dropped_connections_total{reason!="per_address"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no room for connections. The error log names who holds them."
 
       - alert: DripgateAccessLogDropping
         expr: increase(dripgate_access_log_dropped_lines_total[10m]) > 0

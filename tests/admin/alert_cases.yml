@@ -154,3 +154,30 @@ tests:
       - expr: *firing
         eval_time: 15m
         exp_samples: []
+
+  - name: a stuck worker, for a while
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_stuck_workers_total', values: 0 0 1x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="DripgateWorkerStuck"}', value: 1}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+
+  - name: a worker that stays full, unlike one address at its own limit
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_dropped_connections_total{instance="a", reason="displaced"}', values: 0+5x20}
+      - {series: 'dripgate_dropped_connections_total{instance="b", reason="per_address"}', values: 0+5x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="DripgateOutOfConnections", instance="a"}', value: 1}

@@ -125,7 +125,7 @@ class ChunkedResponseBody:
         pieces, at = [], 0
         while at < len(data) and not self.has_ended:
             if self._data_left:
-                pieces.append(piece := data[at : at + self._data_left])
+                pieces.append(piece := data[at : at + min(self._data_left, len(data))])
                 self._data_left, self._framing_bytes = self._data_left - len(piece), 0
                 at += len(piece)
             elif end := data.find(b"\n", at) + 1:
