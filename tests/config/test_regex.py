@@ -37,17 +37,17 @@ patterns = st.builds(
         min_size=1,
         max_size=4,
     ),
-    st.sampled_from(["", "$", r"\Z"]),
+    st.sampled_from(["", "$"]),
 )
 
 
 @given(patterns, st.booleans(), st.lists(st.text("aAb/1 $\n\vé\udcff", max_size=6), min_size=20))
-def test_whichever_engine_runs_it_a_regex_means_what_it_does_in_python(source, any_case, texts):
+def test_whichever_engine_runs_it_a_regex_is_pythons_on_bytes(source, any_case, texts):
     regex = compile_regex(source, any_case)
-    reference = re.compile(source, re.ASCII | (re.IGNORECASE if any_case else 0))
+    reference = re.compile(source.encode(), re.IGNORECASE if any_case else 0)
     assert regex.is_linear
     for text in texts:
-        expected = bool(reference.search(text))
+        expected = bool(reference.search(text.encode(errors="surrogateescape")))
         assert (bool(regex.matches(text)), bool(regex.search(text))) == (expected, expected)
 
 
@@ -76,3 +76,27 @@ def test_check_warns_of_a_regex_that_has_to_backtrack(text):
         "backtrack" in each
         for each in warnings_for(parse_config(re.sub(r"\(\?<?.\w+\)|\\1", "", text)))
     )
+
+
+@pytest.mark.parametrize("repeat", ["", "x*"])
+@pytest.mark.parametrize("source", ["é", r"\é", r"\u00e9", r"\N{LATIN SMALL LETTER E WITH ACUTE}"])
+def test_a_character_is_its_bytes_however_it_is_spelt(source, repeat):
+    assert compile_regex(f"^(?<Été>{source}){repeat}$", False).search("é")["été"] == "é"
+
+
+@pytest.mark.parametrize("repeat", ["", "x*"])
+def test_half_a_surrogate_pair_is_only_text(repeat):
+    assert compile_regex(f"a{repeat}", False).matches("\ud83da")
+
+
+def test_spaces_and_comments_of_a_verbose_regex_are_skipped():
+    assert compile_regex("(?x) ^ a+ (?#b) c $ # d", False).matches("aac")
+
+
+@pytest.mark.parametrize(
+    ("source", "splits"),
+    [("[éè]", True), ("é+", True), ("é?", True), (r"[\u4e00-\u9fff]", True), ("(?:é|è)+", False)],
+)
+def test_check_warns_of_a_character_that_is_taken_apart(source, splits):
+    config = parse_config(f"routes: [{{path: '~ {source}', respond: {{}}}}]")
+    assert ["matches bytes" in warning for warning in warnings_for(config)] == [True] * splits

@@ -2,10 +2,11 @@
 
 import json
 import re
-import socket
+from urllib.parse import quote
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.proxies import complete, finished_command
 from tests.support.wire import until
 
@@ -66,11 +67,7 @@ async def test_a_capital_m_is_a_minute_and_is_warned_of(launch_with_warnings):
 
 
 async def test_an_upstream_that_points_back_is_warned_of(launch_with_warnings):
-    # Bound and not listening, this keeps the port from others but not from dripgate.
-    with socket.socket() as held:
-        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        held.bind(("127.0.0.1", 0))
-        port = held.getsockname()[1]
+    with free_port() as port:
         await launch_with_warnings(
             f"listen: 127.0.0.1:{port}\nroutes: [{{upstream: 'localhost:{port}'}}]",
             f"points back at dripgate's own listener 127.0.0.1:{port}",
@@ -125,3 +122,16 @@ async def test_only_a_typo_is_offered_a_setting(check):
     assert status == 2
     assert len(output.splitlines()) == 4
     assert re.findall('Did you mean "(.*)"', output) == ["burst"]
+
+
+async def test_a_regex_matches_bytes_as_in_nginx_whether_or_not_it_repeats(launch):
+    proxy = await launch("""
+        routes:
+          - {path: /, respond: {status: 200}}
+          - {path: '~* ^/é1', respond: {status: 403}}
+          - {path: '~* ^/é2.*', respond: {status: 403}}
+          - {path: '~ ^/3..$', respond: {status: 403}}
+          - {path: '~ ^/4.{2}$', respond: {status: 403}}
+    """)
+    expected = {"/é1": 403, "/é2": 403, "/É1": 200, "/É2": 200, "/3é": 403, "/4é": 403}
+    assert {path: (await proxy.get(quote(path))).status for path in expected} == expected

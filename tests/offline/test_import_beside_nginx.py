@@ -6,41 +6,17 @@ that the two cannot agree by both being broken.
 
 import asyncio
 import random
-import socket
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, suppress
 from itertools import product
 
 import pytest
 
 from dripgate.offline.nginx import import_nginx
-from tests.support.programs import need, running
-from tests.support.wire import OK, PATIENCE_S, Caller, request, until
+from tests.support.nginx import FRAME, nginx_in
+from tests.support.ports import free_port
+from tests.support.wire import OK, PATIENCE_S, request, until
 
-FRAME = """
-daemon off; master_process off; pid nginx.pid; error_log error.log;
-events {}
-http {
-    access_log off;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-    uwsgi_temp_path .; scgi_temp_path .;
-    include site.conf;
-}
-"""
 CLOSED = 444
-
-
-@asynccontextmanager
-async def nginx_in(folder, port):
-    command = (need("nginx"), "-p", folder, "-c", folder / "nginx.conf", "-e", "stderr")
-    async with running(*command, stderr=asyncio.subprocess.PIPE) as process:
-        # It writes its id once it is listening.
-        await until(lambda: (folder / "nginx.pid").exists() or process.returncode is not None)
-        assert process.returncode is None, await process.stderr.read()
-        caller = Caller(port)
-        try:
-            yield caller
-        finally:
-            caller.hang_up()
 
 
 @pytest.fixture
@@ -49,11 +25,7 @@ async def both(tmp_path, backend, serve):
     async with AsyncExitStack() as stack:
 
         async def start(site, imported="nginx.conf", **files):
-            # Bound and not listening, this keeps the port from others but not from nginx.
-            held = stack.enter_context(socket.socket())
-            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            held.bind(("127.0.0.1", 0))
-            port = held.getsockname()[1]
+            port = stack.enter_context(free_port())
             words = {
                 "LISTEN": f"listen 127.0.0.1:{port}",
                 "PASS": "proxy_pass http://APP",

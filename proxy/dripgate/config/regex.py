@@ -4,7 +4,7 @@ import re
 import warnings
 
 from dripgate.config.problems import BadValueError
-from dripgate.engine.regex import TOKEN, Regex
+from dripgate.engine.regex import Regex
 
 MAX_REGEX_LENGTH = 100_000
 
@@ -16,23 +16,13 @@ def compile_regex(source: str, ignore_case: bool) -> Regex:
     if len(source) > MAX_REGEX_LENGTH:
         raise BadValueError(f"is a regular expression of over {MAX_REGEX_LENGTH:,} characters")
 
-    flags = re.ASCII | (re.IGNORECASE if ignore_case else re.NOFLAG)
     try:
         # Python only warns of [[:alpha:]], and then matches something else.
         with warnings.catch_warnings(action="error"):
-            compiled = re.compile(TOKEN.sub(_in_python_syntax, source), flags)
+            return Regex(source, ignore_case)
     except Warning:
         reason = "has an ambiguous character set; write [A-Za-z] for [[:alpha:]], and \\[ for ["
         raise BadValueError(reason) from None
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         cause = getattr(error, "msg", error)
         raise BadValueError("is not a valid regular expression", f"The cause: {cause}.") from None
-    return Regex(compiled)
-
-
-def _in_python_syntax(token: re.Match[str]) -> str:
-    if token["group"]:
-        return f"(?P<{token['group'].lower()}>"
-    if token["reference"]:
-        return f"(?P={token['reference'].lower()})"
-    return r"\Z" if token[0] == r"\z" else token[0]

@@ -6,7 +6,7 @@ quote no secret, and finding them waits for no network.
 
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
-from dripgate.config.warnings import clients, loops, preflights, routes, zones
+from dripgate.config.warnings import clients, loops, preflights, regexes, routes, zones
 
 
 def warnings_for(config: Config) -> list[str]:
@@ -20,7 +20,7 @@ def warnings_for(config: Config) -> list[str]:
         *clients.about_client_controlled_keys(policy),
         *clients.about_forwarding_headers(config, policy),
         *clients.about_proxies(config),
-        *clients.about_regexes(config),
+        *regexes.about_regexes(config),
         *routes.about_hosts(config),
         *loops.about_loops(config),
         *routes.about_unused(config, policy),

@@ -1,9 +1,8 @@
 """Settings that put too much trust in what a client sends."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import chain
 
 from dripgate.config.settings import Config
 from dripgate.engine.policy import Policy, RoutePolicy, ZonePolicy, variables_behind
@@ -96,20 +95,3 @@ class _ClientControlledKeys:
         if variable not in self._maps:
             return built_in(variable).is_client_text and (self._any_host or variable != "host")
         return self._any_controlled(self._maps[variable].passed_on)
-
-
-def about_regexes(config: Config) -> Iterator[str]:
-    places: dict[str, Iterable[object]] = {
-        f"route {each.name}": [each.path] for each in config.routes
-    }
-    for name, zone in config.zones.items():
-        places[f"zone {name}"] = chain(*zone.when.values(), *zone.unless.values())
-    for name, each in config.maps.items():
-        places[f"map {name}"] = (pattern for pattern, _ in each.entries)
-    for place, patterns in places.items():
-        regexes = (getattr(pattern, "regex", None) for pattern in patterns)
-        if any(regex and not regex.is_linear for regex in regexes):
-            yield (
-                f"{place}: a regex has to backtrack, so text made for the purpose could stall a "
-                "worker. Write it without lookarounds, backreferences or possessive repeats."
-            )

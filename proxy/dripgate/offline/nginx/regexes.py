@@ -50,4 +50,4 @@ def _in_python_syntax(token: re.Match[str]) -> str:
         return _POSIX_CLASSES[token["posix"]]
     if token["quoted"] is not None:
         return escaped(token["quoted"])
-    return r"(?=\n?\z)" if token[0] == r"\Z" else token[0]
+    return token[0]
