@@ -12,13 +12,13 @@ zones:
     key: $remote_addr
     rate: 5r/m
     burst: 2
-    when: {$request_method: POST}
+    unless: {$request_method: [GET, HEAD]}
 
 limits: [per_ip]
 
 routes:
   - path: /
     upstream: http://127.0.0.1:9000
-  - path: = /login
+  - path: '~* ^/login\b'
     upstream: http://127.0.0.1:9000
     limits: [login]

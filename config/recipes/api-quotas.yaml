@@ -9,6 +9,12 @@ cors:
 upstreams:
   api: http://127.0.0.1:9000
 
+# Only a known key has a quota of its own. An invented one counts against its address.
+maps:
+  customer:
+    from: $http_x_api_key
+    values: {example-key-1: alice, example-key-2: bob}   # or values_file: keys.yaml
+
 zones:
   bursts:
     algorithm: token_bucket
@@ -19,16 +25,22 @@ zones:
     unless: {$request_method: OPTIONS}   # a script cannot read a refused preflight
   daily:
     algorithm: fixed_window              # turns over at 00:00 UTC
-    key: [$http_x_api_key, $remote_addr]
+    key: [$customer, $remote_addr]
     limit: 10000
     window: 1d
     unless: {$request_method: OPTIONS}
+  preflights:                            # so that OPTIONS is no way round every limit
+    algorithm: token_bucket
+    key: $remote_addr
+    rate: 20r/s
+    capacity: 100
+    when: {$request_method: OPTIONS}
 
-limits: [bursts, daily]
+limits: [bursts, daily, preflights]
 
 routes:
   - path: /
     upstream: api
-  - path: /export
+  - path: '~* ^/export\b'               # also /EXPORT, /export/ and /export.csv
     upstream: api
     limits: [{zone: daily, cost: 50}]

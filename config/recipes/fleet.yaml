@@ -13,6 +13,12 @@ upstreams:
   app:
     servers: [http://127.0.0.1:9000]
 
+# Only a known key has a quota of its own. An invented one counts against its address.
+maps:
+  customer:
+    from: $http_x_api_key
+    values: {example-key-1: alice, example-key-2: bob}   # or values_file: keys.yaml
+
 zones:
   per_ip:                      # 10 a second over the whole fleet
     key: $remote_addr
@@ -21,7 +27,7 @@ zones:
     nodelay: true
   daily:
     algorithm: fixed_window
-    key: [$http_x_api_key, $remote_addr]
+    key: [$customer, $remote_addr]
     limit: 10000
     window: 1d
   this_node:                   # guards each node's own backend, so it stays off Redis

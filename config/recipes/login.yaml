@@ -17,14 +17,14 @@ zones:
     rate: 5r/m
     burst: 4                 # five attempts at once, then one every 12 seconds
     nodelay: true
-    when: {$request_method: POST}
+    unless: {$request_method: [GET, HEAD]}
 
 limits: [per_ip]
 
 routes:
   - path: /
     upstream: app
-  - path: /login             # a prefix, so /login/ counts too
+  - path: '~* ^/login\b'     # also /LOGIN, /login/, /login;x and /login.json
     upstream: app
     limits: [login]
   - path: = /healthz

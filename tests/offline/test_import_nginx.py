@@ -46,7 +46,7 @@ async def test_the_guides_example_is_what_the_command_prints(tmp_path):
     status, printed = await finished_command("import-nginx", "site.conf", cwd=tmp_path)
     yaml, _, warning = printed.partition("warning: ")
     assert (status, yaml) == (0, blocks(GUIDE, "yaml")[0])
-    assert warning.startswith("site.conf:17: deny:")
+    assert warning.startswith("site.conf:18: deny:")
 
 
 async def test_bad_input_exits_2(tmp_path):
