@@ -4,6 +4,8 @@
 #   make run [CONFIG=file]   the demo, or the proxy with that configuration
 #   make test                the test suite
 #   make test-uncompiled     the tests of the compiled modules, on their plain .py files
+#   make test-lowest         a quick part, on the lowest versions that pyproject.toml allows
+#   make test-image-python   the TLS tests, on the Python of the Dockerfile's image
 #   make compile             only compile what has changed, as the other targets do first
 #   make lint                ruff on everything; strict mypy and the layers of imports on the source
 #   make bench               the benchmarks, beside nginx, HAProxy and Traefik
@@ -34,6 +36,20 @@ TESTS :=
 # The tests that exercise the compiled modules most, and take little time.
 UNCOMPILED_TESTS := tests/engine tests/limits tests/stores tests/proxy tests/fleet/test_lua.py \
 	tests/soak tests/test_logs.py tests/test_packaging.py
+# Between them, these use every library in pyproject.toml.
+LOWEST_TESTS := tests/test_bounds.py tests/test_cli.py tests/admin/test_metrics.py \
+	tests/config/test_regex.py tests/config/test_shipped.py tests/fleet/test_access.py \
+	tests/offline/test_import_nginx.py tests/offline/test_simulate_output.py \
+	tests/proxy/test_aiohttp_contract.py tests/proxy/test_responses.py
+
+IMAGE_PYTHON := $(shell sed -n 's/^ARG BASE=python:\([0-9.]*\).*/\1/p' Dockerfile)
+# Environments beside .venv. dripgate runs uncompiled in them.
+LOWEST_VENV := build/venv-lowest
+IMAGE_VENV := build/venv-$(IMAGE_PYTHON)
+UV_INSTALL := env DRIPGATE_BUILD=uncompiled $(BIN)/uv pip install --quiet
+PYTEST := $(BIN)/pytest
+# Unlike pip, uv writes no bytecode. Unless Python may, every start takes seconds.
+WITH_BYTECODE := env -u PYTHONDONTWRITEBYTECODE
 
 ifeq ($(DRIPGATE_BUILD),uncompiled)
 export PYTHONPATH := $(shell scripts/uncompiled)
@@ -42,7 +58,8 @@ else
 BUILD := compile
 endif
 
-.PHONY: help run test test-uncompiled compile lint bench soak fuzz constraints
+.PHONY: help run test test-uncompiled test-lowest test-image-python compile lint bench soak fuzz \
+	constraints
 # Each step needs the one before it, and the slow ones use every core already.
 .NOTPARALLEL:
 
@@ -56,10 +73,20 @@ test: $(DEV_INSTALLED) $(BUILD)
 	@for need in redis-server nginx haproxy curl chromium "prometheus command -v promtool" \
 		"chromium-driver command -v chromedriver" "gcc command -v cc"; do \
 		scripts/need $$need || echo "The tests that need it will be skipped." >&2; done
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS) $(ARGS)
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS) $(ARGS)
 
 test-uncompiled:
 	@$(MAKE) --no-print-directory test DRIPGATE_BUILD=uncompiled TESTS="$(UNCOMPILED_TESTS)"
+
+test-lowest: $(LOWEST_VENV)/installed
+	@$(MAKE) --no-print-directory test DRIPGATE_BUILD=uncompiled TESTS="$(LOWEST_TESTS)" \
+		PYTEST="$(WITH_BYTECODE) $(LOWEST_VENV)/bin/pytest --lowest"
+
+# Every test with "tls" in its own name or its file's.
+test-image-python: $(IMAGE_VENV)/installed
+	@$(MAKE) --no-print-directory test DRIPGATE_BUILD=uncompiled \
+		TESTS="tests/field tests/fleet tests/proxy -k tls" \
+		PYTEST="$(WITH_BYTECODE) $(IMAGE_VENV)/bin/pytest"
 
 compile: $(RUN_INSTALLED)
 	@$(BIN)/python -m scripts.compile
@@ -103,6 +130,22 @@ $(RUN_INSTALLED): $(CYTHON_INSTALLED)
 $(DEV_INSTALLED): $(CYTHON_INSTALLED)
 	@scripts/step "Installing dripgate and the development tools" $(INSTALL) ".[dev]"
 	@touch $@ $(RUN_INSTALLED)
+
+# The development tools stay pinned, and only dripgate's own libraries are lowered.
+$(LOWEST_VENV)/installed: $(DEV_INSTALLED)
+	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	@scripts/step "Installing the development tools in $(@D)" \
+		$(UV_INSTALL) --python $(@D) --constraint constraints.txt --editable ".[dev]"
+	@scripts/step "Installing the lowest versions" \
+		$(UV_INSTALL) --python $(@D) --upgrade --resolution lowest-direct -r pyproject.toml
+	@touch $@
+
+$(IMAGE_VENV)/installed: $(DEV_INSTALLED)
+	@python=$$(scripts/find_python $(IMAGE_PYTHON)) && \
+		$(BIN)/uv venv --quiet --clear --python "$$python" $(@D)
+	@scripts/step "Installing dripgate on Python $(IMAGE_PYTHON)" \
+		$(UV_INSTALL) --python $(@D) --constraint constraints.txt --editable ".[dev]"
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

@@ -23,6 +23,7 @@ asyncio.set_event_loop(None)
 
 def pytest_addoption(parser):
     parser.addoption("--against", metavar="COMMIT", help="run that commit's `dripgate` command")
+    parser.addoption("--lowest", action="store_true", help="expect the lowest allowed libraries")
 
 
 def pytest_asyncio_loop_factories(config, item):
