@@ -37,7 +37,8 @@ TESTS :=
 UNCOMPILED_TESTS := tests/engine tests/limits tests/stores tests/proxy tests/fleet/test_lua.py \
 	tests/soak tests/test_logs.py tests/test_packaging.py
 # Between them, these use every library in pyproject.toml.
-LOWEST_TESTS := tests/test_bounds.py tests/test_cli.py tests/admin/test_metrics.py \
+LOWEST_TESTS := tests/test_bounds.py tests/test_cli.py \
+	tests/admin/test_metrics.py::test_a_route_that_never_matches_is_exported_at_zero \
 	tests/config/test_regex.py tests/config/test_shipped.py tests/fleet/test_access.py \
 	tests/offline/test_import_nginx.py tests/offline/test_simulate_output.py \
 	tests/proxy/test_aiohttp_contract.py tests/proxy/test_responses.py
