@@ -102,7 +102,7 @@ async def test_a_table_truncated_in_a_resize_spares_the_supervisor(launch, write
 async def test_a_worker_that_dies_of_a_truncated_table_is_replaced_and_other_zones_are_kept(
     launch, tmp_path, slow
 ):
-    proxy = await launch(YAML + "    workers: 2")
+    proxy = await launch(YAML.replace("32m", "32k") + "    workers: 2")
     doomed, other = [await proxy.connect_to(worker) for worker in proxy.workers]
     other.send(request("/slow"))
     await slow.holds(1)
@@ -120,3 +120,16 @@ async def test_a_worker_that_dies_of_a_truncated_table_is_replaced_and_other_zon
     slow.finish()
     assert (await other.read_message()).status == 200
     assert await status_on(other) == 429
+
+
+async def test_a_resize_that_is_stopped_holds_up_no_drain(launch, write, tmp_path, slow):
+    proxy = await launch(YAML)
+    wire = await proxy.connect(request("/slow"))
+    await slow.holds(1)
+    resizer = await in_mid_resize(proxy, write, tmp_path)
+    proxy.process.terminate()
+    await until(lambda: not is_running(resizer))
+    assert b"was stuck" not in proxy.stderr
+    slow.finish()
+    assert (await wire.read_message()).status == 200
+    assert await proxy.exit_status() == 0

@@ -49,7 +49,7 @@ class LocalZones:
         return await asyncio.to_thread(lambda: self.folder.is_damaged or not self.store.is_intact)
 
     async def can_be_opened(self) -> bool:
-        """False while a file is cut short, on which a new worker would fail or hang."""
+        """False while a file is cut short, on which a new worker would fail."""
         return await asyncio.to_thread(lambda: self.store.is_intact)
 
     async def log_losses(self, now_ms: int) -> None:
@@ -79,6 +79,5 @@ class LocalZones:
             await asyncio.to_thread(self.folder.sync)
 
     async def close(self) -> None:
-        self.folder.stop_resizing()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.to_thread(self.folder.close), CLOSE_TIMEOUT_S)

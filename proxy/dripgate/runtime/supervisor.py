@@ -1,6 +1,6 @@
 """The supervisor. It owns the configuration, the sockets and the zones' folder.
 
-Its loop waits for no lock, disk or worker, so it can always answer a probe, kill a worker and stop.
+Its loop waits for no lock or worker, so it can always answer a probe, kill a worker and stop.
 """
 
 import asyncio
@@ -196,6 +196,8 @@ class Supervisor:
 
     async def _stop(self) -> None:
         self.stopping.set()
+        # Before the workers drain, for which they may need a lock that a resize holds.
+        self._zones.folder.stop_resizing()
         async with self._workers_lock:
             self._sockets.switch_to({})
             await self.workers.stop(self.config.timeouts.drain_ms / 1000)
@@ -229,6 +231,7 @@ class Supervisor:
     async def _replace_workers(self) -> None:
         while await self._needs_worker.wait():
             self._needs_worker.clear()
+            interval = asyncio.create_task(asyncio.sleep(REPLACE_EVERY_S))
             try:
                 await self.stopping.interrupts(self._fill_pool())
             except StoppingError:
@@ -236,7 +239,7 @@ class Supervisor:
             except OperatorError as error:
                 log.error("%s", error)
                 self._needs_worker.set()
-            await asyncio.sleep(REPLACE_EVERY_S)
+            await interval
 
     async def _fill_pool(self) -> None:
         while not await self._zones.can_be_opened():

@@ -6,7 +6,8 @@ The last step renames the successor into place. So whichever process is killed, 
 file at the table's path has every charge.
 
 The copying has a process of its own. A thread would wait for the supervisor's GIL with the zone's
-lock in hand, and would take the supervisor with it if a mapped file were cut short.
+lock in hand, and would take the supervisor with it if a mapped file were cut short. If that process
+falls silent it is killed, since it may have been stopped with the lock in hand.
 """
 
 import os
@@ -18,6 +19,8 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from time import sleep  # noqa: TID251 (it reads no time)
+from typing import IO
 
 from dripgate.errors import OperatorError
 from dripgate.stores.local import table_file
@@ -29,6 +32,9 @@ STEP_MS = 3
 # The lock is not fair: without a pause, those who wait for it might never get it.
 PAUSE_S = 0.003
 SLOTS_BETWEEN_CLOCK_READS = 32
+HEARTBEAT_EVERY_S = 0.5
+# Counted, not timed, so that a pause of the supervisor is one missed heartbeat.
+MAX_MISSED_HEARTBEATS = 20
 
 
 @dataclass(frozen=True)
@@ -82,19 +88,25 @@ class Resizer:
 
     def run(self, resize: Resize) -> int:
         """Blocks until it is over, and returns how many live entries did not fit."""
-        process, result = self._started(), None
+        process, zone = self._started(), resize.spec.zone
         assert process.stdin
         assert process.stdout
-        with suppress(BrokenPipeError, EOFError):
+        try:
             process.stdin.write(pickle.dumps(resize))
-            result = pickle.load(process.stdout)
+            result = _read_result(process.stdout)
+        except (BrokenPipeError, EOFError):
+            result = OperatorError(f"zone {zone}: its resize was interrupted")
+        except TimeoutError:
+            self.finish()
+            result = OperatorError(f"zone {zone}: its resize was stuck, and has been killed")
         if isinstance(result, int):
             return result
         table_file.forget_resize(resize.spec.path)
-        raise result or OperatorError(f"zone {resize.spec.zone}: its resize was interrupted")
+        raise result
 
     def finish(self) -> None:
         if self._process:
+            self._process.kill()
             self._process.communicate()
         with self._guard:
             self._process = None
@@ -121,11 +133,35 @@ class Resizer:
             return self._process
 
 
+def _read_result(output: IO[bytes]) -> int | OperatorError:
+    """Skips heartbeats, and raises TimeoutError if they stop."""
+    poll = select.poll()
+    poll.register(output, select.POLLIN)
+    while any(poll.poll(HEARTBEAT_EVERY_S * 1000) for _ in range(MAX_MISSED_HEARTBEATS)):
+        result: int | OperatorError | None = pickle.load(output)
+        if result is not None:
+            return result
+    raise TimeoutError
+
+
 def main() -> None:
+    threading.Thread(target=_send_heartbeats, daemon=True).start()
     with suppress(BrokenPipeError, EOFError):
         while True:
-            result = _attempt(pickle.load(sys.stdin.buffer))
-            os.write(sys.stdout.fileno(), pickle.dumps(result))
+            _send(_attempt(pickle.load(sys.stdin.buffer)))
+
+
+def _send_heartbeats() -> None:
+    """Goes on during a wait for the lock or the disk, which is no fault of this process."""
+    with suppress(BrokenPipeError):
+        while True:
+            _send(None)
+            sleep(HEARTBEAT_EVERY_S)
+
+
+def _send(message: int | OperatorError | None) -> None:
+    # One short write, which a pipe does not mix with another thread's.
+    os.write(sys.stdout.fileno(), pickle.dumps(message))
 
 
 def _attempt(resize: Resize) -> int | OperatorError:
