@@ -27,6 +27,14 @@ class Clock:
         return Timer(delay_ms, callback)
 
 
+class Stopwatch:
+    def __init__(self) -> None:
+        self._start_ns = monotonic_ns()
+
+    def elapsed_ms(self) -> int:
+        return (monotonic_ns() - self._start_ns) // 1_000_000
+
+
 class Timer:
     """Never fires early, though uvloop's timers do, by up to a millisecond or so."""
 

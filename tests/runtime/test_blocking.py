@@ -63,3 +63,16 @@ async def test_a_reload_whose_file_never_ends_keeps_nothing_else_waiting(launch,
         assert await admin_status(proxy, "/healthz") == 200
         proxy.process.terminate()
         assert await proxy.exit_status() == 0
+
+
+async def test_a_table_truncated_while_the_supervisor_waits_for_its_lock_spares_it(
+    launch, tmp_path
+):
+    proxy, state = await launch(HELD), tmp_path / "state"
+    (victim,) = proxy.workers
+    with open_lock(state, "z"):
+        os.kill(victim, signal.SIGKILL)
+        await until(lambda: set(proxy.workers) - {victim})
+        os.truncate(next(state.glob("z.*.holders.table")), 0)
+    await proxy.logs("zone z starts afresh")
+    assert (await proxy.get()).status == 200

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dripgate.stores.local.table import HashTable
+from dripgate.stores.local.table_reader import TableReader
 from tests.support.limiter import LocalLimiter
 
 ZONES = {
@@ -46,7 +46,7 @@ def test_a_refusal_changes_no_state_but_a_bans_count(two_routes, timeline):
             closing(LocalLimiter(configuration(two_routes), Path(folder)))
         )
         tables = {
-            path.name: stack.enter_context(closing(HashTable(path)))
+            path.name: stack.enter_context(closing(TableReader(path)))
             for path in Path(folder).glob("*.table")
         }
         now_ms, before = 0, {name: [] for name in tables}

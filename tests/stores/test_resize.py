@@ -1,6 +1,8 @@
 """A resize, with requests and faults between its steps."""
 
+import os
 import random
+import signal
 import struct
 from contextlib import closing
 from types import SimpleNamespace
@@ -11,8 +13,10 @@ from dripgate.config import parse_config, policy_of
 from dripgate.errors import OperatorError
 from dripgate.stores.local import resize, table_file
 from dripgate.stores.local.table import HashTable
+from dripgate.stores.local.table_reader import TableReader
 from tests.support.clock import START_MS
 from tests.support.limiter import LocalLimiter
+from tests.support.proxies import is_running
 
 QUOTA = "algorithm: fixed_window, limit: 3, window: 1d"
 HELD = "algorithm: concurrency, limit: 2"
@@ -127,7 +131,9 @@ def test_a_write_whose_worker_was_killed_reaches_the_successor(limiter, resized)
     zones = limiter(zone(QUOTA, "32k"))
     zones.decide(0)
     path = zones.store.zones["z"].paths["keys"]
-    ((slot, fingerprint, (start_ms, _)),) = zones.store.zones["z"].keys.entries()
+    with closing(TableReader(path)) as reader:
+        ((fingerprint, (start_ms, _)),) = reader.entries()
+    slot = zones.store.zones["z"].keys.find(fingerprint)
 
     def leave_a_journal_behind_the_copy():
         with closing(HashTable(path)) as table:
@@ -163,6 +169,24 @@ def test_a_resize_that_is_killed_just_before_its_rename_leaves_the_table_in_use(
             assert zones.outcomes(1) == [expected]
             path = zones.store.zones["z"].paths["keys"]
             overwrite(path, table_file.STATUS, table_file.SUPERSEDED)
+
+
+def test_a_resize_whose_process_is_stopped_is_killed_and_loses_nothing(limiter, monkeypatch):
+    zones, start, pids = limiter(zone(QUOTA, "32k")), resize.Resizer._started, []
+
+    def start_and_stop(resizer):
+        process = start(resizer)
+        pids.append(process.pid)
+        os.kill(process.pid, signal.SIGSTOP)
+        return process
+
+    zones.outcomes(3)
+    monkeypatch.setattr(resize, "HEARTBEAT_EVERY_S", 0.001)
+    monkeypatch.setattr(resize.Resizer, "_started", start_and_stop)
+    with pytest.raises(OperatorError, match="zone z: its resize was stuck, and has been killed"):
+        zones.folder.prepare(policy_of(parse_config(zone(QUOTA, "64k"))).zone_specs, START_MS)
+    assert [is_running(pid) for pid in pids] == [False]
+    assert zones.outcomes(1) == ["REJECTED"]
 
 
 def test_requests_in_flight_that_outgrow_the_successor_fail_only_the_resize(limiter, resized):

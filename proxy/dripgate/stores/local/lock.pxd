@@ -1,5 +1,5 @@
 cdef class Lock:
-    cpdef acquire(self)
+    cpdef long long acquire(self) except -1
     cpdef release(self)
 
 cdef class FileLock(Lock):

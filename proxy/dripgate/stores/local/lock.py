@@ -5,6 +5,8 @@ import threading
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
 
+from dripgate.clock import Stopwatch
+
 
 class Waits:
     """Shows another thread whether this process is waiting for a lock. Entered for each wait."""
@@ -29,8 +31,9 @@ class Lock:
 
     __slots__ = ()
 
-    def acquire(self) -> None:
-        pass
+    def acquire(self) -> int:
+        """Returns how many milliseconds it had to wait."""
+        return 0
 
     def try_acquire(self) -> bool:
         """False, at once, if somebody holds it."""
@@ -62,11 +65,14 @@ class FileLock(Lock):
         if self._descriptor >= 0:
             os.close(self._descriptor)
 
-    def acquire(self) -> None:
-        if not self.try_acquire():
-            with waits:
-                self._among_threads.acquire()
-                flock(self._descriptor, LOCK_EX)
+    def acquire(self) -> int:
+        if self.try_acquire():
+            return 0
+        stopwatch = Stopwatch()
+        with waits:
+            self._among_threads.acquire()
+            flock(self._descriptor, LOCK_EX)
+        return stopwatch.elapsed_ms()
 
     def try_acquire(self) -> bool:
         if not self._among_threads.acquire(False):

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from time import sleep  # noqa: TID251 (it reads no time)
 
 from dripgate.errors import OperatorError
 from dripgate.stores.local.lock import FileLock, Lock
@@ -30,6 +31,15 @@ def lock_path(folder: Path, zone: str) -> Path:
         if mutex.is_supported():
             return folder / f"{zone}.mutex"
     return folder / f"{zone}.lock"
+
+
+def acquire_while(lock: Lock, is_wanted: Callable[[], bool]) -> bool:
+    """Blocks until it has the lock, or returns False. `is_wanted` is asked before each attempt."""
+    while is_wanted():
+        if lock.try_acquire():
+            return True
+        sleep(RETRY_EVERY_S)
+    return False
 
 
 @asynccontextmanager

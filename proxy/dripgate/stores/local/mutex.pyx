@@ -7,13 +7,15 @@ killed, the kernel hands it to the next.
 import os
 from contextlib import suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
+from time import sleep
 
 cimport cython
-from libc.errno cimport EBUSY, ETIMEDOUT, errno
+from libc.errno cimport EBUSY, EIO, ETIMEDOUT, errno
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 from posix.unistd cimport close
 
+from dripgate.clock import Stopwatch
 from dripgate.stores.local.lock cimport Lock
 from dripgate.stores.local.lock import waits
 
@@ -38,6 +40,9 @@ cdef enum:
 
 # Follows the mutex in its file, unless whoever was setting it up was killed.
 READY = b"ready"
+# Several who find a file unready get in each other's way, but only for a moment.
+OPEN_ATTEMPTS = 100
+OPEN_RETRY_S = 0.002
 
 
 def is_supported():
@@ -57,14 +62,16 @@ cdef class Mutex(Lock):
         self._map()
         # Every user holds a shared `flock`. The first one starts afresh, because after a power cut
         # or in a copy the file may hold a mutex that is locked for good.
-        while True:
+        for _ in range(OPEN_ATTEMPTS):
             with suppress(BlockingIOError):
                 flock(self._descriptor, LOCK_EX | LOCK_NB)
                 self._start_afresh()
             flock(self._descriptor, LOCK_SH)
             if os.pread(self._descriptor, len(READY), sizeof(pthread_mutex_t)) == READY:
-                break
+                return
             flock(self._descriptor, LOCK_UN)
+            sleep(OPEN_RETRY_S)
+        raise OSError(EIO, f"{path} was damaged while in use")
 
     def __dealloc__(self):
         if self._mutex is not NULL:
@@ -84,13 +91,17 @@ cdef class Mutex(Lock):
         check(errno if mapped == MAP_FAILED else 0)
         self._mutex = <pthread_mutex_t *>mapped
 
-    cpdef acquire(self):
+    cpdef long long acquire(self) except -1:
+        cdef long long waited_ms = 0
         cdef int error = pthread_mutex_trylock(self._mutex)
         if error == EBUSY:
+            stopwatch = Stopwatch()
             with waits:
                 with nogil:
                     error = wait_for(self._mutex)
+            waited_ms = stopwatch.elapsed_ms()
         self._take_over(error)
+        return waited_ms
 
     def try_acquire(self):
         cdef int error = pthread_mutex_trylock(self._mutex)

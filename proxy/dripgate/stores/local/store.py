@@ -57,7 +57,8 @@ class LocalStore(Store):
         try:
             for charge in ordered:
                 zone = zones[charge.zone.name]
-                zone.lock.acquire()
+                # After a long wait, the time as it was read would look like a clock set back.
+                now_ms += zone.lock.acquire()
                 locked.append(zone)
                 lookup = zone.judge(charge, now_ms)
                 lookups.append(lookup)
@@ -77,7 +78,7 @@ class LocalStore(Store):
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         zone = self.zones[receipt.charge.zone.name]
-        zone.lock.acquire()
+        now_ms += zone.lock.acquire()
         try:
             zone.adjust(receipt, amount, now_ms)
         finally:
@@ -109,8 +110,7 @@ class LocalStore(Store):
     def release_all_of(self, dead_pids: Collection[int]) -> None:
         """Gives back the concurrency slots that these processes held when they ended."""
         for zone in self.zones.values():
-            if zone.is_intact:
-                zone.release_all_of(dead_pids)
+            zone.release_all_of(dead_pids)
 
     @property
     def is_intact(self) -> bool:

@@ -30,6 +30,9 @@ cdef class HashTable:
 
     cpdef Py_ssize_t make_room(self, bytes fingerprint, Ranking ranking, long long now_ms) except -2
 
+    @cython.locals(slot=Py_ssize_t)
+    cpdef list held_entries(self)
+
     @cython.locals(first=Py_ssize_t, end=Py_ssize_t, slot=Py_ssize_t)
     cpdef Py_ssize_t copy_to_successor(self, Py_ssize_t count) except -1
 

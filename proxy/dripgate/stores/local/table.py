@@ -11,8 +11,6 @@ write is not finished until the successor has it too.
 
 import mmap
 import os
-import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -164,12 +162,15 @@ class HashTable:
     def count_loss(self, of_ban: bool) -> None:
         self._view[table_file.LOST_BANS if of_ban else table_file.EVICTIONS] += 1
 
-    def entries(self) -> Iterator[tuple[int, bytes, State]]:
-        """The slot, fingerprint and state of every key, expired or not."""
+    def held_entries(self) -> list[tuple[int, bytes, State]]:
+        """In a table of `HeldSlots`: the slot, fingerprint and state of each that holds any."""
         self._catch_up()
+        found = []
         for slot in range(self.slots):
-            if word := self._words[FINGERPRINTS + slot]:
-                yield slot, word.to_bytes(8, sys.byteorder, signed=True), self.state_in(slot)
+            if self._words[self._states + slot * self._state_length]:
+                fingerprint = self._view[FINGERPRINTS + slot : FINGERPRINTS + slot + 1].tobytes()
+                found.append((slot, fingerprint, self.state_in(slot)))
+        return found
 
     def begin_resize(self, clock_offset_ms: int) -> None:
         """The successor is the empty table at this one's `draft_path`."""

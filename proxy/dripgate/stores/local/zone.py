@@ -13,7 +13,7 @@ from dripgate.limits.rule import Rule, State, Verdict
 from dripgate.stores.local.eviction import HELD_SLOTS
 from dripgate.stores.local.inventory import file_id
 from dripgate.stores.local.lock import Lock
-from dripgate.stores.local.locking import lock_path, open_lock
+from dripgate.stores.local.locking import acquire_while, lock_path, open_lock
 from dripgate.stores.local.specs import LABEL_STARTS, TableSpec
 from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
@@ -185,19 +185,25 @@ class InFlightZone(LocalZone):
             self.bans.clear(fingerprint)
 
     def release_all_of(self, dead_pids: Collection[int]) -> None:
-        with self.lock:
-            holders = [entry for entry in self._holders.entries() if entry[2][0]]
-            still_held = {key: 0 for _, _, (_, pid, key) in holders if pid in dead_pids}
-            for _, _, (held, pid, key) in holders:
-                if key in still_held and pid not in dead_pids:
-                    still_held[key] += held
-            for key, held in still_held.items():
-                fingerprint = key.to_bytes(8, signed=True)
-                if (slot := self.keys.find(fingerprint)) >= 0:
-                    self.keys.write(slot, fingerprint, (held,))
-            for slot, fingerprint, (_, pid, _) in holders:
-                if pid in dead_pids:
-                    self._holders.write(slot, fingerprint, self._holders.never_seen)
+        if acquire_while(self.lock, lambda: self.is_intact):
+            try:
+                self._recount_without(dead_pids)
+            finally:
+                self.lock.release()
+
+    def _recount_without(self, dead_pids: Collection[int]) -> None:
+        holders = self._holders.held_entries()
+        still_held = {key: 0 for _, _, (_, pid, key) in holders if pid in dead_pids}
+        for _, _, (held, pid, key) in holders:
+            if key in still_held and pid not in dead_pids:
+                still_held[key] += held
+        for key, held in still_held.items():
+            fingerprint = key.to_bytes(8, signed=True)
+            if (slot := self.keys.find(fingerprint)) >= 0:
+                self.keys.write(slot, fingerprint, (held,))
+        for slot, fingerprint, (_, pid, _) in holders:
+            if pid in dead_pids:
+                self._holders.write(slot, fingerprint, self._holders.never_seen)
 
     def _holder(self, key: str) -> tuple[int, bytes, int]:
         """This process's entry for the key: its slot or a free one, its fingerprint, its count."""
