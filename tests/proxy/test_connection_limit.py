@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.wire import request, status_on, until
+from tests.support.wire import answering, request, status_on, until
 
 HOG, OTHER = "127.0.0.9", "127.0.0.8"
 UNFINISHED = {
@@ -113,3 +113,16 @@ async def test_with_the_proxy_protocol_the_named_client_gives_way(serve):
     assert (await proxy.ask(header("192.0.2.2") + request())).status == 200
     assert await oldest.read_to_end() == b""
     assert await status_on(bystander) == 200
+
+
+async def test_a_tunnel_gives_way_at_both_ends(serve, backend):
+    backend.script = answering(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n")
+    proxy = await serve("max_connections: 2")
+    handshake = request(headers={"Connection": "upgrade", "Upgrade": "websocket"})
+    for _ in range(2):
+        newest = await connected(proxy, handshake, HOG)
+        assert (await newest.read_head()).status == 101
+    await connected(proxy)
+    assert await newest.read_to_end() == b""
+    await until(lambda: [task.done() for task in backend.tasks] == [False, True])
+    assert proxy.server.gateway.in_flight == 1

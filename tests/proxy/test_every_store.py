@@ -400,3 +400,18 @@ async def test_a_dry_run_returns_the_slot_it_took_and_none_that_it_did_not(slots
     await slots.expect_free(0)
     holder.close()
     await slots.expect_free(1)
+
+
+async def test_a_request_that_loses_its_waiting_place_is_refunded_once_in_every_zone(limited):
+    zones = {"slow": "rate: 1r/m, burst: 9", "slots": "algorithm: concurrency, limit: 9"}
+    proxy = await limited(zones, "limits: [slow, slots]\nmax_delayed: 2")
+    hog, other, queue = "192.0.2.9", "192.0.2.1", proxy.worker.state.delay_queue
+    assert [(await proxy.get(client=each)).status for each in (hog, other)] == [200, 200]
+    await proxy.connect(request(client=hog))
+    await until(lambda: queue.length == 1)
+    newest = await proxy.connect(request(client=hog))
+    await until(lambda: queue.length == 2)
+    await proxy.connect(request(client=other))
+    assert (await newest.read_message()).status == 503
+    left = [await proxy.limiter.look_up(zone, hog, proxy.clock.now_ms()) for zone in zones]
+    assert ([each.remaining for each in left], queue.length) == ([8, 8], 2)

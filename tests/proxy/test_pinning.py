@@ -5,7 +5,7 @@ import pytest
 from dripgate.config import parse_config
 from dripgate.upstream.pinning import MAX_PINS_PER_CLIENT
 from dripgate.upstream.pool import MAX_IDLE_MS, RECENTLY_USED_MS
-from tests.support.proxies import complete
+from tests.support.proxies import complete, proxy_command
 from tests.support.sign_in import CHALLENGE, sign_in, signing_in_connections, user_on
 from tests.support.wire import OK, Backend, answering, request, status_on, until
 
@@ -153,3 +153,21 @@ async def test_it_lasts_over_a_reload_unless_its_upstream_changes(signed_in, bac
 async def test_a_sign_in_works_without_keepalive(signed_in):
     _, alice = await signed_in(upstream("keepalive: off"))
     assert await user_on(alice) == "alice"
+
+
+async def test_signed_in_connections_cannot_use_up_the_descriptors(backend, tmp_path):
+    names = "abcd"
+    # Their settings differ, so each has connections of its own.
+    upstreams = [
+        f"{name}: {{servers: BACKEND, breaker: {{failures: {ord(name)}}}}}" for name in names
+    ]
+    routes = [f"{{path: /{name}, upstream: {name}}}" for name in names]
+    yaml = f"upstreams: {{{', '.join(upstreams)}}}\nroutes: [{', '.join(routes)}]"
+    (path := tmp_path / "dripgate.yaml").write_text(complete(yaml, backend.url))
+    async with proxy_command("run", "-c", path, under=["prlimit", "--nofile=200"]) as proxy:
+        for _ in range(50):
+            wire = await proxy.connect(source="127.0.0.9")
+            for name in names:
+                wire.send(request(f"/{name}", {"Authorization": "NTLM abc"}))
+                assert (await wire.read_message()).status == 200
+        assert await proxy.statuses(3, "/a") == [200] * 3

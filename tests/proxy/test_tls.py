@@ -262,6 +262,16 @@ async def test_a_stalled_handshake_gives_way_to_another_address(serve, authority
     assert await stalled[0].read_to_end() == b""
 
 
+async def test_a_request_over_tls_gives_way_with_a_503(serve, backend, authority, connect):
+    backend.script = answering()
+    proxy = await serve(authority.listener() + "max_connections: 2")
+    wires = [await connect(proxy, request()) for _ in range(2)]
+    await until(lambda: len(backend.wires) == 2)
+    await proxy.connect(source="127.0.0.9")
+    assert (await wires[1].read_message()).status == 503
+    await until(lambda: len(proxy.server.clients) == 1)
+
+
 async def test_certificates_reload_and_a_bad_one_leaves_the_old_serving(launch, authority, connect):
     async def status_as(name):
         wire = await connect(proxy, request(), name)

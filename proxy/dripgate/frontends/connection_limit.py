@@ -1,6 +1,5 @@
 """Which client connections a worker keeps, once there is no room for all of them."""
 
-import resource
 from itertools import islice
 from typing import Protocol
 
@@ -8,9 +7,8 @@ from dripgate.config.settings import Config
 from dripgate.engine.address import Address, TrustedProxies
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.holdings import Holdings
+from dripgate.upstream.descriptors import make_room, usable_descriptors
 
-# For listeners, zones, logs, Redis and health checks.
-RESERVED_DESCRIPTORS = 128
 # How many of the largest holder's connections one newcomer may look through.
 MAX_EXAMINED = 256
 IPV6_PREFIX = 64
@@ -37,7 +35,8 @@ class ConnectionLimit:
 
     def configure(self, config: Config, proxies: TrustedProxies) -> None:
         self._proxies, self._per_address = proxies, config.max_connections_per_address
-        self._capacity = min(config.max_connections, _room_in_descriptors())
+        # Each client may need a second descriptor, for the backend.
+        self._capacity = min(config.max_connections, usable_descriptors() // 2)
         is_set = self._capacity == config.max_connections
         self._name = "max_connections" if is_set else "the limit on open files (ulimit -n)"
 
@@ -56,6 +55,7 @@ class ConnectionLimit:
             held.discard(displaced)
             displaced.displace()
         held.add(holder, occupant)
+        make_room(self._state.connections)
         return True
 
     def release(self, occupant: Occupant) -> None:
@@ -89,9 +89,3 @@ class ConnectionLimit:
     def _count(self, reason: str, topic: str, holder: str) -> None:
         self._state.counters.events[f"connections_{reason}", ""] += 1
         self._state.errors.note(topic, holder)
-
-
-def _room_in_descriptors() -> int:
-    """Each client may need a second descriptor, for the backend."""
-    allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(allowed // 4, (allowed - RESERVED_DESCRIPTORS) // 2)

@@ -12,6 +12,7 @@ from dripgate.config.addresses import ServerUrl
 from dripgate.http.connection import Connection
 from dripgate.http.errors import OutOfDescriptorsError, RefusedError, UnreachableError
 from dripgate.upstream.backend import BackendConnection
+from dripgate.upstream.descriptors import make_room
 
 ERROR_BY_ERRNO: dict[int | None, type[UnreachableError]] = {
     ECONNREFUSED: RefusedError,
@@ -48,6 +49,7 @@ class Connector:
         """A new connection. The name's addresses take turns, and one that fails is skipped."""
         if not self.addresses:
             await asyncio.wait([self.resolve()], timeout=timeout_ms / 1000)
+        make_room(self._connections)
         failure = UnreachableError(502, f"its name does not resolve: {self._lookup_failure}")
         self.addresses.rotate()
         for address in list(self.addresses):
