@@ -167,3 +167,16 @@ async def test_a_half_closed_tunnel_carries_on_and_leaves_nothing(serve, backend
     far.writer.close() if ending == "close" else proxy.age(60 * 60_000)
     assert await near.read_to_end() == b""
     await until(lambda: not proxy.connections)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body", "connections"), [("tcp", b"{}", 2), ("tcp", b"", 1), ("h2c", b"{}", 1)]
+)
+async def test_a_backend_connection_that_declined_an_upgrade_with_a_body_is_not_used_again(
+    serve, backend, protocol, body, connections
+):
+    proxy = await serve(allowing("tcp"))
+    headers = {"Connection": "Upgrade", "Upgrade": protocol}
+    assert (await proxy.get(headers=headers, method="POST", body=body)).status == 200
+    assert await proxy.statuses(1) == [200]
+    assert len(backend.wires) == connections

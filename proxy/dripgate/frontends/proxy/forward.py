@@ -12,7 +12,7 @@ from dripgate.frontends.proxy.request_head import HeadWriter
 from dripgate.frontends.proxy.rewrite import Rewrite
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.proxy.tunnel import Tunnel
-from dripgate.frontends.proxy.upgrades import granted_protocol, upgrade_lines
+from dripgate.frontends.proxy.upgrades import granted_protocol, offered_protocols, upgrade_lines
 from dripgate.frontends.proxy.upload import Upload
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
@@ -171,9 +171,12 @@ class Forwarding:
             self._upload, self._exchange.client.read_left_ms = None, FOREVER_MS
 
     def _release(self, target: Target, backend: BackendConnection) -> None:
-        client = self._exchange.client
+        client, head = self._exchange.client, self._exchange.head
         if self._upload is not None or not (self._forwarder.keeps_alive or backend.is_private):
             backend.is_reusable = False
+        elif head.upgrade and (head.is_chunked or head.body_bytes > 0):
+            # Some parsers skip an upgrade's body, and then take it for the next request.
+            backend.is_reusable &= not offered_protocols(self._forwarder.upgrades, head)
         if backend.is_private and backend.is_reusable and client.is_open:
             pins = client.pins = client.pins or Pins()
             pins.keep(self._forwarder.balancer, self._exchange.client_text(), target, backend)
