@@ -109,3 +109,17 @@ def test_a_dry_run_does_not_even_refuse_an_ambiguous_key(key):
 @pytest.mark.parametrize("cookies", ["SID=a", "sid=; sid=a", "sid; sid=a"])
 def test_neither_case_nor_an_empty_twin_hides_a_cookie(key, cookies):
     assert key("key: $cookie_sid", headers={"Cookie": cookies}) == "a"
+
+
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("A.B=1", "1"),
+        ("%41%2e%62=1=%zz%2B", "1=%zz+"),
+        ("xa.b=1&a.bx=2&axb=3&x=a.b=4&a.b%3D5&a.b=6", "6"),
+        ("a.b&a.b=1", 400),
+        ("a.b=1&a.b", 400),
+    ],
+)
+def test_an_argument_is_found_by_its_whole_name_in_any_spelling(key, query, text):
+    assert key('key: "${arg_a.b}"', "/?" + query) == text

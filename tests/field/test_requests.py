@@ -5,8 +5,6 @@ import os
 import re
 import socket
 
-import pytest
-
 from tests.support.observing import OBSERVED, logged_statuses, metric_reaches
 from tests.support.proxies import complete, finished_command, proxy_command
 from tests.support.wire import Wire, request
@@ -22,25 +20,27 @@ ORDINARY = {
     "raw UTF-8": request("/s?q=café"),
     "User-Agent twice": request(headers={"User-Agent": "one", "user-agent": "two"}),
 }
-# Makes the first reading of an argument fail.
+# Makes it fail to read the address in X-Forwarded-For.
 FAULT = """
-import urllib.parse
+import socket
 
-real, faults = urllib.parse.unquote_plus, [RuntimeError]
+real = socket.inet_pton
 
-def unquote_plus(text, *arguments, **options):
-    if text == "key" and faults:
-        raise faults.pop()
-    return real(text, *arguments, **options)
+def inet_pton(family, text):
+    if text == "192.0.2.1":
+        raise RuntimeError
+    return real(family, text)
 
-urllib.parse.unquote_plus = unquote_plus
+socket.inet_pton = inet_pton
 """
 
 
-@pytest.mark.parametrize("data", ORDINARY.values(), ids=ORDINARY)
-async def test_an_ordinary_request_is_forwarded_as_it_came(launch, backend, data):
-    assert (await (await launch()).ask(data)).status == 200
-    assert set(data.split(b"\r\n")) <= set(backend.requests[0].head.split(b"\r\n"))
+async def test_an_ordinary_request_is_forwarded_as_it_came(launch, backend):
+    proxy = await launch()
+    statuses = {name: (await proxy.ask(data)).status for name, data in ORDINARY.items()}
+    assert statuses == dict.fromkeys(ORDINARY, 200)
+    for data, forwarded in zip(ORDINARY.values(), backend.requests, strict=True):
+        assert set(data.split(b"\r\n")) <= set(forwarded.head.split(b"\r\n"))
 
 
 async def test_a_raw_target_is_matched_like_its_escaped_spelling(launch):
@@ -81,10 +81,10 @@ async def test_a_path_that_strip_prefix_cannot_cut_is_not_charged(launch, tmp_pa
 async def test_an_internal_error_is_a_500_that_is_counted_and_logged(backend, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(FAULT)
     path = tmp_path / "dripgate.yaml"
-    path.write_text(complete(OBSERVED + ONCE.format("$arg_key"), backend.url))
+    path.write_text(complete(OBSERVED + "trusted_proxies: 127.0.0.1", backend.url))
     folders = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     async with proxy_command("run", "-c", path, env=os.environ | {"PYTHONPATH": folders}) as proxy:
-        assert (await proxy.get("/?key=1")).status == 500
+        assert (await proxy.get(client="192.0.2.1")).status == 500
         await metric_reaches(proxy, 1, "dripgate_requests_total", code="500")
         await proxy.logs(r"internal error \(1 request\): RuntimeError")
         assert await logged_statuses(proxy, 1) == [500]

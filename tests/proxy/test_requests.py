@@ -7,6 +7,7 @@ import json
 import pytest
 
 from dripgate.frontends.client import LINGER_BYTES, LINGER_MS
+from dripgate.telemetry.access_log import MAX_MASKED_ARGUMENTS
 from tests.support.wire import chunked, dribble, flood, request, until
 
 CHUNKED = {"Transfer-Encoding": "chunked"}
@@ -30,6 +31,9 @@ REFUSED = {
     "method that is no token": (request(method="BR(EW"), 400),
     "CONNECT": (request("example.com:443", method="CONNECT"), 405),
     "CONNECT to nothing": (b"CONNECT \r\nHost: \xff\r\n\r\n", 400),
+    "post": (request(method="post"), 400),
+    "Head": (request(method="Head"), 400),
+    "connect": (request(method="connect"), 400),
     "GET *": (request("*"), 400),
     "other scheme": (request("ftp://example.com/"), 400),
     "user in target": (request("http://user@example.com/"), 400),
@@ -309,3 +313,28 @@ async def test_444_closes_without_a_reply(serve):
     wire = await proxy.connect(request() * 3)
     assert (await wire.read_message()).status == 200
     assert await wire.read_to_end() == b""
+
+
+async def test_a_limit_on_a_method_holds_in_any_case(serve, backend):
+    proxy = await serve("limits: z\nzones: {z: {key: $request_method, rate: 1r/m}}")
+    assert [(await proxy.get(method=each)).status for each in ("purge", "PURGE")] == [200, 429]
+    assert backend.requests[0].first_line == b"purge / HTTP/1.1"
+
+
+@pytest.mark.parametrize("target", [b"/caf\xc3%A9?q=caf%C3%A9", b"/caf%C3%A9?q=caf%c3\xa9"])
+async def test_a_character_that_is_half_escaped_is_the_same_character(serve, target):
+    proxy = await serve("""
+        zones: {z: {key: all, rate: 1r/m, when: {$arg_q: café}}}
+        routes: [{path: /café, upstream: BACKEND, limits: z}, {upstream: BACKEND}]
+    """)
+    data = request().replace(b"/", target, 1)
+    assert [(await proxy.ask(data)).status for _ in range(2)] == [200, 429]
+
+
+async def test_thousands_of_arguments_hide_none_from_a_limit_or_from_masking(serve, tmp_path):
+    log = tmp_path / "access.log"
+    proxy = await serve(f"access_log: {log}\n" + ONE_A_MINUTE.replace("remote_addr", "arg_key"))
+    assert await proxy.statuses(2, "/?" + "a&" * 30_000 + "%4Bey=secret") == [200, 429]
+    await until(lambda: log.read_text().count("\n") == 2)
+    assert "secret" not in log.read_text()
+    assert log.read_text().count("a&") == 2 * MAX_MASKED_ARGUMENTS

@@ -1,10 +1,10 @@
 """A request as limits see it: one spelling of its host and of its path."""
 
 import re
+from binascii import unhexlify
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Protocol
-from urllib.parse import unquote
 
 from dripgate.engine.address import Address
 
@@ -12,6 +12,7 @@ AUTHORITY = re.compile(r"((?:[\w~-]+\.)*[\w~-]+|\[[0-9a-f:.]+\])\.?(?::\d{0,5})?
 MAX_AUTHORITY_LENGTH = 260
 ABSOLUTE_FORM = re.compile(r"(?:http|ws)s?://([^/?]*)/?(.*)", re.IGNORECASE)
 BAD_ESCAPE = re.compile(r"%(?:00|(?![0-9A-Fa-f]{2}))")
+ESCAPES = re.compile(rb"%[0-9A-Fa-f]{2}(?:%[0-9A-Fa-f]{2})*+")
 
 
 class BadRequestError(Exception):
@@ -84,11 +85,23 @@ def split_absolute(target: str) -> tuple[str, str]:
     return found[1], "/" + found[2]
 
 
+def percent_decode(text: str) -> str:
+    """Unlike `unquote`, it joins the raw and the escaped bytes of one character."""
+    if "%" not in text:
+        return text
+    data = ESCAPES.sub(_unescaped, text.encode("utf-8", "surrogateescape"))
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _unescaped(escapes: re.Match[bytes]) -> bytes:
+    return unhexlify(escapes[0].replace(b"%", b""))
+
+
 def normalize_path(path: str) -> str:
     """Decodes once, merges slashes and resolves dots, as nginx does before it picks a location."""
     if BAD_ESCAPE.search(path):
         raise BadRequestError("the path has a bad escape")
-    segments = unquote(path, errors="surrogateescape").split("/")
+    segments = percent_decode(path).split("/")
     kept: list[str] = []
     for segment in segments:
         if segment == "..":

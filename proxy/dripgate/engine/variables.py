@@ -4,12 +4,12 @@ The parser of the configuration, the limiter, `check`, `simulate` and the maskin
 learn of variables from here.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from urllib.parse import unquote_plus
 
-from dripgate.engine.request import Request
+from dripgate.engine.request import Request, percent_decode
 
 Reader = Callable[[Request], str]
 ValuesReader = Callable[[Request], Sequence[str]]
@@ -62,19 +62,24 @@ class BuiltIn:
 
 def argument_name(pair: str) -> str:
     """The name in `name=value`, as `$arg_NAME` knows it."""
-    return unquote_plus(pair.partition("=")[0]).lower()
+    return _decoded(pair.partition("=")[0]).lower()
 
 
 def argument_value(pair: str) -> str:
-    return unquote_plus(pair.partition("=")[2], errors="surrogateescape")
+    return _decoded(pair.partition("=")[2])
+
+
+def _decoded(text: str) -> str:
+    return percent_decode(text.replace("+", " "))
 
 
 def _arguments(wanted: str) -> ValuesReader:
-    def read(request: Request) -> list[str]:
-        pairs = request.args.split("&")
-        return [argument_value(pair) for pair in pairs if argument_name(pair) == wanted]
-
-    return read
+    # One search for every spelling of the name, as a query may have tens of thousands of others.
+    name = "".join(
+        [f"(?:{re.escape(each)}|%{ord(each):02x}|%{ord(each.upper()):02x})" for each in wanted]
+    )
+    find_values = re.compile(f"&(?>{name})(?:=|(?![^&]))([^&]*)", re.I | re.ASCII).findall
+    return lambda request: [_decoded(value) for value in find_values("&" + request.args)]
 
 
 def _header_name(member: str) -> str:
@@ -112,7 +117,7 @@ REGISTRY = (
     ),
     BuiltIn("server_name", _single(lambda request: request.server_name), is_in_every_log=True),
     BuiltIn("scheme", _single(lambda request: request.scheme)),
-    BuiltIn("request_method", _single(lambda request: request.method)),
+    BuiltIn("request_method", _single(lambda request: request.method.upper())),
     BuiltIn("uri", _single(lambda request: request.uri), is_client_text=True, is_in_every_log=True),
     BuiltIn(
         "request_uri",

@@ -25,13 +25,17 @@ START_OF_REQUEST = re.compile(TOKEN + rb"*+(?: |\Z)")
 BARE_LINE_FEED = re.compile(rb"(?<!\r)\n")
 # The parser knows only some methods. These need no stand-in, or have rules of their own.
 KNOWN_METHODS = re.compile(rb"(?:GET|POST|PUT|DELETE|HEAD|OPTIONS|PATCH|CONNECT|PRI) ")
+# Some backends take `head` for `HEAD`, and would frame their answer differently than we expect.
+KNOWN_IN_ANY_CASE = re.compile(KNOWN_METHODS.pattern, re.IGNORECASE)
 METHOD = re.compile(TOKEN + rb"++(?= )")
-NOT_ASCII = re.compile(rb"[\x80-\xff]")
+TO_ASCII = bytes(range(128)) + b"x" * 128
 # RFC 9110 has a later HTTP/1 served as 1.1.
 LATER_VERSION = re.compile(rb" HTTP/1\.[1-9][0-9]{0,2}\Z")
 # nginx drops a field whose name is visible text but no token.
 MISNAMED_FIELD = re.compile(rb"(?m)^" + TOKEN + rb"*+[^\x00-\x20\x7f:]++:[^\r\n]*+\r\n(?![ \t])")
 CONTROL_IN_VALUE = re.compile(rb"[\x01-\x08\x0b\x0c\x0e-\x1f\x7f]")
+# A backslash may stand in any value but a length or a coding, and in no name.
+CONTROLS_TO_BACKSLASHES = CONTROL_IN_VALUE.sub(rb"\\", bytes(range(256)))
 # The parser refuses these or their repeats, though neither the host nor the framing is ambiguous.
 HARMLESS_NAMES = re.compile(
     rb"(?im)^(?=(?:content-(?:location|range|type)|etag|max-forwards|server|user-agent"
@@ -112,12 +116,11 @@ class HeadParser:
         line, _, rest = head.partition(b"\r\n")
         if BARE_LINE_FEED.search(head) or len(line.split()) < 2:
             raise HttpError(400)
-        stand_in = LATER_VERSION.sub(b" HTTP/1.1", NOT_ASCII.sub(b"x", line).rstrip(b" "))
-        if not KNOWN_METHODS.match(line) and (method := METHOD.match(line)):
+        stand_in = LATER_VERSION.sub(b" HTTP/1.1", line.translate(TO_ASCII).rstrip(b" "))
+        if not KNOWN_IN_ANY_CASE.match(line) and (method := METHOD.match(line)):
             stand_in = b"GET" + stand_in[method.end() :]
         rest = MISNAMED_FIELD.sub(b"", rest)
-        # A backslash may stand in any value but a length or a coding, and in no name.
-        fields = HARMLESS_NAMES.sub(b"x", CONTROL_IN_VALUE.sub(rb"\\", rest))
+        fields = HARMLESS_NAMES.sub(b"x", rest.translate(CONTROLS_TO_BACKSLASHES))
         message = self._feed(stand_in + b"\r\n" + fields)
         headers = [_name_and_value(each) for each in rest.split(b"\r\n")[:-2]]
         method_text, target, *_ = (each.decode("utf-8", "surrogateescape") for each in line.split())

@@ -15,6 +15,8 @@ from dripgate.http.native import render
 from dripgate.telemetry.line_writer import LineWriter
 from dripgate.telemetry.masking import masks_every_argument, secret_variables
 
+# Masking is slow, so whatever follows this many arguments becomes one hash.
+MAX_MASKED_ARGUMENTS = 1000
 USER_INFO = re.compile(r"//[^/]*@")
 # Of a second, by its milliseconds.
 FRACTIONS = [str(ms / 1000).removeprefix("0").encode() for ms in range(1000)]
@@ -73,7 +75,9 @@ class AccessLog:
         path, mark, args = target.partition("?")
         if not path.startswith("/"):
             path = USER_INFO.sub("//", path)
-        return path + mark + "&".join(map(self._masked_pair, args.split("&") if args else ()))
+        pairs = args.split("&", MAX_MASKED_ARGUMENTS) if args else []
+        rest = [self._hashed(pairs.pop())] if len(pairs) > MAX_MASKED_ARGUMENTS else []
+        return path + mark + "&".join([*map(self._masked_pair, pairs), *rest])
 
     def _masked_pair(self, pair: str) -> str:
         name, equals, _ = pair.partition("=")

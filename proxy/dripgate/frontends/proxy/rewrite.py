@@ -1,10 +1,10 @@
 """A route's own changes to the request that the backend gets."""
 
 import re
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from dripgate.engine.readers import Readers
-from dripgate.engine.request import Request
+from dripgate.engine.request import Request, percent_decode
 from dripgate.engine.route import CATCH_ALL_SERVER
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.http.underscores import dashed
@@ -49,7 +49,7 @@ class Rewrite:
         rest = request.uri.removeprefix(self._prefix)
         path, mark, args = request.target.partition("?")
         raw_rest = path.removeprefix(self._prefix)
-        if not raw_rest.startswith("/") or unquote(raw_rest, errors="surrogateescape") != rest:
+        if not raw_rest.startswith("/") or percent_decode(raw_rest) != rest:
             # It took decoding or resolving to match, so the original bytes have no prefix to cut.
             raw_rest = quote(rest, PATH_PUNCTUATION, errors="surrogateescape")
         return (raw_rest or "/") + mark + args
