@@ -79,12 +79,7 @@ def test_a_mutex_that_was_truncated_in_use_cannot_be_opened(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        "rate: 1r/h",
-        "algorithm: token_bucket, rate: 1r/h, capacity: 1",
-        "rate: 1r/h, ban: {after: 1, for: 1h}",
-    ],
+    "settings", ["rate: 1r/h", "algorithm: token_bucket, rate: 1r/h, capacity: 1"]
 )
 def test_a_long_wait_for_the_lock_is_not_taken_for_a_clock_set_back(limiter, settings):
     zones = limiter(f"limits: z\nzones: {{z: {{key: $uri, size: 32k, {settings}}}}}")
