@@ -249,6 +249,33 @@ async def test_the_last_master_stays_in_use_while_no_sentinel_answers(node, own_
     await eventually(proxy, 429)
 
 
+async def test_a_stale_sentinel_is_believed_only_once_the_latest_master_fails(
+    node, own_redis, caplog, prefix
+):
+    old, new = own_redis(), own_redis()
+    stale = own_redis(*sentinel_settings(old), flags=["--sentinel"])
+    latest = own_redis(
+        *sentinel_settings(new, "sentinel config-epoch main 1"), flags=["--sentinel"]
+    )
+    where = f"sentinel: {{servers: [{stale.url}, {latest.url}], master: main}}"
+    proxy = await node(where, quota(100_000))
+
+    async def charges(server):
+        async with asyncio.timeout(PATIENCE_S):
+            while not server.zone_keys(prefix):
+                await proxy.get()
+
+    await charges(new)
+    old.client.flushall()
+    latest.stop()
+    await until(lambda: f"sentinel 127.0.0.1:{latest.port} failed" in caplog.text)
+    assert await proxy.statuses(2) == [200, 200]
+    assert not old.zone_keys(prefix)
+    # As when the sentinels and their servers have been set up anew.
+    new.stop()
+    await charges(old)
+
+
 async def test_a_sentinels_failover_keeps_what_is_spent(node, own_redis, prefix):
     common = ["requirepass sesame", "masterauth sesame", "repl-diskless-sync-delay 0"]
     master = own_redis(*common, password="sesame")

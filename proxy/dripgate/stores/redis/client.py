@@ -169,6 +169,7 @@ class RedisClient:
                 await within(BACKGROUND_TIMEOUT_MS, self._look_for_shards())
             present = await within(BACKGROUND_TIMEOUT_MS, self.connection.run(script, call))
         except Exception as error:
+            self.connection.doubt_master()
             # Otherwise a wrong password would not be logged until a request failed.
             if self._heartbeat_succeeded or not self.first_heartbeat.is_set():
                 log.warning("redis cannot be used: %s", self.connection.describe(error))

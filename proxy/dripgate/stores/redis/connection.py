@@ -70,6 +70,11 @@ class RedisConnection:
         if self._sentinels:
             self._sentinels.logs_changes = True
 
+    def doubt_master(self) -> None:
+        """After a failure, lets the sentinels that still answer name any other master."""
+        if self._sentinels:
+            self._sentinels.doubt_master()
+
     async def close(self) -> None:
         if self._sentinels:
             await self._sentinels.close()

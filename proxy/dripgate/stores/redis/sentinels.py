@@ -63,6 +63,8 @@ class Sentinels:
         # It holds while no sentinel answers.
         self._address: Address | None = None
         self._answers: dict[str, Answer] = {}
+        # Each sentinel's latest epoch, even if it has since fallen silent.
+        self._epochs: dict[str, int] = {}
         self._problems: dict[str, str] = {}
         # Set once a sentinel has named the master, or all have failed.
         self._has_heard = asyncio.Event()
@@ -79,6 +81,10 @@ class Sentinels:
             raise MasterNotFoundError(f"no sentinel names the master: {causes}")
         return self._address
 
+    def doubt_master(self) -> None:
+        """Lets a lower epoch be followed, since sentinels that are set up anew start from zero."""
+        self._epochs.clear()
+
     async def close(self) -> None:
         self._is_closed = True
         for task in self._tasks:
@@ -93,6 +99,7 @@ class Sentinels:
         while not self._is_closed:
             try:
                 self._answers[name], problem = await self._ask(self._clients[name])
+                self._epochs[name] = self._answers[name].epoch
             except Exception as error:
                 # Any exception: were this loop to end, a failover would go unseen.
                 self._answers.pop(name, None)
@@ -128,7 +135,8 @@ class Sentinels:
     def _follow(self) -> None:
         if self._answers or len(self._problems) == len(self._clients):
             self._has_heard.set()
-        if best := max(self._answers.values(), key=self._rank, default=None):
+        best = max(self._answers.values(), key=self._rank, default=None)
+        if best and best.epoch >= max(self._epochs.values(), default=0):
             if self._address not in (None, best.address):
                 self._log(
                     logging.WARNING, "redis has a new master, %s", SocketAddress(*best.address)
