@@ -182,3 +182,22 @@ def test_a_zone_that_counts_preflights_gets_a_warning(zone, advice):
 def test_a_zone_that_skips_preflights_or_counts_only_them_gets_none(zone):
     maps = "maps: {writes: {from: $request_method, values: {POST: 'yes'}}}"
     assert warnings_about("preflights", zone, CORS + maps) == []
+
+
+def test_a_preflight_costs_a_concurrency_zone_nothing_that_lasts():
+    assert warnings_about("preflights", "key: a, algorithm: concurrency, limit: 5", CORS) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        ("$uri: '/hook?token=hunter2'", '"/hook?..." must equal the whole of $uri'),
+        ("$customer: hunter2", "compares $customer with a value that the map never yields"),
+        ("$customer: alise", 'never yields "alise". Did you mean "alice"?'),
+    ],
+)
+def test_a_condition_that_cannot_match_is_warned_of_without_its_secret(condition, words):
+    maps = "maps: {customer: {from: $http_x_api_key, values: {hunter2: alice}}}"
+    [warning] = warnings_about("zone z", f"key: a, {SOUND}, unless: {{{condition}}}", maps)
+    assert words in warning
+    assert "hunter2" not in warning

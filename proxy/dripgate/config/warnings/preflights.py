@@ -12,6 +12,7 @@ from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
 from dripgate.engine.selectors import Condition
 from dripgate.engine.variables import header_behind
+from dripgate.limits.rule import Lifetime
 
 # A preflight has no cookies, credentials or headers of the script's. It may have those that start
 # like this, with any value.
@@ -22,7 +23,9 @@ _FROM_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip")
 def about_preflights(config: Config, policy: Policy) -> Iterator[str]:
     if not (config.cors and config.cors.origins):
         return
-    used = {use.name: use.zone for route in policy.routes for use in route.uses if use.rule.quota}
+    uses = (use for route in policy.routes for use in route.uses)
+    # A preflight has given its concurrency slot back before the call is sent.
+    used = {use.name: use.zone for use in uses if use.rule.lifetime is Lifetime.CHARGED_ONCE}
     for name, zone in used.items():
         if _may_count_preflights(zone, policy) and not _is_only_for_preflights(zone, policy):
             yield (

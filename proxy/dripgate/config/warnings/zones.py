@@ -1,5 +1,6 @@
 """Zones whose rate, key or conditions do not do what they seem to."""
 
+import re
 from collections.abc import Iterator
 
 from dripgate.config.maps import Map
@@ -55,17 +56,21 @@ def about_conditions(config: Config) -> Iterator[str]:
     for name, zone in config.zones.items():
         for variable, patterns in [*zone.when.items(), *zone.unless.items()]:
             for warning in _about_literals(config, variable, patterns):
-                yield f"zone {name}: {warning}".rstrip()
+                yield f"zone {name}: {warning}"
 
 
 def _about_literals(config: Config, variable: str, patterns: tuple[Pattern, ...]) -> Iterator[str]:
     results = _fixed_results(config.maps[variable]) if variable in config.maps else None
     for text in (pattern.text for pattern in patterns if isinstance(pattern, LiteralPattern)):
         if results is not None and text not in results:
-            hint = did_you_mean(closest(text, results))
-            yield f'the map {variable} never yields "{text}". {hint}'
+            if meant := closest(text, results):
+                yield f'the map {variable} never yields "{text}". {did_you_mean(meant)}'
+            else:
+                # It may be what the map reads, such as an API key.
+                yield f"a condition compares ${variable} with a value that the map never yields."
         elif variable == "request_method" and text not in COMMON_METHODS:
             if meant := closest(text, COMMON_METHODS):
                 yield f"{text} is not a common method. {did_you_mean(meant)}"
         elif variable == "uri" and (not text.startswith("/") or "*" in text or "?" in text):
-            yield f'"{text}" must equal the whole of $uri. For a prefix, write a regex: ~^/api/'
+            shown = re.sub(r"(?s)\?.+", "?...", text)
+            yield f'"{shown}" must equal the whole of $uri. For a prefix, write a regex: ~^/api/'
