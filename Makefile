@@ -83,10 +83,10 @@ test-lowest: $(LOWEST_VENV)/installed
 	@$(MAKE) --no-print-directory test DRIPGATE_BUILD=uncompiled TESTS="$(LOWEST_TESTS)" \
 		PYTEST="$(WITH_BYTECODE) $(LOWEST_VENV)/bin/pytest --lowest"
 
-# Every test with "tls" in its own name or its file's.
+# Every test with "tls" or "private_ca" in its own name or its file's.
 test-image-python: $(IMAGE_VENV)/installed
 	@$(MAKE) --no-print-directory test DRIPGATE_BUILD=uncompiled \
-		TESTS="tests/field tests/fleet tests/proxy -k tls" \
+		TESTS="tests/field tests/fleet tests/proxy -k 'tls or private_ca'" \
 		PYTEST="$(WITH_BYTECODE) $(IMAGE_VENV)/bin/pytest"
 
 compile: $(RUN_INSTALLED)
