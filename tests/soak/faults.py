@@ -214,7 +214,8 @@ class Saboteur:
             await asyncio.sleep(RENEWED_WITHIN_S)
             fault.late_calls = _scripts_run_by(old) - calls
             old.client.replicaof("127.0.0.1", new.port)
-            await until(lambda: _scripts_run_by(new))
+            calls = _scripts_run_by(new)
+            await until(lambda: _scripts_run_by(new) > calls)
 
     def _younger_worker(self):
         (pid,) = set(self._stage.proxy.workers) - {self._stage.elder}
