@@ -84,12 +84,13 @@ async def test_a_sloppy_head_is_passed_on_clean(serve, backend, clean, sloppy):
 
 
 async def test_an_answer_without_a_date_gets_the_time_of_its_arrival(serve, backend, clock):
-    backend.script = answering(b"")
-    wire = await (await serve()).connect(request())
-    await until(lambda: backend.wires)
-    clock.advance(5000)
-    backend.wires[0].send(OK.replace(DATE, b""))
-    date = parsedate_to_datetime((await wire.read_message()).header("date"))
+    async def answer_late(wire):
+        await wire.read_head()
+        clock.advance(5000)
+        wire.send(OK.replace(DATE, b""))
+
+    backend.script = answer_late
+    date = parsedate_to_datetime((await (await serve()).get()).header("date"))
     assert date.timestamp() == clock.now_ms() // 1000
 
 

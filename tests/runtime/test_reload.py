@@ -122,10 +122,12 @@ async def test_a_reload_that_fails_changes_nothing(launch, write, tmp_path):
     assert (await proxy.get()).body == b"new"
 
 
-async def test_losing_the_state_dir_fails_a_reload_and_not_the_proxy(launch, tmp_path):
+async def test_a_state_dir_that_is_moved_away_is_made_again(launch, tmp_path):
     proxy = await launch("state_dir: state\nzones: {z: {key: all, rate: 1r/h}}\nlimits: z")
+    assert await proxy.statuses(2) == [200, 429]
     (tmp_path / "state").rename(tmp_path / "elsewhere")
-    assert not await proxy.reloaded()
+    assert await proxy.reloaded()
+    await proxy.logs("zone z.* afresh")
     assert await proxy.statuses(2) == [200, 429]
 
 

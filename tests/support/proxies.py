@@ -129,10 +129,10 @@ class Command(Caller):
         while data := await stream.read(65536):
             output += data
 
-    async def logs(self, pattern):
+    async def logs(self, pattern, patience_s=PATIENCE_S):
         """Wait for a line of the error log."""
         try:
-            return await until(lambda: re.search(pattern, self.stderr.decode()))
+            return await until(lambda: re.search(pattern, self.stderr.decode()), patience_s)
         except TimeoutError:
             raise AssertionError(f"no {pattern!r} in:\n{self.stderr.decode()}") from None
 
@@ -192,7 +192,9 @@ async def started_command(*arguments, under=(), **options):
 @asynccontextmanager
 async def proxy_command(*arguments, **options):
     async with started_command(*arguments, **options) as command:
-        command.port = int((await command.logs(r"listening on https?://\S+:(\d+)"))[1])
+        # Starting takes seconds of CPU time, which a busy machine stretches.
+        listening = await command.logs(r"listening on https?://\S+:(\d+)", 4 * PATIENCE_S)
+        command.port = int(listening[1])
         yield command
 
 

@@ -10,8 +10,8 @@ DATE = b"Date: Sun, 06 Nov 1994 08:49:37 GMT\r\n"
 OK = b"HTTP/1.1 200 OK\r\n%bContent-Length: 2\r\n\r\nok" % DATE
 
 
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_S):
+async def until(condition, patience_s=PATIENCE_S):
+    async with asyncio.timeout(patience_s):
         while not (result := condition()):
             await asyncio.sleep(0.002)
     return result
