@@ -1,12 +1,13 @@
 """Who holds how much of a shared resource, so that whoever holds the most can give way."""
 
 from collections.abc import Hashable, Iterator
-from typing import Generic, TypeVar
+from typing import Any
 
-Unit = TypeVar("Unit")
+# Not a type variable, since a compiled class cannot be generic.
+Unit = Any
 
 
-class Holdings(Generic[Unit]):
+class Holdings:
     """The units in use, such as connections, by holder. No operation visits all of them."""
 
     __slots__ = ("_holder_of", "_holders_by_count", "_units_of", "most")
@@ -30,7 +31,8 @@ class Holdings(Generic[Unit]):
 
     def add(self, holder: Hashable, unit: Unit) -> None:
         self._holder_of[unit] = holder
-        units = self._units_of.setdefault(holder, {})
+        if (units := self._units_of.get(holder)) is None:
+            units = self._units_of[holder] = {}
         units[unit] = None
         self._recount(holder, len(units) - 1, len(units))
 
@@ -49,8 +51,8 @@ class Holdings(Generic[Unit]):
         for holder in self._holders_by_count.get(self.most, ()):
             yield from self._units_of[holder]
 
-    def to_displace_for(self, newcomer: Hashable) -> Unit | None:
-        """The largest holder's newest unit, if it would still hold no less than the newcomer."""
+    def to_displace_for(self, newcomer: Hashable) -> Unit:
+        """The largest holder's newest unit, or None if that would leave it below the newcomer."""
         if self.most <= self.count(newcomer) + 1:
             return None
         largest = next(iter(self._holders_by_count[self.most]))
@@ -59,8 +61,9 @@ class Holdings(Generic[Unit]):
     def _recount(self, holder: Hashable, before: int, after: int) -> None:
         by_count = self._holders_by_count
         if before:
-            del by_count[before][holder]
-            if not by_count[before]:
+            holders = by_count[before]
+            del holders[holder]
+            if not holders:
                 del by_count[before]
         if after:
             by_count.setdefault(after, {})[holder] = None

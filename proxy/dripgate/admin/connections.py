@@ -5,6 +5,7 @@ They share the supervisor's descriptors, without which it cannot reload or repla
 
 import asyncio
 import resource
+from collections.abc import Iterable
 from typing import cast
 
 from dripgate.clock import Cancellable, Clock
@@ -27,9 +28,7 @@ def max_connections() -> int:
 class AdminConnection(asyncio.Protocol):
     """Stands between a socket and aiohttp's protocol, which has no timeout for a slow peer."""
 
-    def __init__(
-        self, http: asyncio.Protocol, held: "Holdings[AdminConnection]", clock: Clock
-    ) -> None:
+    def __init__(self, http: asyncio.Protocol, held: Holdings, clock: Clock) -> None:
         # Whether a route is working on its request.
         self.is_busy = False
         self._http = http
@@ -83,6 +82,7 @@ class AdminConnection(asyncio.Protocol):
             self._timer = self._clock.call_later(timeout_ms, self.abort)
 
 
-def next_to_close(held: Holdings[AdminConnection]) -> AdminConnection:
+def next_to_close(held: Holdings) -> AdminConnection:
     """The oldest connection of the address that holds the most, and an idle one if it has any."""
-    return min(held.of_largest(), key=lambda each: each.is_busy)
+    candidates: Iterable[AdminConnection] = held.of_largest()
+    return min(candidates, key=lambda each: each.is_busy)

@@ -17,7 +17,7 @@ class DelayQueue:
     __slots__ = ("_places",)
 
     def __init__(self) -> None:
-        self._places: Holdings[Waiter] = Holdings()
+        self._places = Holdings()
 
     @property
     def length(self) -> int:

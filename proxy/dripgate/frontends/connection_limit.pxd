@@ -1,1 +1,16 @@
-# Compiled as it is, with no types of its own.
+import cython
+
+from dripgate.frontends.worker_state cimport WorkerState
+from dripgate.holdings cimport Holdings
+
+cdef class ConnectionLimit:
+    cdef WorkerState _state
+    cdef Holdings _held
+    cdef object _proxies, _per_address
+    cdef Py_ssize_t _capacity
+    cdef str _name
+
+    @cython.locals(held=Holdings)
+    cpdef bint admit(self, occupant, peer) except -1
+
+    cpdef release(self, occupant)

@@ -1,5 +1,6 @@
 """Which client connections a worker keeps, once there is no room for all of them."""
 
+from collections.abc import Iterable
 from itertools import islice
 from typing import Protocol
 
@@ -27,7 +28,7 @@ class Occupant(Protocol):
 class ConnectionLimit:
     def __init__(self, state: WorkerState) -> None:
         self._state = state
-        self._held: Holdings[Occupant] = Holdings()
+        self._held = Holdings()
         self._proxies = TrustedProxies((), None)
         self._capacity = 0
         self._per_address: int | None = None
@@ -69,10 +70,9 @@ class ConnectionLimit:
             return None
         if self._proxies.header:
             self._attribute_to_clients()
-        for each in islice(held.of_largest(), MAX_EXAMINED):
-            if each.request_address() is None:
-                return each
-        return held.to_displace_for(holder)
+        examined: Iterable[Occupant] = islice(held.of_largest(), MAX_EXAMINED)
+        idle = (each for each in examined if each.request_address() is None)
+        return next(idle, None) or held.to_displace_for(holder)
 
     def _attribute_to_clients(self) -> None:
         """A trusted proxy's connection counts against the client whose request it serves.

@@ -1,4 +1,5 @@
 from dripgate.frontends.client cimport ClientConnection
+from dripgate.frontends.connection_limit cimport ConnectionLimit
 from dripgate.frontends.gateway cimport Gateway
 from dripgate.frontends.worker_state cimport WorkerState
 from dripgate.http.heads cimport RequestHead
@@ -14,7 +15,7 @@ cdef class HttpServer:
     cdef readonly WorkerState state
     cdef readonly Gateway gateway
     cdef readonly set clients, arriving
-    cdef readonly object limit
+    cdef readonly ConnectionLimit limit
     cdef list _listeners
     cdef long long _head_timeout_ms, _idle_timeout_ms, send_timeout_ms
     cdef bint _is_draining

@@ -28,7 +28,7 @@ class AdminListener:
         self._sockets = ListeningSockets()
         self._runner: web.AppRunner | None = None
         self._accepting: asyncio.Task[None] | None = None
-        self._held: Holdings[AdminConnection] = Holdings()
+        self._held = Holdings()
 
     def prepare(self, settings: Admin | None, undo: ExitStack) -> Bound:
         return self._sockets.prepare([settings.listen] if settings else [], undo)
