@@ -47,6 +47,7 @@ async def test_an_address_cannot_use_up_the_descriptors(backend, tmp_path):
 
 async def test_a_key_that_fills_the_delay_queue_gives_way_and_is_refunded(launch):
     proxy = await launch("""
+        admin: {listen: "127.0.0.1:0"}
         max_delayed: 5
         zones:
           slow: {key: $remote_addr, rate: 1r/h, burst: 5}
@@ -55,21 +56,22 @@ async def test_a_key_that_fills_the_delay_queue_gives_way_and_is_refunded(launch
           - {path: /slow, respond: {status: 200}, limits: slow}
           - {path: /quick, respond: {status: 200}, limits: quick}
     """)
-    wires = [await proxy.connect(request("/slow"), source=HOG) for _ in range(7)]
-    answers = asyncio.as_completed([asyncio.create_task(wire.read_message()) for wire in wires])
-    assert sorted([(await next(answers)).status for _ in range(2)]) == [200, 429]
 
+    async def queue_up(place):
+        wire = await proxy.connect(request("/slow"), source=HOG)
+        await metric_reaches(proxy, place, "dripgate_waiting_requests")
+        return wire
+
+    assert (await proxy.get("/slow", source=HOG)).status == 200
+    *_, newest = [await queue_up(place) for place in range(1, 6)]
     quick = await asyncio.gather(proxy.get("/quick"), proxy.get("/quick"))
     assert [answer.status for answer in quick] == [200, 200]
-    displaced = await next(answers)
-    assert (displaced.status, displaced.header("retry-after") is None) == (503, False)
-    # Refunded, the key has room for one more in its burst, and then no more.
-    again = [asyncio.create_task(proxy.get("/slow", source=HOG)) for _ in range(2)]
-    done, waiting = await asyncio.wait(again, return_when=asyncio.FIRST_COMPLETED)
-    assert [task.result().status for task in done] == [429]
-    assert not any(task.done() for task in waiting)
-    proxy.hang_up()
-    await asyncio.gather(*waiting, *answers, return_exceptions=True)
+    displaced = await newest.read_message()
+    assert displaced.status == 503
+    assert displaced.header("retry-after")
+    # Refunded, the key has room for one more in its burst.
+    await queue_up(5)
+    assert (await proxy.get("/slow", source=HOG)).status == 429
 
 
 @pytest.mark.parametrize("listen", ["", "proxy_protocol: true"], ids=["plain", "PROXY"])
