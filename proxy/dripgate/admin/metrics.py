@@ -28,6 +28,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_zones()
+        yield from self._of_deny_rules()
         yield from self._of_requests()
         yield from self._of_upstreams()
         yield from self._of_redis()
@@ -45,6 +46,8 @@ class Metrics(Collector):
             "empty_keys", "Requests with no key to limit.", by_zone("empty_keys"), "zone"
         )
         yield _counter("bans", "Bans that began.", by_zone("bans"), "zone")
+        costs = [(name, self._counters.events["settled_cost", name]) for name in self._priced()]
+        yield _counter("settled_cost", "What requests cost, where that varies.", costs, "zone")
         yield _gauge("zone_fill_ratio", "The share of table slots in use.", by_zone("fill"), "zone")
         yield _counter(
             "zone_evictions", "Keys evicted before they expired.", by_zone("evictions"), "zone"
@@ -63,6 +66,20 @@ class Metrics(Collector):
         )
         delays = {zone["name"]: self._counters.delays[zone["name"]] for zone in zones}
         yield _histogram("delay_seconds", "Delays, by the zone that set them.", delays, "zone")
+
+    def _priced(self) -> list[str]:
+        uses = (use for route in self._overview.policy.routes for use in route.uses)
+        return sorted({use.name for use in uses if not use.has_fixed_cost})
+
+    def _of_deny_rules(self) -> Iterator[Metric]:
+        events = self._counters.events
+        rows = [
+            (rule.name, "DENIED_DRY_RUN", events["dry_run_denials", rule.name])
+            if rule.dry_run
+            else (rule.name, "DENIED", events["denials", rule.name])
+            for rule in self._overview.policy.deny_rules
+        ]
+        yield _counter("denials", "Requests that a deny rule matched.", rows, "rule", "status")
 
     def _of_requests(self) -> Iterator[Metric]:
         config = self._overview.config
@@ -133,6 +150,7 @@ def _initial_series(config: Config, policy: Policy) -> Iterator[tuple[str, int]]
     for route, limited in zip(config.routes, policy.routes, strict=True):
         yield route.name, route.respond.status if route.respond else 200
         yield from ((route.name, use.status) for use in limited.uses if not use.dry_run)
+        yield from ((route.name, rule.status) for rule in limited.deny if not rule.dry_run)
 
 
 def _counter(name: str, help_text: str, rows: Rows, *labels: str) -> Metric:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, ValidationInfo
 
+from dripgate.config.amounts import CostAtAdmission
 from dripgate.config.crosschecks import check_delay_or_nodelay
 from dripgate.config.nodes import Node, Table
 from dripgate.config.problems import Problems
@@ -21,7 +22,15 @@ from dripgate.config.values import (
     WaitMs,
     parse_choice,
 )
-from dripgate.config.zones import DEFAULT_ALGORITHM, CountingLimit, Limit, Zone
+from dripgate.config.zones import (
+    DEFAULT_ALGORITHM,
+    ConcurrencyLimit,
+    Counting,
+    Limit,
+    SettlingLimit,
+    SettlingZone,
+    Zone,
+)
 from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
@@ -33,7 +42,7 @@ from dripgate.limits.token_bucket import TokenBucket
 MAX_EXACT_NUMBER = 1 << 52
 
 
-class LeakyBucketLimit(CountingLimit):
+class LeakyBucketLimit(SettlingLimit):
     """A use of a leaky bucket."""
 
     burst: Count | None = Field(None, description="Replaces the zone's burst.")
@@ -45,7 +54,7 @@ class LeakyBucketLimit(CountingLimit):
         check_delay_or_nodelay(table, problems)
 
 
-class LeakyBucketZone(Zone):
+class LeakyBucketZone(SettlingZone):
     """nginx's limit_req."""
 
     use_settings = LeakyBucketLimit
@@ -89,13 +98,13 @@ class LeakyBucketZone(Zone):
         return notes
 
 
-class TokenBucketLimit(CountingLimit):
+class TokenBucketLimit(SettlingLimit):
     """A use of a token bucket."""
 
     max_wait_ms: WaitMs | None = Field(None, alias="max_wait", description="Replaces the zone's.")
 
 
-class TokenBucketZone(Zone):
+class TokenBucketZone(SettlingZone):
     """Bursts pass at once, and tokens refill at a steady rate."""
 
     use_settings = TokenBucketLimit
@@ -109,7 +118,7 @@ class TokenBucketZone(Zone):
         return TokenBucket(self.rate, self.capacity, self.max_wait_ms)
 
 
-class WindowZone(Zone):
+class WindowZone(SettlingZone):
     limit: Positive = Field(description="How many requests a window admits, such as 100.")
     window_ms: DurationMs = Field(alias="window", description="Its length, such as 1m or 1d.")
 
@@ -131,7 +140,13 @@ class FixedWindowZone(WindowZone):
 class ConcurrencyZone(Zone):
     """nginx's limit_conn."""
 
+    use_settings = ConcurrencyLimit
+
     limit: Positive = Field(description="How many requests may be in flight, such as 10.")
+    cost: CostAtAdmission = Field(1, description="How many each counts as: a number or a variable.")
+
+    def counting(self) -> Counting:
+        return Counting(self.cost)
 
     def rule(self) -> Concurrency:
         return Concurrency(self.limit)

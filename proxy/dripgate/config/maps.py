@@ -19,9 +19,9 @@ from dripgate.config.section import ReportedError, Scope, Section, scope_of
 from dripgate.config.syntax import parse_pattern, parse_template
 from dripgate.config.values import TemplateText, parse_path
 from dripgate.engine.patterns import Pattern, RangePattern, captures_of
-from dripgate.engine.policy import MapEntries, MapPolicy
+from dripgate.engine.policy import MapEntries, MapPolicy, phase_of
 from dripgate.engine.templates import Template, Variable
-from dripgate.engine.variables import find_built_in
+from dripgate.engine.variables import is_reserved
 
 MAX_MAP_CHAIN = 32
 _EMPTY = Template("", ())
@@ -36,7 +36,7 @@ class ValuesFile:
 def _read_values(node: Node, info: ValidationInfo) -> MapEntries:
     """Reads the entries of a mapping. `info.data` holds the map's fields that are already read."""
     scope = scope_of(info)
-    subject = _only_variable(info.data.get("source"))
+    subject = _only_built_in(info.data.get("source"), scope)
     seen = {_identity(pattern) for pattern, _ in info.data.get("values", ())}
     # A large map has few distinct results, so its entries share them.
     results: dict[tuple[str, frozenset[str]], Template] = {}
@@ -79,9 +79,9 @@ def _read_values_file(node: Node, info: ValidationInfo) -> ValuesFile:
     return ValuesFile(path, _read_values(tree, info))
 
 
-def _only_variable(template: Template | None) -> str | None:
+def _only_built_in(template: Template | None, scope: Scope) -> str | None:
     match template:
-        case Template(parts=(Variable(name),)):
+        case Template(parts=(Variable(name),)) if name not in scope.maps:
             return name
     return None
 
@@ -124,7 +124,7 @@ def _parse_map_name(text: str) -> str:
             "is not a variable's name; use up to 64 letters, digits and _, and no digit first",
             did_you_mean(re.sub(r"\W", "_", text.lstrip("$0123456789"), flags=re.ASCII)),
         )
-    if find_built_in(text.lower()):
+    if is_reserved(text.lower()):
         raise BadValueError("already names a variable of the request; choose another name")
     return text.lower()
 
@@ -142,6 +142,9 @@ def _read_maps(node: Node, info: ValidationInfo) -> dict[str, Map]:
     _check_chains({name: maps[name] for name in keys if name in maps}, keys, scope.problems)
     if len(maps) < len(node):
         raise ReportedError
+    if not scope.problems:
+        policies = {name: each.policy for name, each in maps.items()}
+        scope.map_phases.update({name: phase_of([name], policies) for name in maps})
     return maps
 
 

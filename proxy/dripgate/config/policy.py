@@ -7,26 +7,40 @@ import json
 from collections.abc import Mapping
 from hashlib import blake2b
 
+from dripgate.config.deny import Deny
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
-from dripgate.config.zones import Limit, Zone
+from dripgate.config.zones import Counting, Limit, Zone
 from dripgate.engine.policy import (
+    Amount,
+    DenyRule,
     MapPolicy,
     Policy,
     RoutePolicy,
     ZonePolicy,
     ZoneUse,
+    phase_of_amount,
+    reads_llm_usage,
     variables_behind,
 )
-from dripgate.engine.variables import built_in
+from dripgate.engine.templates import Variable
+from dripgate.engine.variables import LLM_ESTIMATE, Phase, built_in
 from dripgate.stores.store import ZoneSpec
 
 
 def policy_of(config: Config) -> Policy:
     maps = {name: each.policy for name, each in config.maps.items()}
     zones = {name: _zone(config, name, zone, maps) for name, zone in config.zones.items()}
-    routes = tuple(_route(config, route, zones) for route in config.routes)
-    return Policy(routes, zones, maps, config.max_delayed)
+    deny = _deny_rules(config.deny, "deny")
+    routes = tuple(_route(config, route, deny, zones, maps) for route in config.routes)
+    return Policy(routes, zones, maps, config.max_delayed, deny)
+
+
+def _deny_rules(rules: tuple[Deny, ...], place: str) -> tuple[DenyRule, ...]:
+    return tuple(
+        DenyRule(f"{place} {number}", rule.when, rule.unless, rule.status, rule.dry_run)
+        for number, rule in enumerate(rules, 1)
+    )
 
 
 def _zone(config: Config, name: str, zone: Zone, maps: Mapping[str, MapPolicy]) -> ZonePolicy:
@@ -43,7 +57,16 @@ def _zone(config: Config, name: str, zone: Zone, maps: Mapping[str, MapPolicy]) 
             for entry in zone.key
         ),
     )
-    return ZonePolicy(spec, zone.key, zone.when, zone.unless, zone.ipv6_prefix)
+    counting = zone.counting()
+    return ZonePolicy(
+        spec,
+        zone.key,
+        zone.when,
+        zone.unless,
+        zone.key_shape,
+        {**counting.when},
+        {**counting.unless},
+    )
 
 
 def _identity(zone: Zone) -> str:
@@ -64,15 +87,37 @@ def limits_of(config: Config, route: Route) -> dict[str, Limit]:
     return {limit.zone: limit for limit in inherited + route.limits}
 
 
-def _route(config: Config, route: Route, zones: Mapping[str, ZonePolicy]) -> RoutePolicy:
+def _route(
+    config: Config,
+    route: Route,
+    top_level_deny: tuple[DenyRule, ...],
+    zones: Mapping[str, ZonePolicy],
+    maps: Mapping[str, MapPolicy],
+) -> RoutePolicy:
     uses = []
     for name, limit in limits_of(config, route).items():
         zone = config.zones[name].overridden(limit.overrides())
-        status = route.status or zone.status or config.status
-        uses.append(
-            ZoneUse(zones[name], zone.rule(), limit.cost_at_admission, zone.dry_run, status)
-        )
-    max_body_bytes = config.max_body_bytes_of(route)
+        status, counting = route.status or zone.status or config.status, zone.counting()
+        reserve = _reserve(counting, maps)
+        uses.append(ZoneUse(zones[name], zone.rule(), counting.cost, zone.dry_run, status, reserve))
     return RoutePolicy(
-        route.name, route.host, route.path, tuple(uses), max_body_bytes, route.stripped_prefix
+        route.name,
+        route.host,
+        route.path,
+        tuple(uses),
+        config.max_body_bytes_of(route),
+        route.stripped_prefix,
+        top_level_deny + _deny_rules(route.deny, f"{route.name} deny"),
+        route.max_inspected_bytes or config.max_inspected_bytes,
     )
+
+
+def _reserve(counting: Counting, maps: Mapping[str, MapPolicy]) -> Amount | None:
+    """Returns what admission takes until the cost is settled, or None if nothing is to settle."""
+    cost = counting.cost
+    if counting.reserve is not None:
+        return counting.reserve
+    if phase_of_amount(cost, maps) < Phase.RESPONSE:
+        return cost if counting.when or counting.unless else None
+    is_llm_cost = isinstance(cost, Variable) and reads_llm_usage([cost.name], maps)
+    return Variable(LLM_ESTIMATE.name) if is_llm_cost and LLM_ESTIMATE.name not in maps else 1

@@ -14,7 +14,8 @@ from dripgate.config.crosschecks import (
     check_no_body_where_forbidden,
     check_one_destination,
 )
-from dripgate.config.nodes import Node, Table, is_absent
+from dripgate.config.deny import DenyRules
+from dripgate.config.nodes import Node, Table, Text, is_absent
 from dripgate.config.problems import BadValueError, Problems, did_you_mean, most_similar, one_of
 from dripgate.config.section import (
     ANY_SCALAR,
@@ -29,6 +30,7 @@ from dripgate.config.syntax import parse_location, parse_template
 from dripgate.config.uses import Limits
 from dripgate.config.values import (
     DurationMs,
+    InspectedBytes,
     RefusalStatus,
     SizeBytes,
     Switch,
@@ -38,6 +40,7 @@ from dripgate.config.values import (
 )
 from dripgate.engine.routing import Location
 from dripgate.engine.templates import Template
+from dripgate.engine.variables import Phase
 
 FRAMING_HEADERS = frozenset(
     ["connection", "content-length", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"]
@@ -50,7 +53,7 @@ def _parse_own_header_name(text: str) -> str:
     return parse_header_name(text)
 
 
-def _headers(parse_value: Callable[[str, Scope], object], may_repeat: bool) -> Read:
+def _headers(parse_value: Callable[[Text, Scope], object], may_repeat: bool) -> Read:
     def read(node: Node, scope: Scope) -> dict[str, object]:
         headers: dict[str, object] = {}
         for key, value in scope.table(node, "{X-Name: text}").items():
@@ -63,6 +66,12 @@ def _headers(parse_value: Callable[[str, Scope], object], may_repeat: bool) -> R
         return headers
 
     return Read(read, {"type": "object", "additionalProperties": ANY_SCALAR})
+
+
+def _parse_header_template(text: Text, scope: Scope) -> Template:
+    template = parse_template(parse_header_value(text), scope.maps)
+    scope.require_known_by(Phase.HEAD, text, template.variables)
+    return template
 
 
 def _parse_removable(text: str) -> str:
@@ -82,13 +91,9 @@ def _parse_protocol(text: str) -> str:
 class RequestHeaders(Section):
     """Changes to the headers that the backend gets."""
 
-    set: Annotated[
-        dict[str, Template],
-        _headers(
-            lambda text, scope: parse_template(parse_header_value(text), scope.maps),
-            may_repeat=False,
-        ),
-    ] = Field({}, description="Header names, and their values as text with variables.")
+    set: Annotated[dict[str, Template], _headers(_parse_header_template, may_repeat=False)] = Field(
+        {}, description="Header names, and their values as text with variables."
+    )
     remove: Annotated[
         tuple[Annotated[str, parsed_by(_parse_removable)], ...], Listed(commas=True)
     ] = Field((), description="Header names.")
@@ -155,12 +160,16 @@ class Route(Section):
     ] = Field(
         ("websocket",), description="Protocols to tunnel, such as websocket, tcp or SPDY/3.1."
     )
+    deny: DenyRules = Field((), description="Rules that apply after the top-level ones.")
     limits: Limits = Field((), description="Zones that apply after the top-level ones.")
     inherit: Switch = Field(True, description="Whether the top-level limits apply.")
     status: RefusalStatus | None = Field(None, description="The status of this route's refusals.")
     # None inherits, and 0 lifts the limit.
     max_body_bytes: SizeBytes | None = Field(
         None, alias="max_body_size", description="Replaces the top-level one; 0 is no limit."
+    )
+    max_inspected_bytes: InspectedBytes | None = Field(
+        None, alias="max_inspected_body", description="Replaces the top-level one."
     )
     timeouts: RouteTimeouts = Field(
         RouteTimeouts.model_construct(), description="Replace the top-level ones."

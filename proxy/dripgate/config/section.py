@@ -5,8 +5,8 @@ mark which parts are unusable. Names are known before validation starts, which l
 checked even when what it refers to is broken.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -30,10 +30,19 @@ from dripgate.config.problems import (
     env_reference,
     one_of,
 )
+from dripgate.engine.variables import Phase, built_in
 
 T = TypeVar("T")
 
 ANY_SCALAR: JsonSchemaValue = {"type": ["string", "number", "boolean"]}
+
+_TOO_LATE = {
+    Phase.BODY: "has {}, which comes from the body; only zones and deny rules can read that",
+    Phase.RESPONSE: (
+        "has {}, which is known only after the response; that can stand in count_when, "
+        "count_unless and the cost of a rate or a window"
+    ),
+}
 
 
 class ReportedError(ValueError):
@@ -50,6 +59,8 @@ class Scope:
     maps: list[str]
     # Not yet validated. The settings that a use may have depend on its zone's algorithm.
     zones: dict[str, Node]
+    # When each map's value is known. `maps` is read before whatever uses it, and fills this in.
+    map_phases: dict[str, Phase] = field(default_factory=dict)
 
     def refuse(self, node: Node, reason: str, hint: str = "") -> NoReturn:
         self.problems.add(node, reason, hint)
@@ -69,6 +80,16 @@ class Scope:
         except BadValueError as error:
             node.secret |= error.secret
             self.refuse(node, error.reason, error.hint)
+
+    def require_known_by(self, phase: Phase, node: Node, variables: Iterable[str]) -> None:
+        """Refuses a variable whose value comes too late for this setting."""
+        for name in sorted(variables):
+            is_map = name in self.maps
+            known = self.map_phases.get(name, Phase.HEAD) if is_map else built_in(name).phase
+            if known > phase:
+                self.refuse(
+                    node, _TOO_LATE[known].format(f"the map ${name}" if is_map else f"${name}")
+                )
 
     def table(self, node: Node, example: str) -> Table:
         if not isinstance(node, Table):
@@ -101,16 +122,16 @@ class Section(BaseModel):
         scope = scope_of(info)
         if cls.shorthand and not isinstance(node, Table):
             return {cls.shorthand: node}
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        fields = {each.alias or name: each for name, each in cls.model_fields.items()}
         table = scope.table(node, f"{{{next(iter(fields))}: ...}}")
 
         misspelt = set()
         for key in table:
             if key not in fields and not key.startswith(cls.ignored_prefixes):
                 misspelt.add(_report_unknown(key, list(fields), scope.problems))
-        for name, field in fields.items():
-            if field.is_required() and table.given(name) is None and name not in misspelt:
-                _report_missing(table, name, field.description, scope.problems)
+        for name, each in fields.items():
+            if each.is_required() and table.given(name) is None and name not in misspelt:
+                _report_missing(table, name, each.description, scope.problems)
         cls.crosscheck(table, scope.problems)
         return {
             str(key): node for key, node in table.items() if key in fields and not is_absent(node)

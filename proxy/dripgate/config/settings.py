@@ -22,6 +22,7 @@ from dripgate.config.crosschecks import (
     check_proxy_protocol_has_peers,
     check_stores_exist,
 )
+from dripgate.config.deny import DenyRules
 from dripgate.config.maps import Maps
 from dripgate.config.nodes import Node, Table
 from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
@@ -46,6 +47,7 @@ from dripgate.config.values import (
     Count,
     DurationMs,
     FilePath,
+    InspectedBytes,
     Name,
     Positive,
     RefusalStatus,
@@ -166,6 +168,9 @@ class Config(Section):
     max_body_bytes: Annotated[int | None, parsed_by(lambda text: parse_size(text) or None)] = Field(
         None, alias="max_body_size", description="The largest request body; 0 is no limit."
     )
+    max_inspected_bytes: InspectedBytes = Field(
+        1 << 20, alias="max_inspected_body", description="The largest body that limits can read."
+    )
     timeouts: Timeouts = Field(Timeouts.model_construct(), description="How long dripgate waits.")
     upstreams: Annotated[dict[Name, Upstream], Named("{app: {servers: [http://app:8000]}}")] = (
         Field({}, description="Backends, by name.")
@@ -174,6 +179,7 @@ class Config(Section):
     zones: Annotated[dict[Name, AnyZone], Named("{per_ip: {key: $remote_addr, rate: 10r/s}}")] = (
         Field({}, description="Limits and their state, by name.")
     )
+    deny: DenyRules = Field((), description="Rules that refuse requests, on every route or none.")
     limits: Limits = Field((), description="Zones that apply to every route, before its own.")
     routes: Annotated[tuple[Route, ...], Listed()] = Field((), description="What is served.")
 

@@ -33,8 +33,8 @@ def parse_template(text: str, defined: Collection[str] = ()) -> Template:
         if not (braced or bare):
             raise BadValueError("has a $ with no variable; write $name or ${name}, or $$ for a $")
         variable = _variable(braced or bare, defined)
-        if bare and variable.name.startswith(_FAMILY_PREFIXES):
-            _refuse_hyphen(text[position : position + 2])
+        if bare and variable.name.startswith(_FAMILY_PREFIXES) and variable.name not in defined:
+            _refuse_cut_name(variable.name, text[position : position + 2])
         parts += [literal, variable]
         literal = ""
     parts.append(literal + text[position:])
@@ -53,8 +53,10 @@ def _variable(written: str, defined: Collection[str]) -> Variable:
     name = ALIASES.get(written.lower(), written.lower())
     if name.startswith("cookie_"):
         name = "cookie_" + written[len("cookie_") :]
-    elif name.startswith("http_"):
+    elif name.startswith(("http_", "upstream_http_")):
         name = name.replace("-", "_")
+    if name == "body_bytes_sent" and name not in defined:
+        raise BadValueError("has nginx's count of the bytes sent, which dripgate does not have")
     if name in defined or find_built_in(name):
         return Variable(name)
 
@@ -72,7 +74,9 @@ def _variable_names(defined: Collection[str]) -> list[str]:
     return [f"${name}" for name in (*singles, *defined)]
 
 
-def _refuse_hyphen(after_name: str) -> None:
+def _refuse_cut_name(name: str, after_name: str) -> None:
+    if name.startswith("body_") and re.fullmatch(r"[.\[]\w", after_name):
+        raise BadValueError("has a nested field with no braces; write it as ${body_user.email}")
     # nginx reads $http_x-api-key as the header X and some text: one bucket for everybody.
     if re.fullmatch(r"-[A-Za-z]", after_name):
         raise BadValueError(
@@ -85,7 +89,7 @@ _LOOKS_LIKE_RANGE = re.compile(r"([0-9]+(\.[0-9]+){3}|([0-9A-Fa-f]*:){2,}[0-9A-F
 
 
 def parse_pattern(text: str, subject: str | None = None) -> Pattern:
-    """Parses a pattern. `subject` is the variable that it is compared with, if only one."""
+    """Parses a pattern. `subject` is the built-in variable that it is compared with, if any."""
     text = str(text)
     if text.startswith("~"):
         modifier = "~*" if text.startswith("~*") else "~"
@@ -98,6 +102,8 @@ def parse_pattern(text: str, subject: str | None = None) -> Pattern:
             "is a pattern, and patterns hold no variables; "
             "write ${env:NAME} for the environment, or start with \\ for literal text"
         )
+    if subject == "status" and re.fullmatch(r"[1-5](xx|XX)", text):
+        return RegexPattern(text, compile_regex(f"^{text[0]}..$", False))
     if _LOOKS_LIKE_RANGE.fullmatch(text) or (subject == "remote_addr" and "/" in text):
         return RangePattern(text, parse_network(text))
     return LiteralPattern(text and _normalize_literal(text, subject))
@@ -120,6 +126,8 @@ def _normalize_literal(literal: str, subject: str | None) -> str:
         case "uri" if unquote(literal) != literal:
             reason = "is encoded, but $uri is decoded"
             raise BadValueError(reason, did_you_mean(unquote(literal)))
+        case "status" if not re.fullmatch(r"[1-5][0-9][0-9]", literal):
+            raise BadValueError("is not one status; write 404, 4xx, or a list: [401, 403]")
         case "scheme":
             if literal.lower() not in ("http", "https"):
                 raise BadValueError("is not a scheme; write http or https")

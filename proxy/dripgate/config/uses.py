@@ -12,7 +12,7 @@ from dripgate.config.algorithms import ALGORITHMS, algorithm_of, check_numbers_a
 from dripgate.config.nodes import Node, Table, Text
 from dripgate.config.problems import Problems
 from dripgate.config.section import Listed, Scope, scope_of
-from dripgate.config.zones import DEFAULT_ALGORITHM, CountingLimit, Limit
+from dripgate.config.zones import DEFAULT_ALGORITHM, Limit
 
 
 def _read_limit(node: Node, info: ValidationInfo) -> Limit:
@@ -21,23 +21,25 @@ def _read_limit(node: Node, info: ValidationInfo) -> Limit:
     written = scope.zones.get(name) if isinstance(name, Text) else None
     algorithm = algorithm_of(written, scope) if isinstance(written, Table) else DEFAULT_ALGORITHM
     limit = ALGORITHMS[algorithm].use_settings.model_validate(node, context=scope)
-    if isinstance(node, Table):
+    if isinstance(node, Table) or (isinstance(written, Table) and written.given("cost")):
         _check_fits_its_zone(limit, node, scope)
     return limit
 
 
-def _check_fits_its_zone(limit: Limit, table: Table, scope: Scope) -> None:
+def _check_fits_its_zone(limit: Limit, node: Node, scope: Scope) -> None:
     # The zone's own faults are reported where it is written.
     with suppress(ValueError):
         zone = read_zone(scope.zones[limit.zone], replace(scope, problems=Problems()))
         zone = zone.overridden(limit.overrides())
-        check_numbers_are_exact(zone, table, scope)
-        quota, cost = zone.rule().quota, table.given("cost")
-        if quota and cost is not None and limit.cost_at_admission > quota.size:
+        check_numbers_are_exact(zone, node, scope)
+        quota, (cost, reserve, _, _) = zone.rule().quota, zone.counting()
+        if quota and isinstance(cost, int) and cost > quota.size and reserve in (None, cost):
+            tables = [each for each in (node, scope.zones[limit.zone]) if isinstance(each, Table)]
+            written = next(filter(None, (each.given("cost") for each in tables)))
             most = f"zone {limit.zone} admits at most {quota.size} at once"
-            scope.refuse(cost, f"can never fit, as {most}; lower the cost or enlarge the zone")
+            scope.refuse(written, f"can never fit, as {most}; lower the cost or enlarge the zone")
 
 
-_EVERY_KIND = reduce(or_, (zone.use_settings for zone in ALGORITHMS.values()), CountingLimit)
+_EVERY_KIND = reduce(or_, (zone.use_settings for zone in ALGORITHMS.values()))
 _AnyLimit = Annotated[Limit, PlainValidator(_read_limit, json_schema_input_type=_EVERY_KIND)]
 Limits = Annotated[tuple[_AnyLimit, ...], Listed(commas=True)]

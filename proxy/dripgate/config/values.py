@@ -22,6 +22,8 @@ from dripgate.config.units import (
 from dripgate.engine.templates import Template
 from dripgate.limits.rate import Rate
 
+MAX_INSPECTED_BYTES = 32 << 20
+
 
 def integer(least: int, most: int) -> Read:
     return parsed_by(parse_integer, least, most, json_schema={"type": ["integer", "string"]})
@@ -108,4 +110,7 @@ DurationMs = Annotated[int, _duration(parse_duration)]
 WaitMs = Annotated[int, _duration(parse_wait)]
 RequestRate = Annotated[Rate, Read(_read_rate, {"type": "string"})]
 SizeBytes = Annotated[int, parsed_by(parse_size, json_schema={"type": ["string", "integer"]})]
+InspectedBytes = Annotated[
+    int, parsed_by(parse_size, 1, MAX_INSPECTED_BYTES, json_schema={"type": ["string", "integer"]})
+]
 TemplateText = Annotated[Template, Read(_read_template, ANY_SCALAR)]

@@ -1,22 +1,23 @@
 """The settings that every zone, and every use of one, has. `algorithms` adds the rest."""
 
 from abc import abstractmethod
-from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Literal, Self
+from types import MappingProxyType
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
-from dripgate.config.nodes import Node, Text, entries_of, is_emptied
+from dripgate.config.amounts import Cost, CostAtAdmission, Reserve
+from dripgate.config.conditions import Conditions, ResponseConditions
+from dripgate.config.nodes import Node, Text
 from dripgate.config.section import (
     ANY_SCALAR,
     Listed,
     Read,
-    ReportedError,
     Scope,
     Section,
     parsed_by,
 )
-from dripgate.config.syntax import parse_pattern, parse_template, parse_variable
+from dripgate.config.syntax import parse_template
 from dripgate.config.units import parse_size
 from dripgate.config.values import (
     DurationMs,
@@ -26,8 +27,11 @@ from dripgate.config.values import (
     integer,
     parse_choice,
 )
-from dripgate.engine.patterns import Pattern
+from dripgate.engine import policy
+from dripgate.engine.key_shape import KeyShape
+from dripgate.engine.policy import Amount
 from dripgate.engine.templates import Template
+from dripgate.engine.variables import Phase
 from dripgate.limits.ban import Ban
 from dripgate.limits.rule import Rule
 
@@ -40,49 +44,9 @@ def _read_key(node: Node, scope: Scope) -> Template:
         scope.refuse(
             node, "is not a key, so nothing would be limited; write one such as $remote_addr"
         )
-    return scope.parse(node, lambda text: parse_template(text.strip(), scope.maps))
-
-
-def _read_conditions(node: Node, scope: Scope) -> dict[str, tuple[Pattern, ...]]:
-    conditions: dict[str, tuple[Pattern, ...]] = {}
-    for key, value in scope.table(node, "{$request_method: POST}").items():
-        with suppress(ReportedError):
-            name = scope.parse(key, parse_variable, scope.maps).name
-            if name in conditions:
-                scope.refuse(key, "repeats a variable; give it once, with a list of patterns")
-            # If it were kept, an empty pattern would match every request that lacks the variable.
-            if not is_emptied(value):
-                conditions[name] = _read_patterns(value, name, scope)
-    return conditions
-
-
-def _read_patterns(node: Node, variable: str, scope: Scope) -> tuple[Pattern, ...]:
-    # A regex may hold a comma of its own.
-    commas = variable == "remote_addr" and not any("~" in entry for entry in entries_of(node))
-    entries = entries_of(node, commas=commas)
-    if not entries:
-        scope.refuse(node, "would never match; give at least one pattern")
-    patterns = []
-    for entry in entries:
-        with suppress(ReportedError):
-            if isinstance(entry, Text) and entry.null:
-                scope.refuse(entry, 'is not a pattern; write "" for an empty value, or add quotes')
-            if isinstance(entry, Text) and entry.has_empty_variable and entry.startswith("~"):
-                scope.refuse(entry, "is partly empty, so the regex would match too much; set it")
-            patterns.append(scope.parse(entry, parse_pattern, variable))
-    return tuple(patterns)
-
-
-Conditions = Annotated[
-    dict[str, tuple[Pattern, ...]],
-    Read(
-        _read_conditions,
-        {
-            "type": "object",
-            "additionalProperties": {"anyOf": [ANY_SCALAR, {"type": "array", "items": ANY_SCALAR}]},
-        },
-    ),
-]
+    key = scope.parse(node, lambda text: parse_template(text.strip(), scope.maps))
+    scope.require_known_by(Phase.BODY, node, key.variables)
+    return key
 
 
 def _read_zone_name(node: Node, scope: Scope) -> str:
@@ -97,22 +61,21 @@ class Limit(Section):
     zone: Annotated[str, Read(_read_zone_name, ANY_SCALAR)] = Field(description="A zone's name.")
     dry_run: Switch | None = Field(None, description="Replaces the zone's dry_run.")
 
-    @property
-    def cost_at_admission(self) -> int:
-        return 0
-
     def overrides(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.model_fields_set - {"zone", "cost"}}
+        return {name: getattr(self, name) for name in self.model_fields_set - {"zone"}}
 
 
-class CountingLimit(Limit):
-    """A use of a window or of concurrency."""
+class ConcurrencyLimit(Limit):
+    """A use of concurrency."""
 
-    cost: Positive = Field(1, description="How many requests each one counts as.")
+    cost: CostAtAdmission | None = Field(None, description="Replaces the zone's cost.")
 
-    @property
-    def cost_at_admission(self) -> int:
-        return self.cost
+
+class SettlingLimit(Limit):
+    """A use of a rate or a window."""
+
+    cost: Cost | None = Field(None, description="Replaces the zone's cost.")
+    reserve: Reserve | None = Field(None, description="Replaces the zone's reserve.")
 
 
 class BanSettings(Section):
@@ -123,11 +86,20 @@ class BanSettings(Section):
     for_ms: DurationMs = Field(alias="for", description="How long the ban lasts, such as 1h.")
 
 
+class Counting(NamedTuple):
+    """What a zone charges for a request, as it is written. The defaults are bandwidth's."""
+
+    cost: Amount = 0
+    reserve: Amount | None = None
+    when: policy.Conditions = MappingProxyType({})
+    unless: policy.Conditions = MappingProxyType({})
+
+
 class Zone(Section):
     """What every zone has, whatever its algorithm."""
 
     # The settings that an entry of `limits` may have for such a zone.
-    use_settings: ClassVar[type[Limit]] = CountingLimit
+    use_settings: ClassVar[type[Limit]] = Limit
     # The setting that `simulate` advises on, and how much more than its value passes at once.
     size_setting: ClassVar[str] = "limit"
     size_offset: ClassVar[int] = 0
@@ -146,6 +118,10 @@ class Zone(Section):
     unless: Conditions = Field({}, description="The zone does not apply if any of these matches.")
     dry_run: Switch = Field(False, description="Record refusals and delays without making them.")
     status: RefusalStatus | None = Field(None, description="The status of this zone's refusals.")
+    ignore_case: Switch = Field(False, description="Trim and case-fold what goes into the key.")
+    ipv4_prefix: Annotated[int, integer(0, 32)] = Field(
+        32, description="How many bits of an IPv4 client's address go into the key."
+    )
     ipv6_prefix: Annotated[int, integer(0, 128)] = Field(
         64, description="How many bits of an IPv6 client's address go into the key."
     )
@@ -156,6 +132,13 @@ class Zone(Section):
 
     @abstractmethod
     def rule(self) -> Rule: ...
+
+    @property
+    def key_shape(self) -> KeyShape:
+        return KeyShape(self.ipv4_prefix, self.ipv6_prefix, self.ignore_case)
+
+    def counting(self) -> Counting:
+        return Counting()
 
     def ban_rule(self) -> Ban | None:
         return Ban(self.ban.after, self.ban.within_ms, self.ban.for_ms) if self.ban else None
@@ -171,3 +154,21 @@ class Zone(Section):
     def advice_notes(self, limits: list[Limit]) -> list[str]:
         """Returns the caveats to that advice, given the entries of `limits` that use this zone."""
         return []
+
+
+class SettlingZone(Zone):
+    """A rate or a window, which can learn a request's cost from its response."""
+
+    use_settings: ClassVar[type[Limit]] = SettlingLimit
+
+    cost: Cost = Field(1, description="What each request counts as: a number or a variable.")
+    reserve: Reserve | None = Field(None, description="What is taken until the cost is known.")
+    count_when: ResponseConditions = Field(
+        {}, description="A request counts only if its response matches all of these."
+    )
+    count_unless: ResponseConditions = Field(
+        {}, description="A request does not count if its response matches any of these."
+    )
+
+    def counting(self) -> Counting:
+        return Counting(self.cost, self.reserve, self.count_when, self.count_unless)

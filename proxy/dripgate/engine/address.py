@@ -19,13 +19,14 @@ class Address(NamedTuple):
     number: int
     bits: int
 
-    def grouped(self, ipv6_prefix: int) -> str:
+    def grouped(self, ipv6_prefix: int, ipv4_prefix: int = 32) -> str:
         """The address as a key. An IPv6 client owns a whole prefix, so that is what counts."""
-        if self.bits == 32 or ipv6_prefix == 128:
+        bits = self.bits
+        prefix = ipv4_prefix if bits == 32 else ipv6_prefix
+        if prefix == bits:
             return self.text
-        host_bits = 128 - ipv6_prefix
-        network = (self.number >> host_bits << host_bits).to_bytes(16)
-        return f"{inet_ntop(AF_INET6, network)}/{ipv6_prefix}"
+        network = (self.number >> bits - prefix << bits - prefix).to_bytes(bits // 8)
+        return f"{inet_ntop(AF_INET if bits == 32 else AF_INET6, network)}/{prefix}"
 
 
 def parse_address(text: str) -> Address | None:

@@ -3,18 +3,24 @@ import cython
 from dripgate.engine.request cimport Request
 from dripgate.engine.route cimport ActiveRoute
 from dripgate.engine.routing cimport Router
-from dripgate.engine.selectors cimport ActiveUse
+from dripgate.engine.selectors cimport ActiveDenyRule, ActiveUse
 from dripgate.engine.ticket cimport Ticket
 from dripgate.stores.store cimport Store
 
 cdef class Limiter:
     cdef readonly object policy, readers
     cdef readonly Store store
+    cdef readonly tuple deny
     cdef object _delay_queue, _max_delayed
     cdef Router _router
 
     @cython.locals(route=ActiveRoute)
     cpdef Ticket check(self, Request request, long long now_ms)
 
+    cpdef check_body(self, Request request, Ticket ticket, body, long long now_ms)
+
+@cython.locals(each=ActiveDenyRule)
+cdef bint _is_denied(Request request, tuple rules, Ticket ticket) except -1
+
 @cython.locals(each=ActiveUse)
-cdef list _charges_for(Request request, ActiveRoute route, Ticket ticket)
+cdef list _charges_for(Request request, tuple uses, Ticket ticket)

@@ -3,16 +3,20 @@
 from typing import NamedTuple
 
 from dripgate.engine.address import parse_address
+from dripgate.engine.body_variables import read_body_variables
+from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
+from dripgate.engine.key_shape import folded
 from dripgate.engine.policy import Policy, ZonePolicy
 from dripgate.engine.readers import Readers
-from dripgate.engine.request import BadRequestError, Request
-from dripgate.engine.route import ActiveRoute
+from dripgate.engine.request import BadRequestError, NotYetKnownError, Request
+from dripgate.engine.route import CATCH_ALL_SERVER, ActiveRoute
 from dripgate.engine.routing import Router
-from dripgate.engine.selectors import ActiveUse, Selector
+from dripgate.engine.selectors import ActiveDenyRule, ActiveUse, Selector
 from dripgate.engine.ticket import Ticket
 from dripgate.limits.ban import enforce_ban
 from dripgate.limits.rule import Lifetime, Rule
+from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
 from dripgate.stores.store import (
     BannedKey,
     Charge,
@@ -36,7 +40,7 @@ class Allowance(NamedTuple):
 
 
 class Limiter:
-    __slots__ = ("_delay_queue", "_max_delayed", "_router", "policy", "readers", "store")
+    __slots__ = ("_delay_queue", "_max_delayed", "_router", "deny", "policy", "readers", "store")
 
     def __init__(self, policy: Policy, store: Store, delay_queue: DelayQueue | None = None) -> None:
         self.policy = policy
@@ -46,35 +50,64 @@ class Limiter:
         self._max_delayed = policy.max_delayed
         selectors = {zone: Selector(zone, readers) for zone in policy.zones.values()}
 
+        rules = {rule: ActiveDenyRule(rule, readers) for rule in policy.deny_rules}
+        self.deny = tuple([rules[rule] for rule in policy.deny])
+
         # Routes with equal uses share them, so that a thousand routes fit the processor's cache.
         active = {
-            uses: tuple([ActiveUse(use, selectors[use.zone]) for use in uses])
+            uses: tuple([ActiveUse(use, selectors[use.zone], readers) for use in uses])
             for uses in dict.fromkeys([route.uses for route in policy.routes])
         }
-        self._router = Router(
-            (route.hosts, route.path, ActiveRoute(index, route, active[route.uses]))
-            for index, route in enumerate(policy.routes)
-        )
+        entries = []
+        for index, route in enumerate(policy.routes):
+            deny = tuple([rules[rule] for rule in route.deny])
+            ready = ActiveRoute(index, route, deny, active[route.uses], policy.maps)
+            entries.append((route.hosts, route.path, ready))
+        self._router = Router(entries)
 
     def check(self, request: Request, now_ms: int) -> Ticket:
-        """Finds the request's route and zones, and charges all of them or none."""
+        """Finds the request's route, applies its deny rules, and charges all its zones or none."""
         route = self._router.find(request.host, request.uri)
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
+        request.server_name = CATCH_ALL_SERVER if route is None else route.server_name
+        deny = self.deny if route is None else route.deny
+        if deny and _is_denied(request, deny, ticket):
+            return ticket
         if route is None:
             ticket.refuse("no_route", 404)
         elif route.stripped_prefix and route.splits_a_segment(request.uri):
             ticket.refuse("split_segment", 404)
         elif 0 < route.max_body_bytes < request.declared_bytes:
             ticket.refuse("too_large", 413)
-        else:
-            request.server_name = route.server_name
-            try:
-                charges = _charges_for(request, route, ticket)
-            except BadRequestError as error:
-                ticket.refuse("ambiguous", 400, str(error))
-            else:
-                ticket.decide(charges)
+        elif (charges := _charges_for(request, route.uses, ticket)) is not None:
+            ticket.decide(charges)
         return ticket
+
+    def check_body(
+        self, request: Request, ticket: Ticket, body: bytes | UnreadableBodyError, now_ms: int
+    ) -> None:
+        """Judges what `check` left for the body. The ticket then reads as it does after `check`."""
+        route, unjudged = ticket.route, ticket.unjudged
+        assert route is not None
+        deny = tuple([each for each in unjudged if isinstance(each, ActiveDenyRule)])
+        uses = tuple([each for each in unjudged if isinstance(each, ActiveUse)])
+        ticket.reopen(now_ms)
+        charges = None
+        if error := _read_body(request, route, body):
+            # A dry run refuses nothing, not even a body that it cannot read.
+            if False not in [each.rule.dry_run for each in deny] + [e.use.dry_run for e in uses]:
+                return
+            ticket.refuse("unreadable_body", error.status, str(error))
+        elif not _is_denied(request, deny, ticket):
+            charges = _charges_for(request, uses, ticket)
+        if request.body:
+            request.body = {
+                name: request.body[name] for name in request.body.keys() & route.cost_variables
+            }
+        if charges is None:
+            ticket.withdraw(now_ms)
+        else:
+            ticket.decide(charges)
 
     def check_charges(self, charges: list[Charge], now_ms: int) -> Ticket:
         """Like `check`, for a caller that has the charges already."""
@@ -90,7 +123,9 @@ class Limiter:
         zone = self.policy.zones[zone_name]
         default_cost = 0 if zone.spec.rule.lifetime is Lifetime.METERED else 1
         uses = self.policy.uses_of(zone_name)
-        rule, cost = (uses[0].rule, uses[0].cost) if uses else (zone.spec.rule, default_cost)
+        rule, cost = (
+            (uses[0].rule, uses[0].least_needed) if uses else (zone.spec.rule, default_cost)
+        )
         found = [
             _allowance(await self.store.inspect(zone.spec, each, now_ms), rule, cost)
             for each in _stored_keys(zone, key)
@@ -107,30 +142,75 @@ class Limiter:
         return await self.store.list_bans(zones, now_ms)
 
 
-def _charges_for(request: Request, route: ActiveRoute, ticket: Ticket) -> list[Charge]:
+def _is_denied(request: Request, rules: tuple[ActiveDenyRule, ...], ticket: Ticket) -> bool:
+    """If so, it refuses the request."""
+    for each in rules:
+        try:
+            if not each.matches(request):
+                continue
+        except NotYetKnownError:
+            ticket.unjudged += (each,)
+        except BadRequestError as error:
+            if not each.rule.dry_run:
+                ticket.refuse("ambiguous", 400, str(error))
+                return True
+        else:
+            ticket.denials += (each.rule,)
+            if not each.rule.dry_run:
+                ticket.refuse("denied", each.rule.status)
+                return True
+    return False
+
+
+def _charges_for(
+    request: Request, uses: tuple[ActiveUse, ...], ticket: Ticket
+) -> list[Charge] | None:
+    """None if the request cannot be charged, and is refused for that."""
     charges = []
-    for each in route.uses:
+    for each in uses:
         try:
             key = each.selector.key(request)
-        except BadRequestError:
-            if each.use.dry_run:
-                continue
-            raise
-        if key:
-            charges.append(each.charge(key))
-        elif key is not None:
-            ticket.empty_keys += (each.use.name,)
+            if key:
+                charges.append(each.charge(key, request))
+            elif key is not None:
+                ticket.empty_keys += (each.use.name,)
+        except NotYetKnownError:
+            ticket.unjudged += (each,)
+        except BadRequestError as error:
+            if not each.use.dry_run:
+                ticket.refuse("ambiguous", 400, str(error))
+                return None
+        except CostTooHighError as error:
+            if not each.use.dry_run:
+                ticket.refuse("cost_too_high", each.status, str(error))
+                return None
     return charges
+
+
+def _read_body(
+    request: Request, route: ActiveRoute, body: bytes | UnreadableBodyError
+) -> UnreadableBodyError | None:
+    if isinstance(body, UnreadableBodyError):
+        return body
+    if len(body) > route.max_inspected_bytes:
+        return too_large_to_read(route.max_inspected_bytes)
+    try:
+        read_body_variables(request, route.body_variables, body)
+    except UnreadableBodyError as error:
+        # Its traceback would hold the body until a collection.
+        return UnreadableBodyError(error.status, str(error))
+    return None
 
 
 def _stored_keys(zone: ZonePolicy, key: KeyOrFingerprint) -> list[KeyOrFingerprint]:
     """Text may be the key under any entry of the zone's list."""
     if isinstance(key, bytes):
         return [key]
-    texts = [key]
+    shape = zone.key_shape
+    texts = [folded(key), key] if shape.ignore_case else [key]
     # An operator has the client's address, and the key holds its prefix.
     if address := parse_address(key):
-        texts.insert(0, address.grouped(zone.ipv6_prefix))
+        texts.insert(0, address.grouped(shape.ipv6_prefix, shape.ipv4_prefix))
     return [stored_key(at, text) for at in range(len(zone.key)) for text in dict.fromkeys(texts)]
 
 

@@ -4,15 +4,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dripgate.engine.key_shape import KeyShape
 from dripgate.engine.patterns import Pattern, PatternTable, captures_of
 from dripgate.engine.routing import Location
-from dripgate.engine.templates import Template
+from dripgate.engine.templates import Template, Variable
+from dripgate.engine.variables import LLM_USAGE, Phase, built_in
 from dripgate.limits.rule import Rule
 from dripgate.stores.store import ZoneSpec
 
 # By variable: the patterns of which its value must match one.
 Conditions = Mapping[str, tuple[Pattern, ...]]
 MapEntries = tuple[tuple[Pattern, Template], ...]
+# So many units, or the variable that says how many.
+Amount = int | Variable
 
 
 class MapResult(NamedTuple):
@@ -73,7 +77,10 @@ class ZonePolicy:
     key: tuple[Template, ...]
     when: Conditions
     unless: Conditions
-    ipv6_prefix: int
+    key_shape: KeyShape
+    # A request that these turn out to exclude costs nothing.
+    count_when: Conditions
+    count_unless: Conditions
 
     @property
     def key_variables(self) -> set[str]:
@@ -90,13 +97,49 @@ class ZoneUse:
 
     zone: ZonePolicy
     rule: Rule
-    cost: int
+    cost: Amount
     dry_run: bool
     status: int
+    # What admission takes until the cost is settled. None if it takes the cost itself, for good.
+    reserve: Amount | None = None
 
     @property
     def name(self) -> str:
         return self.zone.spec.name
+
+    @property
+    def has_fixed_cost(self) -> bool:
+        return self.reserve is None and isinstance(self.cost, int)
+
+    @property
+    def least_needed(self) -> int:
+        """What a key must have left for the cheapest request."""
+        if self.reserve is None:
+            return self.cost if isinstance(self.cost, int) else 1
+        assert self.rule.quota is not None
+        return min(self.reserve or 1, self.rule.quota.size) if isinstance(self.reserve, int) else 1
+
+    @property
+    def cost_variables(self) -> set[str]:
+        """The variables and maps that decide what it reserves and what it costs."""
+        amounts = {each.name for each in (self.cost, self.reserve) if isinstance(each, Variable)}
+        return amounts.union(self.zone.count_when, self.zone.count_unless)
+
+
+@dataclass(frozen=True, eq=False)
+class DenyRule:
+    """Refuses the requests that its conditions select."""
+
+    # Where it is written: `deny 1` at the top level, `/admin/ deny 1` on a route.
+    name: str
+    when: Conditions
+    unless: Conditions
+    status: int
+    dry_run: bool
+
+    @property
+    def variables(self) -> set[str]:
+        return {*self.when, *self.unless}
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +151,17 @@ class RoutePolicy:
     max_body_bytes: int | None
     # What is cut from the path before it is forwarded.
     stripped_prefix: str
+    # The top level's, then its own.
+    deny: tuple[DenyRule, ...]
+    max_inspected_bytes: int
+
+    @property
+    def variables(self) -> set[str]:
+        """The variables and maps that its rules and zones read."""
+        names = {name for rule in self.deny for name in rule.variables}
+        for use in self.uses:
+            names |= use.zone.key_variables | use.zone.condition_variables | use.cost_variables
+        return names
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +171,17 @@ class Policy:
     zones: Mapping[str, ZonePolicy]
     maps: Mapping[str, MapPolicy]
     max_delayed: int
+    # The top level's, which also hold where no route matches.
+    deny: tuple[DenyRule, ...] = ()
 
     @property
     def zone_specs(self) -> list[ZoneSpec]:
         return [zone.spec for zone in self.zones.values()]
+
+    @property
+    def deny_rules(self) -> list[DenyRule]:
+        of_routes = [rule for route in self.routes for rule in route.deny]
+        return list(dict.fromkeys([*self.deny, *of_routes]))
 
     def uses_of(self, zone: str) -> list[ZoneUse]:
         return [use for route in self.routes for use in route.uses if use.name == zone]
@@ -136,3 +197,17 @@ def variables_behind(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> set
         if name in maps:
             pending |= maps[name].variables - seen
     return seen - maps.keys()
+
+
+def phase_of(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> Phase:
+    """When all of these variables and maps are known."""
+    phases = [built_in(name).phase for name in variables_behind(names, maps)]
+    return max(phases, default=Phase.HEAD)
+
+
+def phase_of_amount(amount: Amount, maps: Mapping[str, MapPolicy]) -> Phase:
+    return Phase.HEAD if isinstance(amount, int) else phase_of([amount.name], maps)
+
+
+def reads_llm_usage(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> bool:
+    return any(built_in(name) in LLM_USAGE for name in variables_behind(names, maps))

@@ -2,60 +2,69 @@
 
 from collections.abc import Callable, Mapping
 
-from dripgate.engine.policy import MapPolicy
+from dripgate.engine.key_shape import KeyShape, folded, shortened
+from dripgate.engine.policy import MapPolicy, phase_of
 from dripgate.engine.regex import Captures
 from dripgate.engine.request import BadRequestError, Request
 from dripgate.engine.templates import Template, Variable
-from dripgate.engine.variables import Reader, ValuesReader, built_in
+from dripgate.engine.variables import Phase, Reader, ValuesReader, built_in
 
 ResultReader = Callable[[Request, Captures | None], str]
 
-WHOLE_ADDRESS = 128
+AS_IT_IS = KeyShape()
 
 
 class Readers:
-    """`ipv6_prefix` shapes the text that a reader returns, and never what a map matches."""
+    """A `KeyShape` applies to the text that a reader returns, and never to what a map matches."""
 
     def __init__(self, maps: Mapping[str, MapPolicy]) -> None:
-        self._maps = maps
+        self.maps = maps
         # Not `functools.cache`: its cycle would keep an old map until a full collection.
-        self._map_readers: dict[tuple[str, int], Reader] = {}
+        self._map_readers: dict[tuple[str, KeyShape], Reader] = {}
 
-    def variable(self, name: str, ipv6_prefix: int = WHOLE_ADDRESS) -> Reader:
+    def variable(self, name: str, shape: KeyShape = AS_IT_IS) -> Reader:
         """The reader raises BadRequestError if the request has two different values."""
-        if name in self._maps:
-            if (name, ipv6_prefix) not in self._map_readers:
-                self._map_readers[name, ipv6_prefix] = self._compile_map(name, ipv6_prefix)
-            return self._map_readers[name, ipv6_prefix]
-        if name == "remote_addr" and ipv6_prefix != WHOLE_ADDRESS:
-            return lambda request: request.address.grouped(ipv6_prefix)
+        if name in self.maps:
+            if (name, shape) not in self._map_readers:
+                self._map_readers[name, shape] = self._compile_map(name, shape)
+            return self._map_readers[name, shape]
+        if name == "remote_addr" and shape != AS_IT_IS:
+            ipv4_prefix, ipv6_prefix = shape.ipv4_prefix, shape.ipv6_prefix
+            return lambda request: request.address.grouped(ipv6_prefix, ipv4_prefix)
         found = built_in(name)
         return found.read(found.member(name)) if found.read else _sole(name, self.values(name))
 
     def values(self, name: str) -> ValuesReader:
         """Reads every value that a request has for the variable."""
-        if name not in self._maps and (found := built_in(name)).read_all:
+        if name not in self.maps and (found := built_in(name)).read_all:
             return found.read_all(found.member(name))
         read = self.variable(name)
         return lambda request: (read(request),)
 
-    def template(self, template: Template, ipv6_prefix: int = WHOLE_ADDRESS) -> Reader:
-        readers = [self._part(part, ipv6_prefix) for part in template.parts]
-        if len(readers) == 1:
-            return readers[0]
-        return lambda request: "".join([read(request) for read in readers])
+    def template(self, template: Template, shape: KeyShape = AS_IT_IS) -> Reader:
+        return _joined([self._part(part, shape) for part in template.parts])
 
-    def _part(self, part: str | Variable, ipv6_prefix: int) -> Reader:
+    def key(self, template: Template, shape: KeyShape) -> Reader:
+        readers = [self._part(part, shape) for part in template.parts]
+        if shape.ignore_case:
+            readers = [
+                read if isinstance(part, str) else _then(read, folded)
+                for part, read in zip(template.parts, readers, strict=True)
+            ]
+        is_from_body = phase_of(template.variables, self.maps) == Phase.BODY
+        return _then(_joined(readers), shortened) if is_from_body else _joined(readers)
+
+    def _part(self, part: str | Variable, shape: KeyShape) -> Reader:
         if isinstance(part, str):
             return lambda _: part
-        return self.variable(part.name, ipv6_prefix)
+        return self.variable(part.name, shape)
 
-    def _compile_map(self, name: str, ipv6_prefix: int) -> Reader:
-        policy = self._maps[name]
+    def _compile_map(self, name: str, shape: KeyShape) -> Reader:
+        policy = self.maps[name]
         read_source = self.template(policy.source)
-        read_default = self.template(policy.default, ipv6_prefix)
+        read_default = self.template(policy.default, shape)
         table = policy.table
-        results = [self._result(*result, ipv6_prefix) for result in policy.results]
+        results = [self._result(*result, shape) for result in policy.results]
 
         def read(request: Request) -> str:
             if found := table.find(text := read_source(request)):
@@ -69,18 +78,28 @@ class Readers:
 
         return read
 
-    def _result(self, template: Template, groups: frozenset[str], ipv6_prefix: int) -> ResultReader:
+    def _result(self, template: Template, groups: frozenset[str], shape: KeyShape) -> ResultReader:
         def compile_part(part: str | Variable) -> ResultReader:
             if isinstance(part, Variable) and part.name in groups:
                 group = int(part.name) if part.name.isdigit() else part.name
                 return lambda _, captures: (captures and captures[group]) or ""
-            read = self._part(part, ipv6_prefix)
+            read = self._part(part, shape)
             return lambda request, _: read(request)
 
         parts = [compile_part(part) for part in template.parts]
         if len(parts) == 1:
             return parts[0]
         return lambda request, captures: "".join([part(request, captures) for part in parts])
+
+
+def _joined(readers: list[Reader]) -> Reader:
+    if len(readers) == 1:
+        return readers[0]
+    return lambda request: "".join([read(request) for read in readers])
+
+
+def _then(read: Reader, change: Callable[[str], str]) -> Reader:
+    return lambda request: change(read(request))
 
 
 def _sole(name: str, read_all: ValuesReader) -> Reader:

@@ -2,11 +2,12 @@
 
 import re
 from binascii import unhexlify
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from dripgate.engine.address import Address
+from dripgate.payloads.llm_usage import Usage
 
 AUTHORITY = re.compile(r"((?:[\w~-]+\.)*[\w~-]+|\[[0-9a-f:.]+\])\.?(?::\d{0,5})?", re.ASCII)
 MAX_AUTHORITY_LENGTH = 260
@@ -19,19 +20,33 @@ class BadRequestError(Exception):
     """The request could be read in more than one way. The text quotes nothing from it."""
 
 
+class NotYetKnownError(Exception):
+    """A variable comes from a body or a response that is not at hand."""
+
+
 class Headers(Protocol):
     def getall(self, name: str, default: tuple[()], /) -> Sequence[str]:
         """The value of each header of that name, which is given in lower case."""
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Headers
+    # What a language model's answer has used. None until its body has ended.
+    usage: Usage | None = None
 
 
 class Request:
     __slots__ = (
         "address",
         "args",
+        "body",
         "declared_bytes",
         "headers",
         "host",
         "method",
+        "prompt_tokens",
+        "response",
         "scheme",
         "server_name",
         "target",
@@ -59,6 +74,11 @@ class Request:
         self.headers = headers
         # The length of the body, if the request says it.
         self.declared_bytes = declared_bytes
+        # The values of the body's variables, by name, once it has been read.
+        self.body: Mapping[str, Sequence[str]] | None = None
+        # The prompt's part of `$llm_estimate`, if that has been read.
+        self.prompt_tokens: int | None = None
+        self.response: Response | None = None
         if "#" in target:
             raise BadRequestError("the target has a fragment")
         path, self.args = target, ""

@@ -1,7 +1,10 @@
 """A route, ready for requests."""
 
-from dripgate.engine.policy import RoutePolicy
-from dripgate.engine.selectors import ActiveUse
+from collections.abc import Mapping
+
+from dripgate.engine.policy import MapPolicy, RoutePolicy, variables_behind
+from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
+from dripgate.engine.variables import Phase, built_in
 from dripgate.limits.rule import Lifetime
 
 # nginx's conventional name for the server that takes whatever host is left.
@@ -10,33 +13,52 @@ CATCH_ALL_SERVER = "_"
 
 class ActiveRoute:
     __slots__ = (
+        "body_variables",
+        "cost_variables",
+        "deny",
+        "has_variable_costs",
         "index",
         "is_metered",
         "max_body_bytes",
+        "max_inspected_bytes",
         "name",
         "server_name",
         "stripped_prefix",
         "uses",
     )
 
-    def __init__(self, index: int, policy: RoutePolicy, uses: tuple[ActiveUse, ...]) -> None:
+    def __init__(
+        self,
+        index: int,
+        policy: RoutePolicy,
+        deny: tuple[ActiveDenyRule, ...],
+        uses: tuple[ActiveUse, ...],
+        maps: Mapping[str, MapPolicy],
+    ) -> None:
         # Its place in the policy's routes, by which callers find what they keep for it.
         self.index = index
         self.name = policy.name
         self.server_name = policy.hosts[0] if policy.hosts else CATCH_ALL_SERVER
         # Zero is no limit.
         self.max_body_bytes = policy.max_body_bytes or 0
+        self.max_inspected_bytes = policy.max_inspected_bytes
         self.stripped_prefix = policy.stripped_prefix
+        self.deny = deny
         self.uses = uses
         self.is_metered = Lifetime.METERED in [use.rule.lifetime for use in policy.uses]
+        self.has_variable_costs = False in [use.has_fixed_cost for use in policy.uses]
+        behind = variables_behind(policy.variables, maps)
+        self.body_variables = [name for name in behind if built_in(name).phase == Phase.BODY]
+        # What is kept of a body after the decision.
+        of_costs = [name for use in policy.uses for name in use.cost_variables]
+        self.cost_variables = variables_behind(of_costs, maps)
 
     def splits_a_segment(self, uri: str) -> bool:
         """`/apilogin` without `/api` would reach `/login`, past the limits on `/api/login`."""
         return uri[len(self.stripped_prefix) :][:1] not in ("", "/")
 
-    def status_of(self, zone: str) -> int:
-        """The status of that zone's refusals on this route."""
+    def use_of(self, zone: str) -> ActiveUse:
         for each in self.uses:
             if each.zone.name == zone:
-                return each.status
+                return each
         raise LookupError(zone)

@@ -1,25 +1,19 @@
 import cython
 
+from dripgate.engine.conditions cimport all_hold
 from dripgate.engine.request cimport Request
 from dripgate.limits.rule cimport Rule
 from dripgate.stores.store cimport Charge, ZoneSpec
-
-cdef class Condition:
-    cdef readonly object name
-    cdef readonly bint exempts
-    cdef object _patterns, _read_values
-
-    cpdef bint holds(self, Request request) except -1
 
 cdef class Selector:
     cdef readonly list conditions
     cdef list _entries
 
-    @cython.locals(condition=Condition, mark=str)
+    @cython.locals(mark=str)
     cpdef str key(self, Request request)
 
 cdef class ActiveUse:
-    cdef readonly object use
+    cdef readonly object use, pricing
     cdef readonly Selector selector
     cdef ZoneSpec zone
     cdef Rule _rule
@@ -27,4 +21,10 @@ cdef class ActiveUse:
     cdef int status
     cdef bint _dry_run
 
-    cdef Charge charge(self, str key)
+    cdef Charge charge(self, str key, Request request)
+
+cdef class ActiveDenyRule:
+    cdef readonly object rule
+    cdef readonly list conditions
+
+    cpdef bint matches(self, Request request) except -1

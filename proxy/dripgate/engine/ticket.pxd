@@ -1,5 +1,6 @@
 import cython
 
+from dripgate.engine.request cimport Request
 from dripgate.engine.route cimport ActiveRoute
 from dripgate.stores.store cimport Receipt, Store
 
@@ -7,17 +8,20 @@ from dripgate.stores.store cimport Receipt, Store
 cdef class Ticket:
     cdef readonly ActiveRoute route
     cdef readonly long long now_ms, wait_ms
-    cdef readonly bint is_pending
+    cdef readonly bint awaits_response, is_pending
     cdef readonly list charges, receipts
-    cdef readonly tuple empty_keys
+    cdef readonly tuple denials, empty_keys, unjudged
+    cdef readonly dict costs
     cdef readonly str outcome, refusal, detail
     cdef readonly Receipt cause
     cdef readonly int status
     cdef public object on_decided
     cdef Store _store
+    cdef long long _earlier_wait_ms
     cdef object _delay_queue, _max_delayed, _pending
     cdef bint _is_settled, _is_waiting
 
+    cpdef bint needs_body(self) except -1
     cdef refuse(self, str reason, int status, str detail=*)
     cdef decide(self, list charges)
     cpdef end_wait(self)
@@ -25,7 +29,12 @@ cdef class Ticket:
     @cython.locals(receipt=Receipt)
     cpdef settle(self, long long now_ms)
 
+    @cython.locals(receipt=Receipt)
+    cpdef settle_costs(self, Request request, long long now_ms)
+
+    @cython.locals(receipt=Receipt)
     cpdef _on_receipts(self, list receipts)
+
     cdef _announce(self)
 
     @cython.locals(

@@ -4,9 +4,20 @@ from collections.abc import Callable
 from typing import Final, Literal
 
 from dripgate.engine.delay_queue import DelayQueue
+from dripgate.engine.policy import DenyRule
+from dripgate.engine.request import NotYetKnownError, Request
 from dripgate.engine.route import ActiveRoute
+from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.limits.rule import Lifetime
-from dripgate.stores.store import ALL, Charge, PendingDecision, Receipt, Store, never_called
+from dripgate.stores.store import (
+    ALL,
+    Charge,
+    PendingDecision,
+    Receipt,
+    Store,
+    narrowed,
+    never_called,
+)
 
 # nginx's names, as in its `$limit_req_status`.
 Outcome = Literal["PASSED", "DELAYED_DRY_RUN", "DELAYED", "REJECTED_DRY_RUN", "REJECTED"]
@@ -28,6 +39,9 @@ RefusalReason = Literal[
     "split_segment",
     "too_large",
     "ambiguous",
+    "denied",
+    "unreadable_body",
+    "cost_too_high",
 ]
 
 
@@ -36,17 +50,24 @@ class Ticket:
 
     While `is_pending`, a store has yet to answer: set `on_decided` to be told when it has. Set it
     during a wait too, since a request that loses its place in the delay queue is refused after all.
+
+    An admitted request that `needs_body` goes to `Limiter.check_body` after its wait, and is then
+    decided again. One that `awaits_response` goes to `settle_costs` as its response shows.
     """
 
     __slots__ = (
         "_delay_queue",
+        "_earlier_wait_ms",
         "_is_settled",
         "_is_waiting",
         "_max_delayed",
         "_pending",
         "_store",
+        "awaits_response",
         "cause",
         "charges",
+        "costs",
+        "denials",
         "detail",
         "empty_keys",
         "is_pending",
@@ -57,6 +78,7 @@ class Ticket:
         "refusal",
         "route",
         "status",
+        "unjudged",
         "wait_ms",
     )
 
@@ -81,6 +103,14 @@ class Ticket:
         self.receipts: list[Receipt] = []
         # The zones that would have applied, had their key not been empty.
         self.empty_keys: tuple[str, ...] = ()
+        # The deny rules that matched. All but the last are dry runs.
+        self.denials: tuple[DenyRule, ...] = ()
+        # The deny rules and uses that cannot be judged without the body.
+        self.unjudged: tuple[ActiveDenyRule | ActiveUse, ...] = ()
+        # Whether a reservation has yet to be settled.
+        self.awaits_response = False
+        # By zone, what an admitted request has cost in the end, where that is not a constant.
+        self.costs: dict[str, int] | None = None
         # What the zones made of the request. None if it was refused on other grounds.
         self.outcome: Outcome | None = None
         # The receipt of the zone that names the outcome. None when the request passed.
@@ -91,20 +121,36 @@ class Ticket:
         self.detail = ""
         # How long an admitted request is held, or how long until a refused one would pass.
         self.wait_ms = 0
+        # The delay that it has had before its body was read.
+        self._earlier_wait_ms = 0
+
+    def needs_body(self) -> bool:
+        return bool(self.unjudged) and self.refusal is None
 
     @property
     def delay_ms(self) -> int:
         """The delay to report: the real one, or what a dry run would have imposed."""
         if self.cause and self.outcome == DELAYED_DRY_RUN:
             return self.cause.verdict.wait_ms
-        return 0 if self.refusal else self.wait_ms
+        return 0 if self.refusal else self._earlier_wait_ms + self.wait_ms
 
     def refuse(self, reason: RefusalReason, status: int, detail: str = "") -> None:
         self.refusal, self.status, self.detail = reason, status, detail
 
+    def reopen(self, now_ms: int) -> None:
+        """Readies an admitted request's ticket for the decision on its body."""
+        self.now_ms, self.unjudged = now_ms, ()
+        self._earlier_wait_ms, self.wait_ms = self.wait_ms, 0
+
+    def withdraw(self, now_ms: int) -> None:
+        """Refunds a request that the zones have admitted, and that is refused on other grounds."""
+        self.receipts = [receipt.refunded(now_ms) for receipt in self.receipts]
+        self.outcome = self.cause = None
+        self.awaits_response = False
+
     def decide(self, charges: list[Charge]) -> None:
         """Asks the store. Only the limiter calls this."""
-        self.charges, self.is_pending = charges, True
+        self.charges, self.is_pending = self.charges + charges if self.charges else charges, True
         answer = self._store.decide(charges, self.now_ms, ALL, self._on_receipts)
         if isinstance(answer, list):
             self._on_receipts(answer)
@@ -138,10 +184,28 @@ class Ticket:
         assert isinstance(receipts, list)
         return receipts
 
+    def settle_costs(self, request: Request, now_ms: int) -> None:
+        """Settles each reservation whose real cost `request.response` shows by now."""
+        assert self.route is not None
+        self.awaits_response = False
+        costs = self.costs = self.costs or {}
+        for receipt in self.receipts:
+            zone = receipt.charge.zone.name
+            if not receipt.charge.is_reservation or zone in costs:
+                continue
+            pricing = self.route.use_of(zone).pricing
+            assert pricing is not None
+            try:
+                costs[zone] = pricing.after_response(request, receipt.charge.cost)
+            except NotYetKnownError:
+                self.awaits_response = True
+            else:
+                receipt.settle(costs[zone], now_ms)
+
     def settle(self, now_ms: int) -> None:
         """Ends the request, however it went: frees its slots and its place in the delay queue.
 
-        A request that ends before its decision is refunded in full.
+        A decision that has not come is refunded in full. A reservation that is not settled stands.
         """
         assert not self._is_settled, "a ticket is settled only once"
         self._is_settled, self.on_decided = True, None
@@ -152,13 +216,44 @@ class Ticket:
         for receipt in self.receipts:
             if receipt.charge.rule.lifetime is HELD:
                 receipt.refunded(now_ms)
+        if self.route is not None and self.route.has_variable_costs and self.refusal is None:
+            self._record_standing_costs(self.route)
+
+    def _record_standing_costs(self, route: ActiveRoute) -> None:
+        self.awaits_response = False
+        costs = self.costs = self.costs or {}
+        for receipt in self.receipts:
+            if route.use_of(receipt.charge.zone.name).pricing is not None:
+                costs.setdefault(receipt.charge.zone.name, receipt.charge.cost)
 
     def _on_receipts(self, receipts: list[Receipt]) -> None:
-        self.is_pending, self._pending, self.receipts = False, None, receipts
-        self._conclude()
-        if self.wait_ms and self.refusal is None:
-            self._enter_delay_queue()
+        self.is_pending, self._pending = False, None
+        if self.receipts:
+            self._conclude_with_earlier(receipts)
+        else:
+            self.receipts = receipts
+            self._conclude()
+        if self.refusal is not None:
+            self.awaits_response = False
+        else:
+            for receipt in receipts:
+                self.awaits_response |= receipt.charge.is_reservation
+            if self.wait_ms:
+                self._enter_delay_queue(receipts)
         self._announce()
+
+    def _conclude_with_earlier(self, receipts: list[Receipt]) -> None:
+        """The zones on the head and those on the body are charged all or none, like any others."""
+        both, scope = self.receipts + receipts, ALL
+        for receipt in both:
+            scope = narrowed(scope, receipt.charge, receipt.verdict)
+        self.receipts = [
+            each if each.charge.is_within(scope) else each.refunded(self.now_ms) for each in both
+        ]
+        self._conclude()
+        if self.refusal is None:
+            waits_ms = [each.verdict.wait_ms for each in receipts if not each.charge.dry_run]
+            self.wait_ms = max(waits_ms, default=0)
 
     def _announce(self) -> None:
         if on_decided := self.on_decided:
@@ -197,12 +292,12 @@ class Ticket:
     def _status_of(self, refuser: Receipt) -> int:
         if refuser.reason == "unavailable":
             return 503
-        return self.route.status_of(refuser.charge.zone.name) if self.route else 429
+        return self.route.use_of(refuser.charge.zone.name).status if self.route else 429
 
-    def _enter_delay_queue(self) -> None:
+    def _enter_delay_queue(self, receipts: list[Receipt]) -> None:
         """The place counts against the key that causes the longest wait."""
         key, longest_ms = None, 0
-        for receipt in self.receipts:
+        for receipt in receipts:
             if receipt.verdict.wait_ms > longest_ms and not receipt.charge.dry_run:
                 key = receipt.charge.zone.name, receipt.charge.key
                 longest_ms = receipt.verdict.wait_ms
@@ -211,8 +306,7 @@ class Ticket:
             self._refuse_to_delay(self.now_ms)
 
     def _refuse_to_delay(self, now_ms: int) -> None:
-        self.receipts = [receipt.refunded(now_ms) for receipt in self.receipts]
-        self.outcome = self.cause = None
+        self.withdraw(now_ms)
         self.refuse("delay_queue_full", 503)
 
 

@@ -6,10 +6,10 @@ learn of variables from here.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from dripgate.engine.request import Request, percent_decode
+from dripgate.engine.request import NotYetKnownError, Request, Response, percent_decode
 
 Reader = Callable[[Request], str]
 ValuesReader = Callable[[Request], Sequence[str]]
@@ -47,6 +47,8 @@ class BuiltIn:
     header: Callable[[str], str] | None = None
     # It follows from the address and the target, which every access log has.
     is_in_every_log: bool = False
+    # A map of the same name takes its place, so that adding a variable breaks no configuration.
+    yields_to_maps: bool = True
 
     @property
     def is_family(self) -> bool:
@@ -106,11 +108,49 @@ def _cookie(member: str) -> Reader:
     return read
 
 
+def _bearer_tokens(_: str) -> ValuesReader:
+    def token_of(credentials: str) -> str:
+        # Backends differ on what may follow the token, so none of it makes another key.
+        words = credentials.split(maxsplit=2)
+        return words[1] if len(words) > 1 and words[0].lower() == "bearer" else ""
+
+    return lambda request: [token_of(each) for each in request.headers.getall("authorization", ())]
+
+
+def _in_body(variable: str) -> ValuesReader:
+    def read(request: Request) -> Sequence[str]:
+        if request.body is None:
+            raise NotYetKnownError
+        return request.body.get(variable, ())
+
+    return read
+
+
+def _response(request: Request) -> Response:
+    if request.response is None:
+        raise NotYetKnownError
+    return request.response
+
+
+def _response_headers(member: str) -> ValuesReader:
+    name = _header_name(member)
+    return lambda request: _response(request).headers.getall(name, ())
+
+
+def _usage(name: str, field: str) -> BuiltIn:
+    def read(request: Request) -> str:
+        if (usage := _response(request).usage) is None:
+            raise NotYetKnownError
+        return str(getattr(usage, field))
+
+    return BuiltIn(name, _single(read), phase=Phase.RESPONSE)
+
+
 def _single(read: Reader) -> Callable[[str], Reader]:
     return lambda _: read
 
 
-REGISTRY = (
+_OF_THE_FIRST_RELEASE = (
     BuiltIn("remote_addr", _single(lambda request: request.address.text), is_in_every_log=True),
     BuiltIn(
         "host", _single(lambda request: request.host or request.server_name), is_client_text=True
@@ -160,6 +200,44 @@ REGISTRY = (
         header=lambda _: "cookie",
     ),
 )
+BODY_FIELDS = BuiltIn(
+    "body_",
+    read_all=lambda member: _in_body(f"body_{member}"),
+    phase=Phase.BODY,
+    is_client_text=True,
+    is_secret=True,
+    public_members=("model", "stream"),
+    may_be_empty=True,
+)
+LLM_ESTIMATE = BuiltIn(
+    "llm_estimate", read_all=lambda _: _in_body("llm_estimate"), phase=Phase.BODY
+)
+LLM_USAGE = (
+    _usage("llm_tokens", "total_tokens"),
+    _usage("llm_input_tokens", "input_tokens"),
+    _usage("llm_output_tokens", "output_tokens"),
+)
+REGISTRY = (
+    *(replace(each, yields_to_maps=False) for each in _OF_THE_FIRST_RELEASE),
+    BuiltIn(
+        "bearer_token",
+        read_all=_bearer_tokens,
+        is_client_text=True,
+        is_secret=True,
+        may_be_empty=True,
+        header=lambda _: "authorization",
+    ),
+    BODY_FIELDS,
+    LLM_ESTIMATE,
+    BuiltIn(
+        "status",
+        _single(lambda request: str(_response(request).status)),
+        phase=Phase.RESPONSE,
+        is_in_every_log=True,
+    ),
+    BuiltIn("upstream_http_", read_all=_response_headers, phase=Phase.RESPONSE, may_be_empty=True),
+    *LLM_USAGE,
+)
 # Other spellings, as nginx has them.
 ALIASES = {"binary_remote_addr": "remote_addr"}
 
@@ -172,6 +250,11 @@ def find_built_in(variable: str) -> BuiltIn | None:
         return found
     in_family = (each for each in FAMILIES if variable.startswith(each.name))
     return next((each for each in in_family if each.member(variable)), None)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether no map may have this name."""
+    return (found := find_built_in(name)) is not None and not found.yields_to_maps
 
 
 def built_in(variable: str) -> BuiltIn:

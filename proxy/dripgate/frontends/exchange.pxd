@@ -17,7 +17,7 @@ cdef class Exchange:
     cdef readonly Request request
     cdef Ticket ticket
     cdef public object responder
-    cdef public int status
+    cdef readonly int status
     cdef long long arrived_ms, sent_bytes
     cdef bytes limit_lines
     cdef bint _keeps_alive, _is_chunked, _ends_by_close, _is_ending
@@ -25,6 +25,7 @@ cdef class Exchange:
     cdef str client_text(self)
     cdef bint is_blocked(self) except -1
     cpdef reply(self, Page page, bytes more_lines=*)
+    cpdef start_response(self, int status, bytes fields)
     cdef begin(self, int status, bytes status_line, bytes fields, bytes data, bint is_sized)
     cdef send(self, bytes data)
     cpdef write_body(self, bytes data)

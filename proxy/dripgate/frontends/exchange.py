@@ -6,14 +6,14 @@ However it ends, `_finish` runs once: it stops whatever was answering, and tells
 from typing import Protocol
 
 from dripgate.clock import Cancellable
-from dripgate.engine.request import Request
+from dripgate.engine.request import Request, Response
 from dripgate.engine.ticket import Ticket
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.limit_headers import merge_limit_lines
 from dripgate.frontends.pacing import Pacer
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
-from dripgate.http.native import render
+from dripgate.http.native import field_values, render
 from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, date_line, status_page
 
 LAST_CHUNK = b"0\r\n\r\n"
@@ -23,7 +23,17 @@ def as_chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
 
 
+class ResponseHeaders:
+    def __init__(self, fields: bytes) -> None:
+        self._fields = fields
+
+    def getall(self, name: str, default: tuple[()], /) -> list[str]:
+        return field_values(self._fields, name)
+
+
 class ExchangeOwner(Protocol):
+    def settle_costs(self, exchange: "Exchange", response: Response) -> None: ...
+
     def finish(self, exchange: "Exchange") -> None: ...
 
 
@@ -90,7 +100,7 @@ class Exchange:
     def reply(self, page: Page, more_lines: bytes = b"") -> None:
         """Sends a whole response of our own, and finishes."""
         if page.status == CLOSE_WITHOUT_REPLY:
-            self.status = page.status
+            self.start_response(page.status, b"")
             self.client.close()
         else:
             fields = render((page.fields, date_line(self.arrived_ms // 1000), more_lines))
@@ -98,12 +108,19 @@ class Exchange:
             self.begin(page.status, page.status_line, fields, body, True)
         self._finish()
 
+    def start_response(self, status: int, fields: bytes) -> None:
+        """Costs are settled before the client hears, so that its next request meets the result."""
+        self.status = status
+        if self.ticket is not None and self.ticket.awaits_response and self._owner is not None:
+            self._owner.settle_costs(self, Response(status, ResponseHeaders(fields)))
+
     def begin(
         self, status: int, status_line: bytes, fields: bytes, data: bytes, is_sized: bool
     ) -> None:
         """Sends a head, with as much of the body as is at hand. Unsized bodies get our framing."""
         head, client = self.head, self.client
-        self.status, self.sent_bytes = status, len(data)
+        self.start_response(status, fields)
+        self.sent_bytes = len(data)
         limit_lines, framing = self.limit_lines, b""
         if limit_lines.startswith(b"X-RateLimit"):
             fields, limit_lines = merge_limit_lines(fields, limit_lines), b""

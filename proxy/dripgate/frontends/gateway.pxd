@@ -34,4 +34,5 @@ cdef class Gateway:
     @cython.locals(forwarder=Forwarder)
     cdef _answer(self, Exchange exchange, Ticket ticket)
 
+    cpdef settle_costs(self, Exchange exchange, response)
     cpdef finish(self, Exchange exchange)

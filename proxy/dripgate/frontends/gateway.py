@@ -9,7 +9,7 @@ from functools import partial
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
 from dripgate.engine.limiter import Limiter
-from dripgate.engine.request import BadRequestError
+from dripgate.engine.request import BadRequestError, Response
 from dripgate.engine.ticket import Ticket
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.exchange import Exchange
@@ -22,7 +22,7 @@ from dripgate.frontends.refusals import Refusals
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
-from dripgate.http.pages import Page, bad_request_page, make_page
+from dripgate.http.pages import Page, explained_page, make_page
 from dripgate.http.underscores import NamesWithUnderscores
 from dripgate.telemetry.access_log import AccessLog
 
@@ -56,7 +56,7 @@ class Gateway:
         try:
             request = exchange.request = read_request(client, head, self.proxies, self._odd_names)
         except BadRequestError as error:
-            exchange.reply(bad_request_page(str(error)))
+            exchange.reply(explained_page(400, str(error)))
             return
         except HttpError as error:
             exchange.fail(error)
@@ -123,6 +123,13 @@ class Gateway:
             exchange.pacer.when_due(len(answer.body), partial(_reply, exchange, answer))
         else:
             exchange.reply(answer)
+
+    def settle_costs(self, exchange: Exchange, response: Response) -> None:
+        request, ticket = exchange.request, exchange.ticket
+        assert request is not None
+        assert ticket is not None
+        request.response = response
+        ticket.settle_costs(request, self._state.clock.now_ms())
 
     def finish(self, exchange: Exchange) -> None:
         """Settles, counts and logs. The exchange calls this once, however it has ended."""

@@ -72,7 +72,7 @@ class XRateLimitHeaders(LimitHeaders):
             if (quota := _advertised(charge, receipt)) and not (
                 ticket.refusal and verdict.admitted
             ):
-                rank = verdict.remaining // charge.cost, -_reset_s(receipt)
+                rank = verdict.remaining // (charge.cost or 1), -_reset_s(receipt)
                 if nearest is None or rank < nearest:
                     nearest, values = rank, (quota.size, verdict.remaining, _reset_s(receipt))
         if values is None:

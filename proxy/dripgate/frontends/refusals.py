@@ -9,7 +9,7 @@ from dripgate.engine.ticket import RefusalReason, Ticket
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.limit_headers import LimitHeaders, retry_after
 from dripgate.http.native import field_value
-from dripgate.http.pages import Page, bad_request_page, make_page, status_page
+from dripgate.http.pages import Page, explained_page, make_page, status_page
 
 # The problem types of the RateLimit draft, for the refusals that a client may retry.
 PROBLEM_TYPES: dict[RefusalReason, str] = {
@@ -35,8 +35,8 @@ class Refusals:
 
     def send(self, exchange: Exchange, ticket: Ticket) -> None:
         if ticket.refusal not in PROBLEM_TYPES:
-            detail = ticket.detail
-            exchange.reply(bad_request_page(detail) if detail else status_page(ticket.status))
+            status, detail = ticket.status, ticket.detail
+            exchange.reply(explained_page(status, detail) if detail else status_page(status))
             return
         lines = retry_after(ticket.wait_ms)
         zones: tuple[str, ...] = ()

@@ -43,8 +43,8 @@ def status_page(status: int) -> Page:
     return make_page(status, f"{status} {responses.get(status, 'Refused')}\n", headers)
 
 
-def bad_request_page(reason: str) -> Page:
-    return make_page(400, f"400 Bad Request: {reason}\n", {})
+def explained_page(status: int, reason: str) -> Page:
+    return make_page(status, f"{status} {responses.get(status, 'Refused')}: {reason}\n", {})
 
 
 @lru_cache(maxsize=2)

@@ -8,6 +8,8 @@ State = tuple[int, ...]
 
 # Few clients wait longer than this for a response.
 LONG_WAIT_MS = 60_000
+# A higher cost counts as this one, which is above every quota.
+MAX_COST = 10**12
 
 
 class Lifetime(Enum):

@@ -56,7 +56,7 @@ def describe_destination(config: Config, route: Route) -> str:
 def describe_use(config: Config, use: ZoneUse) -> list[str]:
     zone = use.zone
     sentences = use.rule.describe()
-    if use.cost > 1:
+    if isinstance(use.cost, int) and use.cost > 1:
         sentences.append(f"Each request here counts as {use.cost}.")
     if use.dry_run and not use.rule.quota:
         sentences.append("Dry run: nothing is paced, and there is nothing to record.")

@@ -14,12 +14,13 @@ from dripgate.config.policy import policy_of
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
 from dripgate.engine.address import Address, TrustedProxies, parse_address
+from dripgate.engine.conditions import Condition
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.policy import ZoneUse
 from dripgate.engine.request import BadRequestError, Request, host_of
 from dripgate.engine.route import ActiveRoute
 from dripgate.engine.routing import Location, Locations, Router
-from dripgate.engine.selectors import Condition, Selector
+from dripgate.engine.selectors import Selector
 from dripgate.engine.ticket import Ticket
 from dripgate.errors import OperatorError
 from dripgate.http.heads import RequestHead

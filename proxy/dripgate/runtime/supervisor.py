@@ -148,7 +148,7 @@ class Supervisor:
                 await self._reconfigure_workers(packed, list(sockets.values()), config)
             undo.pop_all()
             self._loaded, self._packed = loaded, packed
-            self.totals.note_load(config, self.clock.now_ms())
+            self.totals.note_load(config, self.policy, self.clock.now_ms())
             added = self._sockets.switch_to(sockets)
 
         await self._admin.switch_to(admin_socket)

@@ -16,7 +16,7 @@ cdef class Charge:
     cdef readonly str key
     cdef readonly Rule rule
     cdef readonly long long cost
-    cdef readonly bint dry_run
+    cdef readonly bint dry_run, is_reservation
 
     cpdef Charge replace(self, Rule rule, long long cost)
     cpdef bint is_within(self, int scope) except -1
@@ -32,6 +32,7 @@ cdef class Receipt:
     cdef readonly bint begins_ban
     cdef readonly Store charged_in
 
+    cpdef settle(self, long long cost, long long now_ms)
     cpdef Receipt refunded(self, long long now_ms)
 
 cdef class Store:

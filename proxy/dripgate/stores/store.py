@@ -52,18 +52,28 @@ class ZoneSpec:
 class Charge:
     """What one request asks of one zone. Immutable."""
 
-    __slots__ = ("cost", "dry_run", "key", "rule", "zone")
+    __slots__ = ("cost", "dry_run", "is_reservation", "key", "rule", "zone")
 
-    def __init__(self, zone: ZoneSpec, key: str, rule: Rule, cost: int, dry_run: bool) -> None:
+    def __init__(
+        self,
+        zone: ZoneSpec,
+        key: str,
+        rule: Rule,
+        cost: int,
+        dry_run: bool,
+        is_reservation: bool = False,
+    ) -> None:
         self.zone: Final = zone
         # As `stored_key` makes it.
         self.key: Final = key
         self.rule: Final = rule
         self.cost: Final = cost
         self.dry_run: Final = dry_run
+        # Its receipt may be settled to another cost. One of 0 needs a unit left, and takes none.
+        self.is_reservation: Final = is_reservation
 
     def replace(self, rule: Rule, cost: int) -> "Charge":
-        return Charge(self.zone, self.key, rule, cost, self.dry_run)
+        return Charge(self.zone, self.key, rule, cost, self.dry_run, self.is_reservation)
 
     def is_within(self, scope: Scope) -> bool:
         return scope == ALL or (scope == ALL_BUT_DRY_RUNS and not self.dry_run)
@@ -100,6 +110,11 @@ class Receipt:
         self.begins_ban: Final = begins_ban
         # The store that holds the charge. None if it was not made.
         self.charged_in: Final = charged_in
+
+    def settle(self, cost: int, now_ms: int) -> None:
+        """Makes a reservation come to its real cost, which may put the key in debt."""
+        if self.charged_in is not None and cost != self.charge.cost:
+            self.charged_in.adjust(self, cost - self.charge.cost, now_ms)
 
     def refunded(self, now_ms: int) -> "Receipt":
         """Takes the charge back, and returns a receipt that shows it as not made."""

@@ -45,9 +45,11 @@ class AccessLog:
         sent_bytes: int,
         ticket: Ticket | None,
     ) -> None:
-        outcome, cause, delay_ms = None, None, 0
+        outcome, cause, delay_ms, ending = None, None, 0, b"}\n"
         if ticket is not None:
             outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
+            if ticket.denials or ticket.costs:
+                ending = _optional_fields(ticket) + ending
         if not target.isascii():
             # Bytes that are not UTF-8 have no spelling in JSON.
             target = quote(target, punctuation, errors="surrogateescape")
@@ -64,7 +66,7 @@ class AccessLog:
             b',"limit_status":', JSON_OUTCOMES[outcome],
             b',"zone":', b"null" if cause is None else _json(cause.charge.zone.name),
             b',"delay_ms":', delay_ms,
-            b"}\n",
+            ending,
         )  # fmt: skip
         self._writer.write(render(parts))
 
@@ -90,3 +92,13 @@ class AccessLog:
     def _hashed(self, text: str) -> str:
         data = text.encode("utf-8", "surrogateescape")
         return text and blake2b(data, key=self._secret, digest_size=8).hexdigest()
+
+
+def _optional_fields(ticket: Ticket) -> bytes:
+    fields = ""
+    if ticket.denials:
+        rule = ticket.denials[-1]
+        fields += f',"{"deny_dry_run" if rule.dry_run else "deny"}":{_json(rule.name)}'
+    if ticket.costs:
+        fields += f',"costs":{json.dumps(ticket.costs, separators=(",", ":"))}'
+    return fields.encode()

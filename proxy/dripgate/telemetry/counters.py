@@ -129,6 +129,11 @@ class Counters:
             return
         for zone in ticket.empty_keys:
             self.events["empty_keys", zone] += 1
+        for rule in ticket.denials:
+            self.events["dry_run_denials" if rule.dry_run else "denials", rule.name] += 1
+        if ticket.costs is not None:
+            for zone, cost in ticket.costs.items():
+                self.events["settled_cost", zone] += cost
         if ticket.outcome is None:
             return
         for receipt in ticket.receipts:
@@ -138,7 +143,7 @@ class Counters:
             elif ticket.outcome != REJECTED:
                 self.decisions.add(receipt.charge.zone.name, outcome_of(receipt), 1)
         if ticket.cause is not None and ticket.outcome == DELAYED:
-            self.delays[ticket.cause.charge.zone.name].observe(ticket.wait_ms / 1000)
+            self.delays[ticket.cause.charge.zone.name].observe(ticket.delay_ms / 1000)
 
     def observe_latency(self, upstream: str, duration_s: float) -> None:
         histogram = self.latencies[upstream]

@@ -5,13 +5,19 @@ from dripgate.engine.policy import Policy, variables_behind
 
 def secret_variables(policy: Policy) -> set[str]:
     sources = {name for each in policy.maps.values() for name in each.source.variables}
-    return _in_zones(policy) | variables_behind(sources, policy.maps)
+    return _in_limits(policy) | variables_behind(sources, policy.maps)
 
 
 def masks_every_argument(policy: Policy) -> bool:
-    return bool(_in_zones(policy) & {"args", "request_uri"})
+    return bool(_in_limits(policy) & {"args", "request_uri"})
 
 
-def _in_zones(policy: Policy) -> set[str]:
-    names = (zone.key_variables | zone.condition_variables for zone in policy.zones.values())
+def _in_limits(policy: Policy) -> set[str]:
+    names = [rule.variables for rule in policy.deny_rules]
+    for zone in policy.zones.values():
+        names += [
+            zone.key_variables,
+            zone.condition_variables,
+            {*zone.count_when, *zone.count_unless},
+        ]
     return variables_behind(set().union(*names), policy.maps)

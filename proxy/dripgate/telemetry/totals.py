@@ -6,6 +6,7 @@ from itertools import filterfalse
 from typing import Any, TypeVar
 
 from dripgate.config.settings import Config
+from dripgate.engine.policy import Policy
 from dripgate.telemetry.counters import Counters, TopKeys
 from dripgate.telemetry.error_log import ErrorSummary
 from dripgate.telemetry.report import WorkerReport
@@ -54,13 +55,14 @@ class Totals:
                 keys.counts.pop(fingerprint, None)
                 keys.labels.pop(fingerprint, None)
 
-    def note_load(self, config: Config, now_ms: int) -> None:
+    def note_load(self, config: Config, policy: Policy, now_ms: int) -> None:
         self.loaded_at_ms, self.reload_error = now_ms, None
         # Drop the counts of whatever is gone, or a file that keeps changing would pile them up.
         upstreams = config.upstreams_in_use
         servers = {str(server.url) for each in upstreams.values() for server in each.servers}
         routes = {route.name for route in config.routes}
-        known = {"", *config.zones, *routes, *upstreams, *servers}
+        rules = {rule.name for rule in policy.deny_rules}
+        known = {"", *config.zones, *routes, *rules, *upstreams, *servers}
         counters = self.counters
         counters.decisions.keep_only(known)
         counters.requests.keep_only(known)

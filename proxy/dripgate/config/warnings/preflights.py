@@ -7,10 +7,10 @@ from multidict import CIMultiDict
 from dripgate.config.settings import Config
 from dripgate.config.warnings.zones import COMMON_METHODS
 from dripgate.engine.address import parse_address
+from dripgate.engine.conditions import Condition
 from dripgate.engine.policy import Policy, ZonePolicy, variables_behind
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
-from dripgate.engine.selectors import Condition
 from dripgate.engine.variables import header_behind
 from dripgate.limits.rule import Lifetime
 

@@ -25,7 +25,7 @@ from dripgate.http.errors import (
 )
 from dripgate.http.heads import ResponseHead
 from dripgate.http.native import field_value
-from dripgate.http.pages import bad_request_page, date_line
+from dripgate.http.pages import date_line, explained_page
 from dripgate.upstream.backend import BackendConnection
 from dripgate.upstream.balancer import Target
 from dripgate.upstream.pinning import Pins, has_connection_scheme
@@ -64,7 +64,7 @@ class Forwarder:
                     self._head_writer.write(client, head, request, b""), request
                 )
             except BadRequestError as error:
-                exchange.reply(bad_request_page(str(error)))
+                exchange.reply(explained_page(400, str(error)))
                 return
             except HttpError as error:
                 exchange.fail(error)

@@ -34,7 +34,8 @@ class Tunnel:
 
     def open(self, head: ResponseHead, early_data: bytes) -> None:
         exchange, lines = self._exchange, upgrade_lines(self._protocol)
-        exchange.status, exchange.responder, self._backend.listener = head.status, self, self
+        exchange.responder = self._backend.listener = self
+        exchange.start_response(head.status, head.passed_fields)
         exchange.client.write(head.status_line + head.passed_fields + lines + b"\r\n")
         self._backend.expect_within(self._silence_ms)
         self.on_response_body(early_data, is_last=False)

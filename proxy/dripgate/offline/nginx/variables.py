@@ -14,7 +14,7 @@ from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
 from dripgate.config.syntax import parse_pattern
 from dripgate.engine.patterns import LiteralPattern, captures_of
-from dripgate.engine.variables import find_built_in
+from dripgate.engine.variables import is_reserved
 from dripgate.offline.nginx.regexes import escaped, translate_regex
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, ImportReport, UntranslatableError
 
@@ -71,12 +71,12 @@ class VariableTranslator:
             raise UntranslatableError(f"${name} comes from {by.name} at {by.place}")
         if name in self._blocks:
             return self._map(name)
-        if find_built_in(name := _SYNONYMS.get(name, name)):
+        if is_reserved(name := _SYNONYMS.get(name, name)):
             return name
         raise UntranslatableError(f"dripgate has no ${name}")
 
     def _map(self, name: str) -> str:
-        is_free = re.fullmatch(r"[a-z_]\w{0,63}", name) and not find_built_in(name)
+        is_free = re.fullmatch(r"[a-z_]\w{0,63}", name) and not is_reserved(name)
         own_name = name if is_free else f"map_{name[:60]}"
         if own_name not in self.maps and name not in self._failed:
             if name in self._pending or len(self._pending) == MAX_MAP_CHAIN:

@@ -42,7 +42,7 @@ class Advisor:
         self._limits = [limits[name] for limits in by_route if name in limits]
         self._spec = policy.zones[name].spec
         # Each different rule and cost that the zone is used with, and its number in a row.
-        amounts = dict.fromkeys((use.rule, use.cost) for use in policy.uses_of(name))
+        amounts = dict.fromkeys((use.rule, use.least_needed) for use in policy.uses_of(name))
         self._use_indexes = {each: index for index, each in enumerate(amounts)}
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         self._batch: list[Row] = []

@@ -1,0 +1,46 @@
+"""`when` and `unless`, for zones, for what they count, and for deny rules."""
+
+from collections.abc import Sequence
+
+from dripgate.engine.patterns import Pattern, PatternTable
+from dripgate.engine.policy import Conditions, phase_of
+from dripgate.engine.readers import Readers
+from dripgate.engine.request import Request
+
+
+class Condition:
+    """One entry of `when` or, if it `exempts`, of `unless`."""
+
+    __slots__ = ("_patterns", "_read_values", "exempts", "name")
+
+    def __init__(
+        self, name: str, patterns: Sequence[Pattern], exempts: bool, readers: Readers
+    ) -> None:
+        self.name = name
+        self.exempts = exempts
+        self._patterns = PatternTable((pattern, True) for pattern in patterns)
+        self._read_values = readers.values(name)
+
+    def holds(self, request: Request) -> bool:
+        """Whether it lets the limit apply. Any one value is enough, so repeats gain nothing."""
+        for value in self._read_values(request) or ("",):
+            if (self._patterns.find(value) is None) == self.exempts:
+                return True
+        return False
+
+
+def conditions_of(when: Conditions, unless: Conditions, readers: Readers) -> list[Condition]:
+    """Those that are known first come first, so that they can spare the reading of a body."""
+    conditions = [
+        Condition(name, patterns, exempts, readers)
+        for exempts, entries in ((False, when), (True, unless))
+        for name, patterns in entries.items()
+    ]
+    return sorted(conditions, key=lambda each: phase_of([each.name], readers.maps))
+
+
+def all_hold(conditions: list[Condition], request: Request) -> bool:
+    for condition in conditions:  # noqa: SIM110 (a generator is slow when compiled)
+        if not condition.holds(request):
+            return False
+    return True
