@@ -110,17 +110,27 @@ def simulate(**arguments: Any) -> None:
 @dripgate.command()
 @config_option
 @click.argument("url")
-@click.option("-X", "--method", default="GET", show_default=True, metavar="METHOD")
+@click.option("-X", "--method", metavar="METHOD", help="[default: GET; POST with a body]")
 @click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'")
 @click.option(
     "--ip", default="203.0.113.1", show_default=True, metavar="ADDRESS", help="The peer's address."
 )
-def explain(config_path: Path, url: str, method: str, headers: tuple[str, ...], ip: str) -> None:
+@click.option("-d", "--data", metavar="TEXT|@FILE", help="The request's body.")
+def explain(
+    config_path: Path,
+    url: str,
+    method: str | None,
+    headers: tuple[str, ...],
+    ip: str,
+    data: str | None,
+) -> None:
     """Show the route, zones and keys that a request gets, and why."""
     from dripgate.config import load_config
     from dripgate.offline import explain
 
-    click.echo(explain.explain(load_config(config_path), url, method, headers, ip))
+    if method is None:
+        method = "GET" if data is None else "POST"
+    click.echo(explain.explain(load_config(config_path), url, method, headers, ip, data))
 
 
 @dripgate.command()

@@ -41,7 +41,14 @@ class UsageError(OperatorError):
     exit_status = 2
 
 
-def explain(config: Config, url: str, method: str, header_lines: Sequence[str], ip: str) -> str:
+def explain(
+    config: Config,
+    url: str,
+    method: str,
+    header_lines: Sequence[str],
+    ip: str,
+    data: str | None = None,
+) -> str:
     """Returns the explanation for one request. `ip` is the peer's address."""
     headers = CIMultiDict(map(_header, header_lines))
     if not (peer := parse_address(ip)):
