@@ -4,7 +4,7 @@ These checks read the text, not the finished settings, so they run however many 
 file has. A value that does not parse is skipped here: its own field reports it.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,8 +17,9 @@ from dripgate.config.addresses import (
 )
 from dripgate.config.nodes import Items, Node, Table, Text, entries_of, is_emptied
 from dripgate.config.problems import BadValueError, Problems, closest
-from dripgate.config.syntax import parse_location
+from dripgate.config.syntax import parse_location, parse_template
 from dripgate.config.units import parse_switch
+from dripgate.engine.templates import Variable
 
 T = TypeVar("T")
 
@@ -40,6 +41,21 @@ def check_limits(table: Table, problems: Problems) -> None:
     named = ((zone, zone) for zone in zones if isinstance(zone, Text))
     for zone, _ in _duplicates(named):
         problems.add(zone, "is named twice in these limits; keep one use of it")
+
+
+def check_everywhere_has_address(zone: Table, maps: Collection[str], problems: Problems) -> None:
+    ban = zone.given("ban")
+    switch = ban.given("everywhere") if isinstance(ban, Table) else None
+    if not (switch and _parsed(switch, parse_switch)):
+        return
+    entries = entries_of(zone.given("key"))
+    keys = [_parsed(each, lambda text: parse_template(text.strip(), maps)) for each in entries]
+    if len(keys) > 1 or any(key and key.parts != (Variable("remote_addr"),) for key in keys):
+        problems.add_at(
+            switch.place,
+            "this bans an address, so the zone's key must be $remote_addr alone. "
+            "Change the key, or remove everywhere.",
+        )
 
 
 def check_result_not_emptied(result: Node | None, problems: Problems) -> None:

@@ -4,11 +4,12 @@ from abc import abstractmethod
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from dripgate.config.amounts import Cost, CostAtAdmission, Reserve
 from dripgate.config.conditions import Conditions, ResponseConditions
-from dripgate.config.nodes import Node, Text
+from dripgate.config.crosschecks import check_everywhere_has_address
+from dripgate.config.nodes import Node, Table, Text
 from dripgate.config.section import (
     ANY_SCALAR,
     Listed,
@@ -16,6 +17,7 @@ from dripgate.config.section import (
     Scope,
     Section,
     parsed_by,
+    scope_of,
 )
 from dripgate.config.syntax import parse_template
 from dripgate.config.units import parse_size
@@ -84,6 +86,7 @@ class BanSettings(Section):
     after: Positive = Field(description="How many refusals bring a ban, such as 10.")
     within_ms: DurationMs = Field(60_000, alias="within", description="The span they must fall in.")
     for_ms: DurationMs = Field(alias="for", description="How long the ban lasts, such as 1h.")
+    everywhere: Switch = Field(False, description="Refuse the banned address on every route.")
 
 
 class Counting(NamedTuple):
@@ -130,6 +133,13 @@ class Zone(Section):
     ] = Field(None, description="local keeps this zone off the top level's redis.")
     ban: BanSettings | None = Field(None, description="Ban keys that are refused too often.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_ban(cls, node: Node, info: ValidationInfo) -> Node:
+        if isinstance(node, Table):
+            check_everywhere_has_address(node, scope_of(info).maps, scope_of(info).problems)
+        return node
+
     @abstractmethod
     def rule(self) -> Rule: ...
 
@@ -141,7 +151,8 @@ class Zone(Section):
         return Counting()
 
     def ban_rule(self) -> Ban | None:
-        return Ban(self.ban.after, self.ban.within_ms, self.ban.for_ms) if self.ban else None
+        ban = self.ban
+        return Ban(ban.after, ban.within_ms, ban.for_ms, ban.everywhere) if ban else None
 
     def overridden(self, overrides: dict[str, Any]) -> Self:
         """Returns a copy of this zone with one use's overrides."""

@@ -26,9 +26,11 @@ class Ban(Ranking):
     after: int
     within_ms: int
     for_ms: int
+    # The key is an address, which is then refused on every route. Stores take no notice of this.
+    everywhere: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ban, (self.after, self.within_ms, self.for_ms)
+        return Ban, (self.after, self.within_ms, self.for_ms, self.everywhere)
 
     def count(self, state: State, verdict: Verdict, dry_run: bool, now_ms: int) -> State | None:
         """The state with this request counted, or None if it does not count towards a ban.
@@ -59,6 +61,8 @@ class Ban(Ranking):
     def describe(self) -> str:
         span, length = describe_duration(self.within_ms), describe_duration(self.for_ms)
         when = "once" if self.after == 1 else f"{self.after} times within {span}"
+        if self.everywhere:
+            return f"An address that is refused {when} is banned on every route for {length}."
         return f"A key that is refused {when} is banned for {length}."
 
     @property
