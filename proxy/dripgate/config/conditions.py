@@ -4,13 +4,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
-from dripgate.config.nodes import Node, Text, entries_of, is_emptied
+from dripgate.config.list_files import FILE_SCHEMA
+from dripgate.config.nodes import Node, Table, Text, entries_of, is_emptied
+from dripgate.config.pattern_files import read_pattern_file
 from dripgate.config.section import ANY_SCALAR, Read, ReportedError, Scope
 from dripgate.config.syntax import parse_pattern, parse_variable
 from dripgate.engine.patterns import Pattern
 from dripgate.engine.variables import Phase
 
 PatternsByVariable = dict[str, tuple[Pattern, ...]]
+_ONE_PATTERN = [ANY_SCALAR, FILE_SCHEMA]
 
 
 def _read_conditions(
@@ -41,9 +44,12 @@ def _read_patterns(node: Node, subject: str | None, scope: Scope) -> tuple[Patte
     entries = entries_of(node, commas=commas)
     if not entries:
         scope.refuse(node, "would never match; give at least one pattern")
-    patterns = []
+    patterns: list[Pattern] = []
     for entry in entries:
         with suppress(ReportedError):
+            if isinstance(entry, Table):
+                patterns.append(read_pattern_file(entry, subject, scope))
+                continue
             if isinstance(entry, Text) and entry.null:
                 scope.refuse(entry, 'is not a pattern; write "" for an empty value, or add quotes')
             if isinstance(entry, Text) and entry.has_empty_variable and entry.startswith("~"):
@@ -53,7 +59,7 @@ def _read_patterns(node: Node, subject: str | None, scope: Scope) -> tuple[Patte
 
 
 def _conditions(known_by: Phase, emptied_never_matches: bool = False) -> Read:
-    patterns = {"anyOf": [ANY_SCALAR, {"type": "array", "items": ANY_SCALAR}]}
+    patterns = {"anyOf": [*_ONE_PATTERN, {"type": "array", "items": {"anyOf": _ONE_PATTERN}}]}
     return Read(
         partial(_read_conditions, known_by=known_by, emptied_never_matches=emptied_never_matches),
         {"type": "object", "additionalProperties": patterns},

@@ -1,5 +1,6 @@
 """Loads a file as a `Config`, or raises one error that lists all its problems."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from dripgate.config.section import Scope
 from dripgate.config.settings import Config
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, before_reading: Callable[[Path], None] = lambda _: None) -> Config:
+    """`before_reading` is called with each file of patterns or values that it names."""
     try:
         data = read_bytes(path)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
-    return _config_from(data, path)
+    return _config_from(data, path, before_reading)
 
 
 def load_admin(path: Path) -> Admin | None:
@@ -35,10 +37,10 @@ def load_admin(path: Path) -> Admin | None:
 
 def parse_config(text: str, *, origin: Path = Path("dripgate.yaml")) -> Config:
     """Parses YAML text. `origin` names it in errors, and relative paths start from its folder."""
-    return _config_from(text.encode(errors="surrogatepass"), origin)
+    return _config_from(text.encode(errors="surrogatepass"), origin, lambda _: None)
 
 
-def _config_from(data: bytes, origin: Path) -> Config:
+def _config_from(data: bytes, origin: Path, before_reading: Callable[[Path], None]) -> Config:
     problems = Problems()
     root = read_tree(data, str(origin), problems)
     if not root:
@@ -49,6 +51,7 @@ def _config_from(data: bytes, origin: Path) -> Config:
         upstreams=list(_section(root, "upstreams")),
         maps=[name.lower() for name in _section(root, "maps")],
         zones=_section(root, "zones"),
+        before_reading=before_reading,
     )
     try:
         config = Config.model_validate(root, context=scope)

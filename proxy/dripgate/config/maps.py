@@ -70,6 +70,7 @@ def _read_values_file(node: Node, info: ValidationInfo) -> ValuesFile:
     scope = scope_of(info)
     path = scope.parse(node, parse_path, scope.folder)
     assert isinstance(node, Text)
+    scope.before_reading(path)
     try:
         data = read_bytes(path)
     except OSError as error:

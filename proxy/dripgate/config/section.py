@@ -30,6 +30,7 @@ from dripgate.config.problems import (
     env_reference,
     one_of,
 )
+from dripgate.engine.patterns import FilePattern
 from dripgate.engine.variables import Phase, built_in
 
 T = TypeVar("T")
@@ -61,6 +62,11 @@ class Scope:
     zones: dict[str, Node]
     # When each map's value is known. `maps` is read before whatever uses it, and fills this in.
     map_phases: dict[str, Phase] = field(default_factory=dict)
+    # Is told of each file of patterns or values, even one that turns out to be missing or wrong.
+    before_reading: Callable[[Path], None] = lambda _: None
+    # What `{file: PATH}` has read so far, and the pattern made of that for each variable.
+    list_files: dict[Path, bytes] = field(default_factory=dict)
+    pattern_files: dict[tuple[Path, str | None], FilePattern | None] = field(default_factory=dict)
 
     def refuse(self, node: Node, reason: str, hint: str = "") -> NoReturn:
         self.problems.add(node, reason, hint)

@@ -6,12 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from dripgate.config.addresses import (
-    DEFAULT_LISTEN,
-    parse_address,
-    parse_network,
-    parse_server_url,
-)
+from dripgate.config.addresses import DEFAULT_LISTEN, parse_address, parse_server_url
 from dripgate.config.admin import Admin
 from dripgate.config.algorithms import AnyZone
 from dripgate.config.crosschecks import (
@@ -40,6 +35,7 @@ from dripgate.config.section import (
     scope_of,
 )
 from dripgate.config.tls import ListenerTls
+from dripgate.config.trusted_proxies import TrustedNetworks
 from dripgate.config.units import parse_integer, parse_size
 from dripgate.config.upstreams import Server, Upstream
 from dripgate.config.uses import Limits
@@ -55,7 +51,6 @@ from dripgate.config.values import (
     parse_header_name,
     parse_path,
 )
-from dripgate.engine.address import Network
 from dripgate.sockets import SocketAddress
 from dripgate.stores.redis.settings import RedisSettings
 
@@ -143,9 +138,9 @@ class Config(Section):
     admin: Admin | None = Field(None, description="The listener for operators.")
     state_dir: FilePath | None = Field(None, description="Keeps local zones across restarts.")
     redis: Redis | None = Field(None, description="Makes zones hold across a fleet.")
-    trusted_proxies: Annotated[
-        tuple[Annotated[Network, parsed_by(parse_network)], ...], Listed(commas=True)
-    ] = Field((), description="Addresses and ranges whose client_ip_header is believed.")
+    trusted_proxies: TrustedNetworks = Field(
+        (), description="Addresses and ranges whose client_ip_header is believed."
+    )
     client_ip_header: Annotated[str | None, parsed_by(_parse_client_ip_header)] = Field(
         "X-Forwarded-For", description="Where trusted proxies put the client's address, or none."
     )
@@ -184,6 +179,7 @@ class Config(Section):
     routes: Annotated[tuple[Route, ...], Listed()] = Field((), description="What is served.")
 
     _spelling_warnings: tuple[str, ...] = ()
+    _list_files: tuple[Path, ...] = ()
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
@@ -195,8 +191,9 @@ class Config(Section):
         check_stores_exist(table, problems)
 
     @model_validator(mode="after")
-    def _keep_spelling_warnings(self, info: ValidationInfo) -> Self:
+    def _keep_from_scope(self, info: ValidationInfo) -> Self:
         self._spelling_warnings = scope_of(info).problems.warnings()
+        self._list_files = tuple(scope_of(info).list_files)
         return self
 
     @property
@@ -213,6 +210,7 @@ class Config(Section):
     def files(self) -> set[Path]:
         """The other files that a reload reads again."""
         return {
+            *self._list_files,
             *(each.values_file.path for each in self.maps.values() if each.values_file),
             *(each.tls.ca.path for each in self.upstreams.values() if each.tls.ca),
             *(path for each in self.listen if each.tls for path in (each.tls.cert, each.tls.key)),

@@ -5,9 +5,12 @@ from dripgate.engine.request cimport Request
 cdef class Condition:
     cdef readonly object name
     cdef readonly bint exempts
-    cdef object _patterns, _read_values
+    cdef object _inline, _read_values
+    cdef list _files
+    cdef bint _is_on_address
 
     cpdef bint holds(self, Request request) except -1
+    cdef bint _matches(self, text, address) except -1
 
 @cython.locals(condition=Condition)
 cpdef bint all_hold(list conditions, Request request) except -1

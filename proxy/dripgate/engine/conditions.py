@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from dripgate.engine.patterns import Pattern, PatternTable
+from dripgate.engine.address import Address
+from dripgate.engine.patterns import FilePattern, Pattern, PatternTable
 from dripgate.engine.policy import Conditions, phase_of
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
@@ -11,20 +12,33 @@ from dripgate.engine.request import Request
 class Condition:
     """One entry of `when` or, if it `exempts`, of `unless`."""
 
-    __slots__ = ("_patterns", "_read_values", "exempts", "name")
+    __slots__ = ("_files", "_inline", "_is_on_address", "_read_values", "exempts", "name")
 
     def __init__(
         self, name: str, patterns: Sequence[Pattern], exempts: bool, readers: Readers
     ) -> None:
         self.name = name
         self.exempts = exempts
-        self._patterns = PatternTable((pattern, True) for pattern in patterns)
+        inline = [(each, True) for each in patterns if not isinstance(each, FilePattern)]
+        self._inline = PatternTable(inline) if inline else None
+        self._files = [each.patterns for each in patterns if isinstance(each, FilePattern)]
+        self._is_on_address = name == "remote_addr"
         self._read_values = readers.values(name)
 
     def holds(self, request: Request) -> bool:
         """Whether it lets the limit apply. Any one value is enough, so repeats gain nothing."""
+        if self._is_on_address:
+            return self._matches(request.address.text, request.address) != self.exempts
         for value in self._read_values(request) or ("",):
-            if (self._patterns.find(value) is None) == self.exempts:
+            if self._matches(value, None) != self.exempts:
+                return True
+        return False
+
+    def _matches(self, text: str, address: Address | None) -> bool:
+        if self._inline is not None and self._inline.find(text, address) is not None:
+            return True
+        for patterns in self._files:  # noqa: SIM110 (a generator is slow when compiled)
+            if patterns.matches(text, address):
                 return True
         return False
 

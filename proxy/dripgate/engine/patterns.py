@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from dripgate.engine.address import Network, Ranges, parse_address
+from dripgate.engine.address import Address, Network, Ranges, parse_address
+from dripgate.engine.pattern_list import PatternList
 from dripgate.engine.regex import Regex
 
 T = TypeVar("T")
@@ -27,7 +28,16 @@ class RangePattern:
     network: Network
 
 
-Pattern = LiteralPattern | RegexPattern | RangePattern
+@dataclass(frozen=True, slots=True)
+class FilePattern:
+    """Matches what any pattern in a file does. Only conditions have these."""
+
+    # Such as `the 1,200 patterns in blocked.txt`.
+    text: str
+    patterns: PatternList
+
+
+Pattern = LiteralPattern | RegexPattern | RangePattern | FilePattern
 
 
 def captures_of(pattern: Pattern) -> frozenset[str]:
@@ -54,13 +64,16 @@ class PatternTable(Generic[T]):
                     self._regexes.append((pattern.regex, value))
         self._ranges = Ranges(ranges) if ranges else None
 
-    def find(self, text: str) -> tuple[T, Regex | None] | None:
-        """The winning entry's value and, if it is a regex, that."""
+    def find(self, text: str, address: Address | None = None) -> tuple[T, Regex | None] | None:
+        """The winning entry's value and, if it is a regex, that.
+
+        `address` is the text as an address, if the caller has that already.
+        """
         if (value := self._literals.get(text)) is not None:
             return value, None
         if (
             self._ranges
-            and (address := parse_address(text))
+            and (address := address or parse_address(text))
             and (value := self._ranges.find(address)) is not None
         ):
             return value, None

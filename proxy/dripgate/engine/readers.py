@@ -63,11 +63,13 @@ class Readers:
         policy = self.maps[name]
         read_source = self.template(policy.source)
         read_default = self.template(policy.default, shape)
+        is_of_address = policy.source.parts == (Variable("remote_addr"),)
         table = policy.table
         results = [self._result(*result, shape) for result in policy.results]
 
         def read(request: Request) -> str:
-            if found := table.find(text := read_source(request)):
+            text = read_source(request)
+            if found := table.find(text, request.address if is_of_address else None):
                 result, regex = found
                 if isinstance(result, str):
                     return result

@@ -21,7 +21,12 @@ class Watch:
         """Reads the configuration, and from now on watches it and the files that it names."""
         # Before the reading, so that an edit made during it is not missed.
         before = self._loaded = {each: _stamp(each) for each in {path, *self._loaded}}
-        config = load_config(path)
+
+        def watch(named: Path) -> None:
+            # If the load fails for this file, mending the file is then a change too.
+            before.setdefault(named, _stamp(named))
+
+        config = load_config(path, watch)
         self._loaded = {each: before.get(each) or _stamp(each) for each in {path, *config.files}}
         return config
 
