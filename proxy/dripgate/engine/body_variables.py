@@ -3,9 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from dripgate.engine.request import Request
+from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.engine.variables import BODY_FIELDS, LLM_ESTIMATE
 from dripgate.payloads.body import Body
 from dripgate.payloads.llm_estimate import estimate
+
+
+def are_dry_runs(unjudged: Iterable[ActiveDenyRule | ActiveUse]) -> bool:
+    """If so, the request goes on whatever its body is."""
+    return all(
+        each.use.dry_run if isinstance(each, ActiveUse) else each.rule.dry_run for each in unjudged
+    )
 
 
 def read_body_variables(request: Request, variables: Iterable[str], data: bytes) -> None:

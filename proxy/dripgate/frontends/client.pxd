@@ -3,7 +3,7 @@ import cython
 from dripgate.frontends.worker_state cimport WorkerState
 from dripgate.http.connection cimport Connection
 from dripgate.http.heads cimport RequestHead
-from dripgate.http.native cimport read_plain_request
+from dripgate.http.native cimport field_value, read_plain_request
 
 cdef Py_ssize_t BUFFER_BYTES
 
@@ -11,7 +11,7 @@ cdef class ClientConnection(Connection):
     cdef readonly WorkerState state
     cdef readonly object address, listener
     cdef readonly str scheme
-    cdef object pins
+    cdef object pins, held_body
     cdef readonly bint is_trusted, was_refused, allows_keep_alive
     cdef long long head_timeout_ms, idle_timeout_ms
     cdef object head_parser
@@ -25,6 +25,7 @@ cdef class ClientConnection(Connection):
 
     cdef on_request(self, RequestHead head)
     cdef bint has_whole_request(self) except -1
+    cdef ask_for_body(self, RequestHead head)
     cdef bytes take_body(self)
     cdef end_request(self, bint keeps_alive, bint client_is_done)
 

@@ -10,11 +10,12 @@ from functools import partial
 from typing import Protocol
 
 from dripgate.engine.address import Address
+from dripgate.frontends.held_body import HeldBody
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS, Connection
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
-from dripgate.http.native import read_plain_request
+from dripgate.http.native import field_value, read_plain_request
 from dripgate.http.request_parser import ChunkedRequestBody, HeadParser
 from dripgate.upstream.pinning import Pins
 
@@ -25,6 +26,7 @@ CHUNK_SLICE_BYTES = 8 * 1024
 CHUNK_FRAMING_PER_TURN = 2 * 1024
 LINGER_MS = 2000
 LINGER_BYTES = 8 * 1024 * 1024
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
 class RequestListener(Protocol):
@@ -59,6 +61,7 @@ class ClientConnection(Connection):
         "allows_keep_alive",
         "head_parser",
         "head_timeout_ms",
+        "held_body",
         "idle_timeout_ms",
         "is_trusted",
         "listener",
@@ -92,6 +95,8 @@ class ClientConnection(Connection):
         self._body: list[bytes] | None = None
         self._body_bytes = self._body_left = 0
         self._chunks: ChunkedRequestBody | None = None
+        # What was taken for limits to read, and has not been sent. None if they have read nothing.
+        self.held_body: HeldBody | None = None
         # Gets all input once HTTP has ended, in a tunnel or a lingering close.
         self._sink: Callable[[bytes], None] | None = None
         self._on_half_close: Callable[[], None] | None = None
@@ -111,6 +116,12 @@ class ClientConnection(Connection):
     def has_whole_request(self) -> bool:
         return not self._body_left and self._chunks is None
 
+    def ask_for_body(self, head: RequestHead) -> None:
+        """Tells a client that waits for leave to send its body."""
+        expects = field_value(head.fields, "expect") or ""
+        if head.is_http_11 and expects.lower() == "100-continue":
+            self.write(CONTINUE)
+
     def take_body(self) -> bytes:
         """What has arrived of the request's body since the last call."""
         if self._body is None:
@@ -125,6 +136,9 @@ class ClientConnection(Connection):
         self.listener = self._body = self._chunks = None
         self._body_bytes = self._body_left = 0
         self.read_left_ms = FOREVER_MS
+        if self.held_body is not None:
+            self.held_body.discard()
+            self.held_body = None
         if not self.is_open:
             return
         if keeps_alive:

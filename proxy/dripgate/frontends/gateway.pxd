@@ -2,11 +2,12 @@ import cython
 
 from dripgate.engine.limiter cimport Limiter
 from dripgate.engine.ticket cimport Ticket
+from dripgate.frontends.body_reader cimport BodyReader
 from dripgate.frontends.client cimport ClientConnection
 from dripgate.frontends.exchange cimport Exchange
 from dripgate.frontends.intake cimport read_request
 from dripgate.frontends.limit_headers cimport LimitHeaders
-from dripgate.frontends.proxy.forward cimport Forwarder
+from dripgate.frontends.proxy.forward cimport Forwarder, Forwarding
 from dripgate.frontends.refusals cimport Refusals
 from dripgate.frontends.worker_state cimport WorkerState
 from dripgate.http.heads cimport RequestHead
@@ -21,6 +22,8 @@ cdef class Gateway:
     cdef LimitHeaders _limit_headers
     cdef Refusals _refusals
     cdef list _answers
+    cdef dict _body_readers
+    cdef long long _body_budget_bytes
     cdef object _odd_names
 
     cdef handle(self, ClientConnection client, RequestHead head)
@@ -30,6 +33,12 @@ cdef class Gateway:
 
     cpdef _act(self, Exchange exchange, Ticket ticket)
     cpdef _end_wait(self, Exchange exchange, Ticket ticket)
+
+    @cython.locals(reader=BodyReader)
+    cdef _read_body(self, Exchange exchange, Ticket ticket)
+
+    cpdef _check_body(self, Exchange exchange, Ticket ticket, body)
+    cpdef _refuse_for_room(self, Exchange exchange, Ticket ticket)
 
     @cython.locals(forwarder=Forwarder)
     cdef _answer(self, Exchange exchange, Ticket ticket)

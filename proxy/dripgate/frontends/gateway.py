@@ -2,21 +2,24 @@
 
 Each phase calls the next. One that has to wait, for Redis or for a delay, leaves a callback that
 does so. A request with a local decision runs from `handle` to the backend's socket in one call.
+Where limits need the body, it is read after the first wait, and the request is decided again.
 """
 
 from functools import partial
 
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
+from dripgate.engine.body_variables import are_dry_runs
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.request import BadRequestError, Response
 from dripgate.engine.ticket import Ticket
+from dripgate.frontends.body_reader import NO_ROOM, BodyReader, budget_bytes_of
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.intake import read_request
-from dripgate.frontends.limit_headers import HEADER_STYLES
+from dripgate.frontends.limit_headers import HEADER_STYLES, retry_after
 from dripgate.frontends.pacing import Pacer
-from dripgate.frontends.proxy.forward import Forwarder
+from dripgate.frontends.proxy.forward import Forwarder, Forwarding
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
 from dripgate.frontends.worker_state import WorkerState
@@ -24,11 +27,13 @@ from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
 from dripgate.http.pages import Page, explained_page, make_page
 from dripgate.http.underscores import NamesWithUnderscores
+from dripgate.payloads.body import UnreadableBodyError
 from dripgate.telemetry.access_log import AccessLog
 
 SERVER_OPTIONS = make_page(200, "", {})
 # nginx's status for a client that left before any response.
 CLIENT_LEFT = 499
+NO_ROOM_RETRY_MS = 1000
 
 
 class Gateway:
@@ -48,6 +53,9 @@ class Gateway:
         self._limit_headers = HEADER_STYLES[config.headers]()
         self._refusals = Refusals(config, self._limit_headers)
         self._answers = _answers_for(config, limiter, state)
+        self._body_budget_bytes = budget_bytes_of(config)
+        # By a route's index, from the first request that needs one.
+        self._body_readers: dict[int, BodyReader] = {}
 
     def handle(self, client: ClientConnection, head: RequestHead) -> None:
         """Reads the request, and asks the limiter."""
@@ -109,8 +117,44 @@ class Gateway:
         else:
             self._answer(exchange, ticket)
 
+    def _read_body(self, exchange: Exchange, ticket: Ticket) -> None:
+        assert ticket.route is not None
+        index = ticket.route.index
+        if (reader := self._body_readers.get(index)) is None:
+            config, budget_bytes = self.config, self._body_budget_bytes
+            reader = BodyReader(config, config.routes[index], budget_bytes, self._state)
+            self._body_readers[index] = reader
+        reader.read(
+            exchange,
+            are_dry_runs(ticket.unjudged),
+            partial(self._check_body, exchange, ticket),
+            partial(self._refuse_for_room, exchange, ticket),
+        )
+
+    def _check_body(
+        self, exchange: Exchange, ticket: Ticket, body: bytes | UnreadableBodyError
+    ) -> None:
+        assert exchange.request is not None
+        exchange.limit_lines = b""
+        self.limiter.check_body(exchange.request, ticket, body, self._state.clock.now_ms())
+        if ticket.is_pending:
+            ticket.on_decided = partial(exchange.client.run, partial(self._act, exchange, ticket))
+        else:
+            self._act(exchange, ticket)
+
+    def _refuse_for_room(self, exchange: Exchange, ticket: Ticket) -> None:
+        """The worker cannot keep the request's body. It is free unless forwarding has begun."""
+        if not (exchange.status or isinstance(exchange.responder, Forwarding)):
+            exchange.limit_lines = b""
+            ticket.withdraw(self._state.clock.now_ms())
+            ticket.refuse("unreadable_body", 503, NO_ROOM)
+        exchange.fail(HttpError(503, lines=retry_after(NO_ROOM_RETRY_MS)))
+
     def _answer(self, exchange: Exchange, ticket: Ticket) -> None:
         """Forwards the request, or sends the route's own response."""
+        if ticket.needs_body():
+            self._read_body(exchange, ticket)
+            return
         route = ticket.route
         assert route is not None
         if route.is_metered and ticket.metered_charges():

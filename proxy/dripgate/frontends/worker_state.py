@@ -4,6 +4,7 @@ from dripgate.clock import Clock
 from dripgate.config.upstreams import Upstream
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.frontends.turns import TurnQueue
+from dripgate.holdings import Holdings
 from dripgate.http.connection import Connection
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
@@ -20,6 +21,8 @@ class WorkerState:
         self.balancers: dict[Upstream, Balancer] = {}
         self.delay_queue = DelayQueue()
         self.turns = TurnQueue()
+        # The memory of the bodies that limits read.
+        self.body_blocks, self.dry_run_body_blocks = Holdings(), Holdings()
 
     def balancer_for(self, upstream: Upstream) -> Balancer:
         """A reload keeps the connections and the health of an upstream that it leaves unchanged."""

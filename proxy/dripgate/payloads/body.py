@@ -21,7 +21,7 @@ def too_large_to_read(max_bytes: int) -> UnreadableBodyError:
 class Body:
     def __init__(self, data: bytes, types: Sequence[str], encodings: Sequence[str]) -> None:
         """Takes the values of Content-Type and Content-Encoding. Raises UnreadableBodyError."""
-        if encodings:
+        if encodings and data:
             raise UnreadableBodyError(415, "the body is compressed")
         self.size_bytes = len(data)
         self.json: dict[str, Any] | None = None

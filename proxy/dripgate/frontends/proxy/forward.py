@@ -31,6 +31,8 @@ from dripgate.upstream.balancer import Target
 from dripgate.upstream.pinning import Pins, has_connection_scheme
 
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+# A held body up to this size goes with the head, and so can be sent again. A larger one streams.
+MAX_WHOLE_BYTES = 32 * 1024
 
 
 class Forwarder:
@@ -53,7 +55,11 @@ class Forwarder:
         client, head, request = exchange.client, exchange.head, exchange.request
         assert request is not None
         is_whole = client.has_whole_request() and not head.is_chunked
-        body = client.take_body() if is_whole else b""
+        if (held := client.held_body) is None:
+            body = client.take_body() if is_whole else b""
+        else:
+            is_whole = is_whole and held.size_bytes == head.body_bytes <= MAX_WHOLE_BYTES
+            body = held.take(MAX_WHOLE_BYTES) if is_whole else b""
         if self._rewrite is None:
             data = self._head_writer.write(client, head, request, body)
             credentials = field_value(head.fields, "authorization")

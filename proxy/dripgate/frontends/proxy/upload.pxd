@@ -1,7 +1,6 @@
 import cython
 
 from dripgate.frontends.exchange cimport Exchange, as_chunk
-from dripgate.http.native cimport field_value
 from dripgate.upstream.backend cimport BackendConnection
 
 @cython.final
