@@ -19,7 +19,9 @@ from dripgate.engine.variables import built_in
 MAX_PATTERNS = 1_000_000
 MAX_REGEXES = 10_000
 MAX_REGEX_CHARACTERS = 300_000
-# Of those that RE2 cannot run, which a request has to try one by one.
+# Text can be made so that each of these has to be tried.
+MAX_REPEATING_REGEXES = 1000
+# Those that RE2 cannot run are tried one by one on every request.
 MAX_SEPARATE_REGEXES = 100
 MAX_BAD_LINES = 5
 
@@ -37,18 +39,18 @@ def read_pattern_file(table: Table, subject: str | None, scope: Scope) -> FilePa
     if key not in scope.pattern_files:
         # It stays None if the file has problems, which are then reported once.
         scope.pattern_files[key] = None
-        scope.pattern_files[key] = _Reader(file, subject, scope).read()
+        scope.pattern_files[key] = _PatternFileReader(file, subject, scope).read()
     if (pattern := scope.pattern_files[key]) is None:
         raise ReportedError
     return pattern
 
 
-class _Reader:
+class _PatternFileReader:
     def __init__(self, file: ListFile, subject: str | None, scope: Scope) -> None:
         self._file, self._subject, self._scope = file, subject, scope
         self._is_secret = subject is None or built_in(subject).is_hidden(subject)
         self._builder = PatternListBuilder()
-        self._separate_regexes = 0
+        self._repeating_regexes = self._separate_regexes = 0
         self._warned: set[str] = set()
 
     def read(self) -> FilePattern:
@@ -116,11 +118,14 @@ class _Reader:
 
     def _add_regex(self, number: int, line: str, regex: Regex) -> None:
         self._builder.add_regex(regex)
-        if regex.for_re2 is None:
-            self._separate_regexes += 1
-            if self._separate_regexes > MAX_SEPARATE_REGEXES:
-                kind = "regexes with a lookaround, a backreference or the like"
-                self._refuse_over(number, f"{MAX_SEPARATE_REGEXES} {kind}")
+        self._repeating_regexes += not regex.is_simple
+        self._separate_regexes += regex.for_re2 is None
+        if self._repeating_regexes > MAX_REPEATING_REGEXES:
+            kind = "regexes with a repeat or over four choices"
+            self._refuse_over(number, f"{MAX_REPEATING_REGEXES:,} {kind}")
+        if self._separate_regexes > MAX_SEPARATE_REGEXES:
+            kind = "regexes with a lookaround, a backreference or the like"
+            self._refuse_over(number, f"{MAX_SEPARATE_REGEXES} {kind}")
         if not regex.is_linear:
             reason = "has to backtrack, so text made for the purpose could stall a worker"
             self._warn(number, line, reason)

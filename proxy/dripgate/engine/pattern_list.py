@@ -5,7 +5,8 @@ from hashlib import blake2b
 
 from dripgate.engine.address import Address, parse_address
 from dripgate.engine.range_set import RangeSet32, RangeSet128, SortedRanges
-from dripgate.engine.regex import Regex, RegexSet
+from dripgate.engine.regex import Regex
+from dripgate.engine.regex_set import RegexSet
 
 
 @dataclass(frozen=True, slots=True, eq=False)
