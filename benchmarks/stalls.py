@@ -15,7 +15,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from benchmarks import require
+from benchmarks import block_list, require
 from benchmarks.load import Requests, flood, get
 from benchmarks.peers import dripgate
 from benchmarks.plan import Plan
@@ -69,7 +69,7 @@ class Case:
     work: Callable[[Proxy], None]
     prepare: Callable[[Proxy], None] = lambda _: None
     target_ms: int = TARGET_MS
-    # False if an earlier commit would hang for good.
+    # False if an earlier commit would hang for good, or lacks the feature.
     ends_in_past: bool = True
 
 
@@ -116,6 +116,23 @@ def _reload_map() -> Case:
         _with_map(""),
         lambda proxy: proxy.reload(_with_map("customers.yaml")),
         _load_map,
+    )
+
+
+def _reload_block_list() -> Case:
+    """As with the map, the list replaces one as large."""
+    settings = settings_with(deny=block_list.DENY)
+
+    def load(proxy: Proxy) -> None:
+        block_list.write_list(proxy.server.directory, block_list.IPV4, block_list.RANGES)
+        proxy.reload(settings)
+
+    return Case(
+        f"A reload with a block list of {block_list.RANGES:,} ranges",
+        settings_with(),
+        lambda proxy: proxy.reload(settings),
+        load,
+        ends_in_past=False,
     )
 
 
@@ -167,7 +184,13 @@ def _frozen_worker() -> Case:
     )
 
 
-CASES = [_resize_to("128m"), _resize_to("10m"), _reload_map(), _frozen_worker()]
+CASES = [
+    _resize_to("128m"),
+    _resize_to("10m"),
+    _reload_map(),
+    _reload_block_list(),
+    _frozen_worker(),
+]
 
 
 def measure(plan: Plan) -> Table:
