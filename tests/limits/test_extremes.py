@@ -9,6 +9,7 @@ from fractions import Fraction
 from itertools import product
 from math import ceil, floor
 from random import Random
+from typing import NamedTuple
 
 import pytest
 
@@ -112,6 +113,14 @@ def zones(request):
     return specs
 
 
+class UnboundedVerdict(NamedTuple):
+    admitted: bool
+    wait_ms: int
+    state: tuple
+    remaining: int
+    reset_ms: int
+
+
 def reference_for(rule, scale_down=exact_scale_down, scale_up=exact_scale_up):
     kind, arguments = rule.__reduce__()
     source = load_source(
@@ -119,7 +128,7 @@ def reference_for(rule, scale_down=exact_scale_down, scale_up=exact_scale_up):
         ceil_div=lambda dividend, divisor: ceil(Fraction(dividend, divisor)),
         scale_down=scale_down,
         scale_up=scale_up,
-        Verdict=lambda *fields: fields,
+        Verdict=UnboundedVerdict,
     )
     return getattr(source, kind.__name__)(*arguments)
 

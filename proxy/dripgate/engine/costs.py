@@ -42,7 +42,7 @@ class Pricing:
             read(request)
         if self._is_cost_known_before:
             self._cost.of_request(request)
-        amount = self._taken.of_request(request)
+        amount = self._taken.of_request(request, least=1 if self._takes_the_cost else 0)
         if amount > self._limit and self._takes_the_cost:
             raise CostTooHighError(self._zone, self._limit)
         return min(amount, self._limit)
@@ -68,13 +68,13 @@ class _AmountReader:
             (lambda _: str(amount)) if isinstance(amount, int) else readers.variable(amount.name)
         )
 
-    def of_request(self, request: Request) -> int:
+    def of_request(self, request: Request, least: int = 1) -> int:
         if isinstance(self._amount, int):
             return self._amount
         if not (text := self._read(request)):
             return 1
         number = NUMBER.fullmatch(text)
-        if not number or number[2] or not (amount := _bounded(number[1])):
+        if not number or number[2] or (amount := _bounded(number[1])) < least:
             raise BadRequestError(f"${self._amount.name} is not a positive whole number")
         return amount
 

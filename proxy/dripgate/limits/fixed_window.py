@@ -6,7 +6,7 @@ The state is `(start_ms, count)`.
 from typing import Final
 
 from dripgate.limits.clock_step import is_ahead
-from dripgate.limits.rule import Quota, Rule, State, Verdict
+from dripgate.limits.rule import MAX_EXACT, Quota, Rule, State, Verdict
 from dripgate.limits.units import UNIT_MS, describe_duration, describe_requests
 
 
@@ -40,6 +40,10 @@ class FixedWindow(Rule):
         if count + cost > self.limit:
             return Verdict(False, reset_ms, charged, max(0, self.limit - count), reset_ms)
         return Verdict(True, 0, charged, self.limit - count - cost, reset_ms)
+
+    def surcharge(self, state: State, now_ms: int, cost: int) -> State:
+        start_ms, count = self.decide(state, now_ms, 0).state
+        return start_ms, min(count + cost, MAX_EXACT)
 
     def refund(self, state: State, charged: State, cost: int) -> State:
         start_ms, count = state

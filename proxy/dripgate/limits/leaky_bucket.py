@@ -12,7 +12,7 @@ from typing import Final
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
-from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
+from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_interval, describe_pace, format_rate
 
 MILLI = 1000
@@ -51,8 +51,7 @@ class LeakyBucket(Rule):
         stored_milli, last_ms = state
         size_milli = (self.burst + 1) * MILLI
         if is_ahead(last_ms, now_ms):
-            stored_milli, last_ms = max(0, min(stored_milli, size_milli) - cost * MILLI), now_ms
-            state = stored_milli, last_ms
+            return self._decide_after_step(stored_milli, now_ms, cost)
         ahead_milli = self.owed(state, now_ms)
         level_milli = ahead_milli + cost * MILLI
         charged = (level_milli, now_ms if now_ms > last_ms else last_ms)
@@ -70,14 +69,48 @@ class LeakyBucket(Rule):
         remaining = (size_milli - level_milli) // MILLI
         return Verdict(True, delay_ms, charged, remaining, self._drain_ms(level_milli))
 
+    def _decide_after_step(self, stored_milli: int, now_ms: int, cost: int) -> Verdict:
+        """The clock has been set back. There is room for this cost, and any debt stays."""
+        debt_milli = max(0, stored_milli - (self.burst + 1) * MILLI)
+        ahead_milli = max(0, stored_milli - debt_milli - cost * MILLI)
+        verdict = self.decide((ahead_milli, now_ms), now_ms, cost)
+        level_milli = verdict.state[0] + debt_milli
+        charged, reset_ms = (level_milli, now_ms), self._drain_ms(level_milli)
+        return Verdict(verdict.admitted, verdict.wait_ms, charged, verdict.remaining, reset_ms)
+
+    def reserve(self, state: State, now_ms: int, cost: int) -> Verdict:
+        """Unlike a charge, it keeps the time that has not yet drained a whole milli-request.
+
+        Refunded requests can come at any pace, and would otherwise stop a slow bucket's draining.
+        """
+        verdict = Rule.reserve(self, state, now_ms, cost)
+        stored_milli, last_ms = state
+        ahead_milli = self.owed(state, now_ms)
+        if not (cost and verdict.admitted and ahead_milli and now_ms > last_ms):
+            return verdict
+        last_ms += self._drain_ms(stored_milli - ahead_milli)
+        charged, reset_ms = (verdict.state[0], last_ms), last_ms + verdict.reset_ms - now_ms
+        return Verdict(True, verdict.wait_ms, charged, verdict.remaining, reset_ms)
+
+    def surcharge(self, state: State, now_ms: int, cost: int) -> State:
+        level_milli, last_ms = self.decide(state, now_ms, 0).state
+        return min(level_milli + cost * MILLI, MAX_EXACT // self._period_ms), last_ms
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
-        return self.decide(admission.state, admission.state[1], cost).wait_ms
+        level_milli, last_ms = admission.state
+        now_ms = last_ms + self._drain_ms(level_milli) - admission.reset_ms
+        return self.decide(admission.state, now_ms, cost).wait_ms
 
     def refund(self, state: State, charged: State, cost: int) -> State:
+        return self.refund_part(state, charged, cost, 0)
+
+    def refund_part(self, state: State, charged: State, cost: int, kept: int) -> State:
         level_milli, last_ms = state
         since_ms = max(0, last_ms - charged[1])
-        drained_milli = scale_up(since_ms, self._milli_per_period, self._period_ms)
-        return max(0, level_milli - max(0, cost * MILLI - drained_milli)), last_ms
+        drained_milli = scale_down(since_ms, self._milli_per_period, self._period_ms)
+        # What has drained comes out of the kept part first.
+        returned_milli = max(0, cost * MILLI - max(0, drained_milli - kept * MILLI))
+        return max(0, level_milli - returned_milli), last_ms
 
     def share(self, nodes: int, cost: int) -> "LeakyBucket":
         burst = max(cost, (self.burst + 1) // nodes) - 1

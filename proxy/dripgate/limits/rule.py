@@ -10,6 +10,8 @@ State = tuple[int, ...]
 LONG_WAIT_MS = 60_000
 # A higher cost counts as this one, which is above every quota.
 MAX_COST = 10**12
+# Debt stops growing where a rule's numbers would pass this, the last that Lua holds exactly.
+MAX_EXACT = (1 << 53) - 1
 
 
 class Lifetime(Enum):
@@ -101,6 +103,21 @@ class Rule(Ranking):
         """
         raise NotImplementedError
 
+    def reserve(self, state: State, now_ms: int, cost: int) -> Verdict:
+        """Judges a request whose cost will be settled later.
+
+        A cost of 0 is admitted, delayed or refused as 1 would be. A store does not keep its state.
+        """
+        verdict = self.decide(state, now_ms, cost or 1)
+        if cost or not verdict.admitted:
+            return verdict
+        as_is = self.decide(state, now_ms, 0)
+        return Verdict(True, verdict.wait_ms, verdict.state, as_is.remaining, as_is.reset_ms)
+
+    def surcharge(self, state: State, now_ms: int, cost: int) -> State:
+        """Charges `cost` now, even if it does not fit. What is over the quota is the key's debt."""
+        return self.decide(state, now_ms, cost).state
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
         """After an admission that left less than `cost`, how long until the next would pass."""
         return admission.reset_ms
@@ -108,6 +125,10 @@ class Rule(Ranking):
     def refund(self, state: State, charged: State, cost: int) -> State:
         """Takes `cost` back, less what time has given back since the charge that left `charged`."""
         raise NotImplementedError
+
+    def refund_part(self, state: State, charged: State, cost: int, kept: int) -> State:
+        """Like `refund`, for a charge of `cost + kept`."""
+        return self.refund(state, charged, cost)
 
     def share(self, nodes: int, cost: int) -> "Rule":
         """One node's part of the limit while Redis is down, with room for this cost."""

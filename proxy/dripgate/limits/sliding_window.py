@@ -9,7 +9,7 @@ from typing import Final
 
 from dripgate.limits.arithmetic import scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
-from dripgate.limits.rule import Quota, Rule, State, Verdict
+from dripgate.limits.rule import MAX_EXACT, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_requests
 
 
@@ -54,12 +54,18 @@ class SlidingWindow(Rule):
         reset_ms = left_ms + self.window_ms if current else left_ms
         return Verdict(False, retry_ms, charged, max(0, self.limit - used), reset_ms)
 
+    def surcharge(self, state: State, now_ms: int, cost: int) -> State:
+        start_ms, current, previous = self.decide(state, now_ms, 0).state
+        return start_ms, min(current + cost, MAX_EXACT), previous
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
         now_ms = admission.state[0] + 2 * self.window_ms - admission.reset_ms
         return self.decide(admission.state, now_ms, cost).wait_ms
 
     def refund(self, state: State, charged: State, cost: int) -> State:
         start_ms, current, previous = state
+        if start_ms == charged[0] + self.window_ms:
+            return start_ms, current, max(0, previous - cost)
         return (start_ms, max(0, current - cost), previous) if start_ms == charged[0] else state
 
     def share(self, nodes: int, cost: int) -> "SlidingWindow":

@@ -17,6 +17,5 @@ cdef class TokenBucket(Rule):
     )
     cpdef long long owed(self, tuple state, long long now_ms) except? -1
 
-    cdef tuple _resumed(self, tuple state, long long now_ms, long long cost)
     cdef long long _grains(self, long long tokens) except -1
     cdef long long _refilled_grains(self, long long elapsed_ms) except -1

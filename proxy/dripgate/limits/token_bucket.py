@@ -10,7 +10,7 @@ from typing import Final
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
-from dripgate.limits.rule import LONG_WAIT_MS, Quota, Rule, State, Verdict
+from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
 
 
@@ -46,7 +46,7 @@ class TokenBucket(Rule):
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         if is_ahead(state[2], now_ms):
-            state = self._resumed(state, now_ms, cost)
+            return self._decide_after_step(self.owed(state, now_ms), now_ms, cost)
         at_ms = max(now_ms, state[2])
         before_grains = self.owed(state, at_ms)
         after_grains = before_grains + self._grains(cost)
@@ -61,13 +61,22 @@ class TokenBucket(Rule):
         charged = (after_grains, self._grains_per_token, at_ms)
         return Verdict(admitted, wait_ms, charged, remaining, reset_ms)
 
+    def surcharge(self, state: State, now_ms: int, cost: int) -> State:
+        spent_grains, grains_per_token, last_ms = self.decide(state, now_ms, 0).state
+        return min(spent_grains + self._grains(cost), MAX_EXACT), grains_per_token, last_ms
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
         following = self.decide(admission.state, admission.state[2], cost)
         return 0 if following.admitted else following.wait_ms
 
     def refund(self, state: State, charged: State, cost: int) -> State:
+        return self.refund_part(state, charged, cost, 0)
+
+    def refund_part(self, state: State, charged: State, cost: int, kept: int) -> State:
         last_ms = state[2]
-        returned_grains = max(0, self._grains(cost) - self._refilled_grains(last_ms - charged[2]))
+        # What has refilled comes out of the kept part first.
+        refilled_grains = max(0, self._refilled_grains(last_ms - charged[2]) - self._grains(kept))
+        returned_grains = max(0, self._grains(cost) - refilled_grains)
         return max(0, self.owed(state, last_ms) - returned_grains), self._grains_per_token, last_ms
 
     def share(self, nodes: int, cost: int) -> "TokenBucket":
@@ -80,14 +89,19 @@ class TokenBucket(Rule):
             return 0
         if grains_per_token != self._grains_per_token:
             # The rate has changed. Whole tokens carry over, and a part of one counts as spent.
-            spent_grains = self._grains(ceil_div(spent_grains, grains_per_token))
+            spent_grains = min(self._grains(ceil_div(spent_grains, grains_per_token)), MAX_EXACT)
         return max(0, spent_grains - self._refilled_grains(now_ms - last_ms))
 
-    def _resumed(self, state: State, now_ms: int, cost: int) -> State:
-        """The state as of a clock that has been set back, with room for this cost."""
+    def _decide_after_step(self, spent_grains: int, now_ms: int, cost: int) -> Verdict:
+        """The clock has been set back. There is room for this cost, and any debt stays."""
         most_grains = self._grains(self.capacity) + self._refilled_grains(self.max_wait_ms)
-        spent_grains = min(self.owed(state, now_ms), most_grains) - self._grains(cost)
-        return max(0, spent_grains), self._grains_per_token, now_ms
+        debt_grains = max(0, spent_grains - most_grains)
+        before_grains = max(0, spent_grains - debt_grains - self._grains(cost))
+        verdict = self.decide((before_grains, self._grains_per_token, now_ms), now_ms, cost)
+        after_grains = verdict.state[0] + debt_grains
+        charged = (after_grains, self._grains_per_token, now_ms)
+        reset_ms = ceil_div(after_grains, self._grains_per_ms)
+        return Verdict(verdict.admitted, verdict.wait_ms, charged, verdict.remaining, reset_ms)
 
     def _grains(self, tokens: int) -> int:
         return scale_down(tokens, self._grains_per_token, 1)

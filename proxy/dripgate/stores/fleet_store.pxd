@@ -9,7 +9,7 @@ cdef class FleetStore(Store):
     cdef readonly LocalStore local
     cdef readonly RedisStore redis
     cdef Clock clock
-    cdef object _share
+    cdef object fallback
 
     @cython.locals(charge=Charge)
     cpdef decide(self, list charges, long long now_ms, int scope, on_decided)

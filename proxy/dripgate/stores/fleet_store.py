@@ -6,17 +6,15 @@ one charged is refunded if a later one refuses.
 """
 
 from collections.abc import Collection
-from functools import lru_cache
 
 from dripgate.clock import Clock
-from dripgate.limits.rule import Rule
+from dripgate.stores.fallback import Fallback
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.redis.client import RedisClient
 from dripgate.stores.redis.store import RedisStore
 from dripgate.stores.store import (
     NOTHING,
-    UNAVAILABLE,
     UNCOUNTED,
     BannedKey,
     Charge,
@@ -34,13 +32,13 @@ from dripgate.stores.store import (
 
 
 class FleetStore(Store):
-    __slots__ = ("_share", "clock", "local", "redis")
+    __slots__ = ("clock", "fallback", "local", "redis")
 
     def __init__(self, local: LocalStore, client: RedisClient, clock: Clock) -> None:
         self.local = local
-        self.redis = RedisStore(client, clock)
+        self.fallback = Fallback(local, client, clock)
+        self.redis = RedisStore(client, clock, self.fallback.surcharge)
         self.clock = clock
-        self._share = lru_cache(maxsize=4096)(_share)
 
     def decide(
         self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
@@ -49,19 +47,6 @@ class FleetStore(Store):
             if charge.zone.is_fleet_wide:
                 return SplitDecision(self, charges, scope, on_decided).start(now_ms)
         return self.local.decide(charges, now_ms, scope, on_decided)
-
-    def decide_without_redis(self, charges: list[Charge], scope: Scope) -> list[Receipt]:
-        """Applies `on_failure`."""
-        client = self.redis.client
-        client.fallbacks += 1
-        if client.settings.on_failure == "local":
-            shares = [
-                each.replace(self._share(each.rule, client.nodes, each.cost), each.cost)
-                for each in charges
-            ]
-            return self.local.decide(shares, self.clock.now_ms(), scope, never_called)
-        verdict = UNCOUNTED if client.settings.on_failure == "open" else UNAVAILABLE
-        return [Receipt(charge, b"", verdict, "unavailable") for charge in charges]
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         assert receipt.charged_in is not None
@@ -155,7 +140,7 @@ class SplitDecision:
         try:
             for receipt in receipts:
                 if receipt.reason == "unavailable":
-                    receipts = store.decide_without_redis(group, self._scope)
+                    receipts = store.fallback.decide(group, self._scope, store.redis.surcharge)
                     break
         finally:
             # Even if `on_failure` has failed too: the request must get an answer.
@@ -176,10 +161,6 @@ class SplitDecision:
             receipt = self._receipts[charge.zone.name]
             receipts.append(receipt if charge.is_within(self._scope) else receipt.refunded(now_ms))
         return receipts
-
-
-def _share(rule: Rule, nodes: int, cost: int) -> Rule:
-    return rule.share(nodes, cost)
 
 
 def _is_in_redis(zone: ZoneSpec, key: KeyOrFingerprint) -> bool:

@@ -120,7 +120,7 @@ class Receipt:
         """Takes the charge back, and returns a receipt that shows it as not made."""
         if self.charged_in is None:
             return self
-        self.charged_in.adjust(self, -self.charge.cost, now_ms)
+        self.settle(0, now_ms)
         return Receipt(self.charge, self.fingerprint, self.verdict, self.reason, self.begins_ban)
 
 
@@ -166,7 +166,11 @@ class Store:
         raise NotImplementedError
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
-        """Changes a charge that this store has made. Below zero it refunds, as a held one must."""
+        """Changes a charge that this store has made, once.
+
+        Below zero it refunds, as a held one must. Above zero it charges now, whether or not that
+        fits, and whether or not the key still has a state.
+        """
         raise NotImplementedError
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:

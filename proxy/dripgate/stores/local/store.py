@@ -10,6 +10,7 @@ from dripgate.stores.local.locking import locked_soon
 from dripgate.stores.local.specs import table_specs
 from dripgate.stores.local.zone import InFlightZone, LocalZone
 from dripgate.stores.store import (
+    UNCOUNTED,
     BannedKey,
     Charge,
     KeyOrFingerprint,
@@ -83,6 +84,11 @@ class LocalStore(Store):
             zone.adjust(receipt, amount, now_ms)
         finally:
             zone.lock.release()
+
+    def surcharge(self, charge: Charge, now_ms: int) -> None:
+        """Makes a charge without judging it, for a request that another store has admitted."""
+        fingerprint = self.zones[charge.zone.name].fingerprint_of(charge.key)
+        self.adjust(Receipt(charge, fingerprint, UNCOUNTED), charge.cost, now_ms)
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         local = self.zones[zone.name]

@@ -86,12 +86,18 @@ class LocalZone:
         fingerprint = self.keys.fingerprint(charge.key)
         slot = self.keys.find(fingerprint)
         state = self.keys.state_in(slot)
-        lookup = Lookup(fingerprint, slot, charge.rule.decide(state, now_ms, charge.cost))
+        if charge.is_reservation:
+            verdict = charge.rule.reserve(state, now_ms, charge.cost)
+        else:
+            verdict = charge.rule.decide(state, now_ms, charge.cost)
+        lookup = Lookup(fingerprint, slot, verdict)
         if self.bans is not None and (ban := charge.zone.ban):
             _apply_ban(self.bans, ban, charge, lookup, now_ms)
         return lookup
 
     def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
+        if charge.is_reservation and not charge.cost:
+            return
         slot = lookup.slot
         if slot < 0:
             slot = self.keys.make_room(lookup.fingerprint, charge.rule, now_ms)
@@ -102,10 +108,15 @@ class LocalZone:
         slot = self.keys.find(fingerprint)
         state = self.keys.state_in(slot)
         if amount > 0:
-            lookup = Lookup(fingerprint, slot, charge.rule.decide(state, now_ms, amount))
-            self.commit(charge.replace(charge.rule, amount), lookup, now_ms)
+            if slot < 0:
+                slot = self.keys.make_room(fingerprint, charge.rule, now_ms)
+            self.keys.write(slot, fingerprint, charge.rule.surcharge(state, now_ms, amount))
         elif slot >= 0:
-            refunded = charge.rule.refund(state, receipt.verdict.state, -amount)
+            charged, kept = receipt.verdict.state, charge.cost + amount
+            if kept > 0:
+                refunded = charge.rule.refund_part(state, charged, -amount, kept)
+            else:
+                refunded = charge.rule.refund(state, charged, -amount)
             self.keys.write(slot, fingerprint, refunded)
 
     def fingerprint_of(self, key: KeyOrFingerprint) -> bytes:
@@ -176,6 +187,8 @@ class InFlightZone(LocalZone):
         LocalZone.commit(self, charge, lookup, now_ms)
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
+        if amount > 0:
+            self._hold(receipt.charge.key, receipt.fingerprint, amount)
         LocalZone.adjust(self, receipt, amount, now_ms)
         if amount < 0:
             self._hold(receipt.charge.key, receipt.fingerprint, amount)

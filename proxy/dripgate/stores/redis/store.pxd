@@ -5,7 +5,7 @@ from dripgate.stores.store cimport Charge, Receipt, Store
 
 cdef class RedisStore(Store):
     cdef readonly object client, pack_charge
-    cdef object _clock
+    cdef object _clock, _on_lost_surcharge
     cdef dict _refusals
 
     cdef groups(self, list charges)

@@ -1,7 +1,7 @@
 """The store for zones in Redis: it sends charges, reads the results, and caches refusals."""
 
-from collections.abc import Awaitable, Collection, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 from dripgate.clock import Clock
@@ -30,6 +30,8 @@ MAX_CACHED_REFUSALS = 20_000
 # For what an operator asks, which may have to connect first.
 OPERATOR_TIMEOUT_MS = 3000
 
+CacheKey = tuple[str, str, Rule, int, bool]
+
 
 class DecideJob:
     """Has some of one request's charges judged together."""
@@ -53,7 +55,9 @@ class DecideJob:
             self.keys.append(key := names.key(charge.zone, fingerprint))
             if charge.zone.ban:
                 self.keys.append(key + wire.BAN_SUFFIX)
-            self._packed += store.pack_charge(charge.rule, charge.zone, charge.dry_run, charge.cost)
+            self._packed += store.pack_charge(
+                charge.rule, charge.zone, charge.dry_run, charge.cost, charge.is_reservation
+            )
         self.tag = self._fingerprints[0][0]
 
     def pack(self) -> bytes:
@@ -83,9 +87,12 @@ class DecideJob:
 
 
 class AdjustJob:
-    __slots__ = ("_packed", "keys", "tag")
+    __slots__ = ("_on_failed", "_packed", "keys", "tag")
 
-    def __init__(self, tag: int, key: bytes, packed: bytes) -> None:
+    def __init__(
+        self, tag: int, key: bytes, packed: bytes, on_failed: Callable[[], None] | None = None
+    ) -> None:
+        self._on_failed = on_failed
         self.tag = tag
         self.keys = [key]
         self._packed = packed
@@ -98,19 +105,24 @@ class AdjustJob:
 
     def fail(self) -> None:
         """The first charge stands. It is never sent again, since it may have run."""
+        if self._on_failed is not None:
+            self._on_failed()
 
 
 class RedisStore(Store):
     """A charge that Redis could not judge gets a receipt whose reason is `unavailable`."""
 
-    __slots__ = ("_clock", "_refusals", "client", "pack_charge")
+    __slots__ = ("_clock", "_on_lost_surcharge", "_refusals", "client", "pack_charge")
 
-    def __init__(self, client: RedisClient, clock: Clock) -> None:
+    def __init__(
+        self, client: RedisClient, clock: Clock, on_lost_surcharge: Callable[[Charge], None]
+    ) -> None:
         self.client = client
         self.pack_charge = lru_cache(maxsize=4096)(_pack_charge)
         self._clock = clock
+        self._on_lost_surcharge = on_lost_surcharge
         # Until when it holds, how far Redis's clock is ahead, the fingerprint, and the result.
-        self._refusals: dict[tuple[str, str, Rule, int], tuple[int, int, bytes, wire.Result]] = {}
+        self._refusals: dict[CacheKey, tuple[int, int, bytes, wire.Result]] = {}
 
     def groups(self, charges: list[Charge]) -> Iterable[list[Charge]]:
         """Splits charges into those that one call of `decide` can take: over shards, one slot."""
@@ -151,11 +163,14 @@ class RedisStore(Store):
             client.list_ban(client.names.key(zone, fingerprint), charge.label, banned_until_ms)
         if charge.rule.lifetime is Lifetime.HELD:
             if flag == wire.CHARGED:
-                key, packed = client.names.key(zone, fingerprint), self._packed(charge, 0)
+                packed = self.pack_charge(charge.rule, zone, charge.dry_run, 0, False)
+                key = client.names.key(zone, fingerprint)
                 client.hold(fingerprint[0], key, packed, charge.cost)
         elif not (receipt.verdict.admitted or charge.dry_run):
-            # Outside a ban, every refusal must reach Redis to be counted towards one.
-            holds_ms = banned_until_ms - redis_ms if zone.ban else receipt.verdict.wait_ms
+            # Outside a ban, every refusal must reach Redis to be counted towards one. And a
+            # reservation may fit at any moment, when any worker refunds another.
+            only_bans = zone.ban is not None or charge.is_reservation
+            holds_ms = banned_until_ms - redis_ms if only_bans else receipt.verdict.wait_ms
             if holds_ms > 0:
                 self._cache(receipt, result, redis_ms, min(holds_ms, REFUSAL_CACHE_MS))
         return receipt
@@ -165,9 +180,20 @@ class RedisStore(Store):
         key = self.client.names.key(charge.zone, fingerprint)
         if charge.rule.lifetime is Lifetime.HELD:
             self.client.change_lease(key, amount)
+        elif amount > 0:
+            self.surcharge(charge.replace(charge.rule, amount))
         else:
-            packed = wire.pack_adjustment(self._packed(charge, amount), receipt.verdict.state)
+            kept = max(0, charge.cost + amount)
+            packed = wire.pack_adjustment(_pack_amount(charge, amount), receipt.verdict.state, kept)
             self.client.submit(AdjustJob(fingerprint[0], key, packed))
+
+    def surcharge(self, charge: Charge) -> None:
+        """Makes a charge without judging it. If Redis fails, it goes to `on_lost_surcharge`."""
+        fingerprint = self.client.names.fingerprint(charge.key)
+        key = self.client.names.key(charge.zone, fingerprint)
+        packed = wire.pack_adjustment(_pack_amount(charge, charge.cost))
+        on_failed = partial(self._on_lost_surcharge, charge)
+        self.client.submit(AdjustJob(fingerprint[0], key, packed, on_failed))
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         fingerprint = self._fingerprint_of(key)
@@ -209,7 +235,11 @@ class RedisStore(Store):
         self, charge: Charge, fingerprint: bytes, result: wire.Result, redis_ms: int
     ) -> Receipt:
         flag, rule = result[0], charge.rule
-        verdict = rule.decide(result[2 : 2 + rule.state_length], redis_ms, charge.cost)
+        state = result[2 : 2 + rule.state_length]
+        if charge.is_reservation:
+            verdict = rule.reserve(state, redis_ms, charge.cost)
+        else:
+            verdict = rule.decide(state, redis_ms, charge.cost)
         if refusal := enforce_ban(verdict, result[1], redis_ms):
             return Receipt(charge, fingerprint, refusal, "ban", flag == wire.NEWLY_BANNED)
         charged_in = self if flag == wire.CHARGED else None
@@ -222,9 +252,6 @@ class RedisStore(Store):
         cached = now_ms + for_ms, redis_ms - now_ms, receipt.fingerprint, result
         self._refusals[_cache_key(receipt.charge)] = cached
 
-    def _packed(self, charge: Charge, amount: int) -> bytes:
-        return self.pack_charge(charge.rule, charge.zone, charge.dry_run, amount)
-
     def _fingerprint_of(self, key: KeyOrFingerprint) -> bytes:
         return self.client.names.fingerprint(key) if isinstance(key, str) else key
 
@@ -235,9 +262,14 @@ class RedisStore(Store):
             raise OperatorError(f"redis failed: {self.client.connection.describe(error)}") from None
 
 
-def _pack_charge(rule: Rule, zone: ZoneSpec, dry_run: bool, cost: int) -> bytes:
-    return wire.pack_charge(rule, zone.ban, dry_run, cost)
+def _pack_charge(rule: Rule, zone: ZoneSpec, dry_run: bool, cost: int, reserves: bool) -> bytes:
+    return wire.pack_charge(rule, zone.ban, dry_run, cost, reserves)
 
 
-def _cache_key(charge: Charge) -> tuple[str, str, Rule, int]:
-    return charge.zone.name, charge.key, charge.rule, charge.cost
+def _pack_amount(charge: Charge, amount: int) -> bytes:
+    """Not through the cache, since amounts seldom repeat."""
+    return wire.pack_charge(charge.rule, None, False, amount)
+
+
+def _cache_key(charge: Charge) -> CacheKey:
+    return charge.zone.name, charge.key, charge.rule, charge.cost, charge.is_reservation

@@ -4,7 +4,7 @@ A call's arguments are its jobs, end to end, then the worker's id as a holder of
 length. Each job takes its keys from KEYS in order.
 
     decide   JOB("D", charges, scope), then each CHARGE; for each, its key, then its ban's key
-    adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and the STATE that was charged; its key
+    adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and an ADJUSTED; its key
 
 The reply is NOW, then a RESULT for each charge of each decision.
 """
@@ -21,9 +21,10 @@ from dripgate.limits.rule import Rule, State
 from dripgate.stores.store import Scope, ZoneSpec
 
 JOB = struct.Struct("<cHB")
-# The algorithm's number, dry run, cost, the rule's four numbers and the ban's three.
-CHARGE = struct.Struct("<B?8q")
-STATE = struct.Struct("<3q")
+# The algorithm's number, dry run, reservation, cost, the rule's four numbers and the ban's three.
+CHARGE = struct.Struct("<B??8q")
+# For a refund: the state that the charge left, and how much of the charge is kept.
+ADJUSTED = struct.Struct("<4q")
 NOW = struct.Struct("<q")
 # A flag, when the key's ban ends, and the state before this request.
 RESULT = struct.Struct("<c4q")
@@ -96,14 +97,17 @@ def pack_decision(charges: int, scope: Scope) -> bytes:
     return JOB.pack(b"D", charges, scope)
 
 
-def pack_charge(rule: Rule, ban: Ban | None, dry_run: bool, cost: int) -> bytes:
+def pack_charge(
+    rule: Rule, ban: Ban | None, dry_run: bool, cost: int, is_reservation: bool = False
+) -> bytes:
     numbers = (*rule.lua_numbers, 0, 0, 0)[:4]
     ban_numbers = ban.lua_numbers if ban else (0, 0, 0)
-    return CHARGE.pack(ALGORITHMS.index(rule.algorithm), dry_run, cost, *numbers, *ban_numbers)
+    algorithm = ALGORITHMS.index(rule.algorithm)
+    return CHARGE.pack(algorithm, dry_run, is_reservation, cost, *numbers, *ban_numbers)
 
 
-def pack_adjustment(packed_charge: bytes, charged: State) -> bytes:
-    return JOB.pack(b"A", 1, 0) + packed_charge + STATE.pack(*(*charged, 0, 0)[:3])
+def pack_adjustment(packed_charge: bytes, charged: State = (), kept: int = 0) -> bytes:
+    return JOB.pack(b"A", 1, 0) + packed_charge + ADJUSTED.pack(*(*charged, 0, 0, 0)[:3], kept)
 
 
 def unpack_reply(reply: bytes) -> tuple[int, Iterator[Result]]:

@@ -9,15 +9,18 @@ local function next_key()
 end
 
 -- A batch has many charges and few different ones, so each is unpacked once.
-local CHARGE_BYTES, charges = 66, {}
+local CHARGE_BYTES, charges = 67, {}
 local function next_charge()
   local packed = jobs:sub(position, position + CHARGE_BYTES - 1)
   position = position + CHARGE_BYTES
   if not charges[packed] then
-    local number, dry_run, cost, a, b, c, d, after, within_ms, for_ms =
-      unpack_from('<BBi8i8i8i8i8i8i8i8', packed)
+    local number, dry_run, reserves, cost, a, b, c, d, after, within_ms, for_ms =
+      unpack_from('<BBBi8i8i8i8i8i8i8i8', packed)
+    local algorithm = algorithms[number]
     charges[packed] = {
-      algorithm = algorithms[number], dry_run = dry_run == 1, cost = cost,
+      algorithm = algorithm, dry_run = dry_run == 1, cost = cost,
+      -- A reservation of 0 is judged as one of 1.
+      judge = reserves == 1 and algorithm.reserve or algorithm.charge, needed = max(cost, reserves),
       a = a, b = b, c = c, d = d, after = after, within_ms = within_ms, for_ms = for_ms,
     }
   end
@@ -34,7 +37,7 @@ local function judge()
   if charge.algorithm.shorten then charge.algorithm.shorten(key, state) end
 
   local charged, expiry_ms, admitted =
-    charge.algorithm.charge(state, charge.cost, charge.a, charge.b, charge.c, charge.d)
+    charge.judge(state, charge.needed, charge.a, charge.b, charge.c, charge.d)
   local banned_until_ms, begins_ban = 0, false
   if ban_key then
     admitted, banned_until_ms, begins_ban = apply_ban(ban_key, ban, charge, admitted)
@@ -61,7 +64,7 @@ local function decide(count, scope)
     local result = results[number]
     local charge, state = result.charge, result.state
     if scope > (charge.dry_run and 1 or 0) then
-      keep(result.key, result.charged, result.expiry_ms)
+      if charge.cost > 0 then keep(result.key, result.charged, result.expiry_ms) end
       result.flag = 'C'
     end
     if charge.algorithm.summary then state = charge.algorithm.summary(state) end
@@ -72,15 +75,16 @@ local function decide(count, scope)
 end
 
 local function adjust()
-  local charge, key, charged = next_charge(), next_key(), {}
-  charged[1], charged[2], charged[3], position = unpack_from('<i8i8i8', jobs, position)
+  local charge, key, charged, kept = next_charge(), next_key(), {}, 0
+  charged[1], charged[2], charged[3], kept, position = unpack_from('<i8i8i8i8', jobs, position)
+  local a, b, c, d = charge.a, charge.b, charge.c, charge.d
   local state, algorithm, amount = load(key), charge.algorithm, charge.cost
   if not state then return end
   if amount > 0 then
-    keep(key, algorithm.charge(state, amount, charge.a, charge.b, charge.c, charge.d))
+    keep(key, algorithm.surcharge(state, amount, a, b, c, d))
   -- A lease is written even if Redis has lost it. Anything else that is gone owes nothing.
   elseif #state > 0 or algorithm.summary then
-    keep(key, algorithm.refund(state, charged, -amount, charge.a, charge.b, charge.c, charge.d))
+    keep(key, algorithm.refund(state, charged, -amount, kept, a, b, c, d))
   end
 end
 

@@ -5,6 +5,8 @@
 -- All numbers stay below 2^53, where Lua's are exact.
 
 local FORMAT_VERSION = 1
+-- As in `limits/rule.py`.
+local MAX_EXACT = 2 ^ 53 - 1
 
 local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 local pack, unpack_from = struct.pack, struct.unpack
@@ -44,13 +46,15 @@ local function write_changes()
     for _, word in ipairs(states[key]) do
       words[#words + 1] = pack('<i8', word)
     end
-    local life_ms = max(0, expiries_ms[key] - now_ms) + SLACK_MS
+    local life_ms = min(max(0, expiries_ms[key] - now_ms) + SLACK_MS, MAX_EXACT)
     redis.call('SET', key, table.concat(words), 'PX', string.format('%d', life_ms))
   end
 end
 
 -- Each file in `algorithms/` is the twin of a module in `limits`. It gets that rule's `lua_numbers`
 -- as `a`, `b`, `c` and `d`, and returns a table of:
---   charge(state, cost, a, b, c, d)           the charged state, its expiry, and whether it fits
---   refund(state, charged, cost, a, b, c, d)  the refunded state and its expiry
+--   charge(state, cost, a, b, c, d)                 the charged state, its expiry, whether it fits
+--   reserve(state, cost, a, b, c, d)                the same, only if a reservation differs
+--   surcharge(state, cost, a, b, c, d)              the charged state and its expiry
+--   refund(state, charged, cost, kept, a, b, c, d)  the refunded state and its expiry
 local algorithms = {}
