@@ -1,11 +1,12 @@
 """Reads from a body the variables that a route uses, so that the rest need not be kept."""
 
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
-from dripgate.engine.request import Request
+from dripgate.engine.request import BadRequestError, Request
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.engine.variables import BODY_FIELDS, LLM_ESTIMATE
-from dripgate.payloads.body import Body
+from dripgate.payloads.body import Body, UnreadableBodyError
 from dripgate.payloads.llm_estimate import estimate
 
 
@@ -22,9 +23,28 @@ def read_body_variables(request: Request, variables: Iterable[str], data: bytes)
     body = Body(data, headers.getall("content-type", ()), headers.getall("content-encoding", ()))
     values: dict[str, Sequence[str]] = {}
     for variable in variables:
-        if variable == LLM_ESTIMATE.name:
-            request.prompt_tokens, output_tokens = estimate(body)
-            values[variable] = (str(request.prompt_tokens + output_tokens),)
-        else:
-            values[variable] = body.values(BODY_FIELDS.member(variable))
+        try:
+            values[variable] = _values_of(variable, body, request)
+        except UnreadableBodyError as error:
+            values[variable] = _Unreadable(str(error))
     request.body = values
+
+
+def _values_of(variable: str, body: Body, request: Request) -> Sequence[str]:
+    if variable != LLM_ESTIMATE.name:
+        return body.values(BODY_FIELDS.member(variable))
+    request.prompt_tokens, output_tokens = estimate(body)
+    return (str(request.prompt_tokens + output_tokens),)
+
+
+class _Unreadable(Sequence[str]):
+    """Raises when it is read. So a field refuses a request only for a limit that enforces it."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def __len__(self) -> NoReturn:
+        raise BadRequestError(self._reason)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise BadRequestError(self._reason)
