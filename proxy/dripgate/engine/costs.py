@@ -6,7 +6,8 @@ from dripgate.engine.conditions import all_hold, conditions_of
 from dripgate.engine.policy import Amount, ZoneUse, phase_of_amount, variables_behind
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, Request
-from dripgate.engine.variables import Phase, Reader, built_in
+from dripgate.engine.templates import Variable
+from dripgate.engine.variables import Phase, Reader, ValuesReader, built_in
 from dripgate.limits.rule import MAX_COST
 
 NUMBER = re.compile(r"\s*+([0-9]++)(?:\.([0-9]++))?\s*+")
@@ -29,10 +30,7 @@ class Pricing:
         self._taken = self._cost if use.reserve is None else _AmountReader(use.reserve, readers)
         self._takes_the_cost = use.reserve in (None, use.cost)
         self.conditions = conditions_of(use.zone.count_when, use.zone.count_unless, readers)
-        behind = variables_behind(use.cost_variables, readers.maps)
-        self._of_the_request = [
-            readers.variable(name) for name in behind if built_in(name).phase < Phase.RESPONSE
-        ]
+        self._of_the_request = _request_readers(use, readers)
         self._is_cost_known_before = phase_of_amount(use.cost, readers.maps) < Phase.RESPONSE
 
     def at_admission(self, request: Request) -> int:
@@ -59,6 +57,17 @@ class Pricing:
             # The backend sent a header twice, with different values.
             return reserved
         return reserved if cost is None else cost
+
+
+def _request_readers(use: ZoneUse, readers: Readers) -> list[Reader | ValuesReader]:
+    """Reads what the cost needs of the request. Only a condition takes several values."""
+    amounts = {each.name for each in (use.cost, use.reserve) if isinstance(each, Variable)}
+    single = variables_behind(amounts | (use.cost_variables & readers.maps.keys()), readers.maps)
+    return [
+        readers.variable(name) if name in single else readers.values(name)
+        for name in variables_behind(use.cost_variables, readers.maps)
+        if built_in(name).phase < Phase.RESPONSE
+    ]
 
 
 class _AmountReader:
