@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import struct
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -17,40 +16,14 @@ from dripgate.limits.rate import Rate
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 from dripgate.stores.redis import wire
-from dripgate.stores.store import ALL
 from tests.support import keys
 from tests.support.clock import START_MS, FakeClock
 from tests.support.fleet import decide, logged, quota
+from tests.support.lua import LEASE_MS, LuaKey, assert_life, redis_ms
 from tests.support.vectors import GO_CASES, NGINX_CASES, routes_of, zone_and_excess
 
-LEASE_MS = 10_000
 DAY_MS = 86_400_000
 seeded = settings(max_examples=40, suppress_health_check=list(HealthCheck))
-
-
-class LuaKey:
-    """One key, through the script alone."""
-
-    def __init__(self, redis):
-        self.name, self._client = secrets.token_hex(8).encode(), redis.client
-        self._sha = self._client.script_load(wire.batch_script().source)
-
-    def ask(self, rule, now_ms, cost=1, ban=None, holder=1):
-        """Whether it was charged, when its ban ends, and its state before."""
-        job = wire.pack_decision(1, ALL) + wire.pack_charge(rule, ban, False, cost)
-        names = [self.name, self.name + wire.BAN_SUFFIX][: 2 if ban else 1]
-        reply = self._client.evalsha(self._sha, len(names), *names, job, holder, LEASE_MS, now_ms)
-        self.now_ms, ((flag, banned_until_ms, *state),) = wire.unpack_reply(reply)
-        return flag == wire.CHARGED, banned_until_ms, tuple(state[: rule.state_length])
-
-    def refund(self, rule, now_ms, cost, charged, holder=1):
-        job = wire.pack_adjustment(wire.pack_charge(rule, None, False, -cost), charged)
-        self._client.evalsha(self._sha, 1, self.name, job, holder, LEASE_MS, now_ms)
-
-    def stored(self, length, suffix=b""):
-        value = self._client.get(self.name + suffix) or b"\1"
-        assert value[0] == 1
-        return struct.unpack(f"<{length}q", value[1:].ljust(8 * length, b"\0"))
 
 
 def follow(key, steps):
@@ -239,17 +212,6 @@ def test_a_lease_a_count_of_refusals_and_a_ban_live_a_second_longer_than_they_ma
         before_ms = redis_ms(redis)
         key.ask(rule, 0, ban=ban)
         assert_life(redis, key.name + suffix, before_ms, matters_ms)
-
-
-def redis_ms(redis):
-    seconds, microseconds = redis.client.time()
-    return seconds * 1000 + microseconds // 1000
-
-
-def assert_life(redis, name, written_after_ms, matters_ms):
-    left_ms = redis.client.pttl(name)
-    passed_ms = redis_ms(redis) - written_after_ms
-    assert matters_ms + 1000 - passed_ms <= left_ms <= matters_ms + 1000
 
 
 @pytest.mark.parametrize("suffix", [b"", b":ban"])

@@ -22,6 +22,7 @@ from dripgate.limits.bandwidth import MAX_PIECE_BYTES, Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
+from dripgate.limits.rule import MAX_COST, MAX_EXACT
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 from dripgate.stores.local.folder import ZoneFolder
@@ -90,6 +91,7 @@ def bandwidths():
             yield f"rate: {text}, burst: {burst}"
 
 
+SETTLING = [LeakyBucket, TokenBucket, SlidingWindow, FixedWindow]
 SETTINGS = {
     LeakyBucket.algorithm: leaky_buckets(),
     TokenBucket.algorithm: token_buckets(),
@@ -192,6 +194,27 @@ def test_a_rule_decides_as_with_unbounded_integers(zones):
         for seed in range(18):
             outcomes |= follow(rule, reference, (0,) * rule.state_length, seed)
     assert outcomes == ({True, False} if zones[0].rule.quota else {True})
+
+
+@pytest.mark.parametrize("zones", [each.algorithm for each in SETTLING], indirect=True)
+def test_debt_stops_growing_before_any_number_is_inexact(zones):
+    for rule in (zone.rule for zone in zones):
+        reference, state = reference_for(rule), (0,) * rule.state_length
+        for _ in range(MAX_EXACT // MAX_COST + 2):
+            state, before = rule.surcharge(state, START_MS, MAX_COST), state
+            if state == before:
+                break
+        assert state == before == reference.surcharge(state, START_MS, MAX_COST), rule
+        assert max(state) <= MAX_EXACT, rule
+        almost_twice = rule.decide((0,) * len(state), START_MS, 2 * rule.quota.size - 1).state
+        assert rule.owed(state, START_MS) >= rule.owed(almost_twice, START_MS), rule
+        refusal = rule.decide(state, START_MS, 1)
+        assert fields_of(refusal) == reference.decide(state, START_MS, 1), rule
+        retries = [rule.decide(state, START_MS + refusal.wait_ms - ms, 1) for ms in (1, 0)]
+        assert [each.admitted for each in retries] == [False, True], rule
+        for other, seed in product(zones, range(2)):
+            stopping = plain_arithmetic.scale_down, plain_arithmetic.scale_up
+            follow(other.rule, reference_for(other.rule, *stopping), state, seed)
 
 
 def test_a_nodes_share_of_a_rule_decides_as_with_unbounded_integers(zones):

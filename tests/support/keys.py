@@ -28,6 +28,24 @@ class Key:
             self.state = verdict.state
         return verdict
 
+    def reserve(self, at_ms, cost):
+        verdict = self.rule.reserve(self.state, START_MS + at_ms, cost)
+        if verdict.admitted and cost:
+            self.state = verdict.state
+        return verdict
+
+    def settle(self, at_ms, admission, reserved, cost):
+        if cost > reserved:
+            self.state = self.rule.surcharge(self.state, START_MS + at_ms, cost - reserved)
+        elif cost < reserved:
+            self.state = self.rule.refund_part(self.state, admission.state, reserved - cost, cost)
+
+    def spend(self, at_ms, cost, reserved=1):
+        """A request that is admitted, and settles at once."""
+        admission = self.reserve(at_ms, reserved)
+        assert admission.admitted
+        self.settle(at_ms, admission, reserved, cost)
+
     def admitted(self, count, at_ms):
         return sum(self.ask(at_ms).admitted for _ in range(count))
 
