@@ -1,13 +1,16 @@
 """`dripgate simulate`: an access log, replayed through the real limiter on the log's clock.
 
     lines       one line of a log to an entry
+    answers     what a line says of the backend's answer
     files       files, gzip and standard input, and the lines that cannot be read
     ordering    entries in the order of their arrival
-    gaps        the zones that a log cannot judge
+    gaps        the zones and deny rules that a log cannot judge
+    costs       what each request costs, where that is not a constant
     replay      each entry's outcome, from the proxy's own policy, limits and store
     measures    percentiles, peaks and a time series, each in bounded memory
     statistics  totals of the outcomes
     advice      the smallest size that leaves a share of the clients untouched
+    cost_notes  the caveats to a zone whose cost varies
     simulation  all of the above, in order
     summary     the results, which are also the JSON output
     wording     the sentences that `text` and `report` share

@@ -5,7 +5,7 @@ an unlimited size, the most that a client ever has in use is the size it needs: 
 hit, and with that much it is not. Each advised value is then replayed, and the result is reported.
 
 A zone is judged alone, on every request it applies to. So its advice holds however loose the other
-zones become.
+zones become. A request reserves the same amount at every size, and settles to the same cost.
 """
 
 import pickle
@@ -29,8 +29,9 @@ UNTOUCHED_PERCENTS = ("99", "99.9", "100")
 UNLIMITED = 10**15
 BATCH_REQUESTS = 4096
 
-# A request as one zone sees it: when, for how long, which of the zone's uses, and the key.
-Row = tuple[int, int, int, str]
+# A request as one zone sees it: when, for how long, which of the zone's rules, the key, what
+# admission takes and, if that is a reservation, the cost that it settles to.
+Row = tuple[int, int, int, str, int, int | None]
 
 
 class Advisor:
@@ -41,9 +42,14 @@ class Advisor:
         by_route = (limits_of(config, route) for route in config.routes)
         self._limits = [limits[name] for limits in by_route if name in limits]
         self._spec = policy.zones[name].spec
-        # Each different rule and cost that the zone is used with, and its number in a row.
-        amounts = dict.fromkeys((use.rule, use.least_needed) for use in policy.uses_of(name))
-        self._use_indexes = {each: index for index, each in enumerate(amounts)}
+        uses = policy.uses_of(name)
+        # Each different rule that the zone is used with, and its number in a row.
+        rules = dict.fromkeys(use.rule for use in uses)
+        self._rule_indexes = {rule: index for index, rule in enumerate(rules)}
+        # The most that admission takes at once. No size is advised that would not hold it.
+        written = (use.cost if use.reserve is None else use.reserve for use in uses)
+        self._most_written = max([1, *(each for each in written if isinstance(each, int))])
+        self._most_taken = self._most_written
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         self._batch: list[Row] = []
         self._batches = 0
@@ -51,10 +57,14 @@ class Advisor:
     def close(self) -> None:
         self._spool.close()
 
-    def add(self, charge: Charge, time_ms: int, service_ms: int) -> None:
-        self._batch.append(
-            (time_ms, service_ms, self._use_indexes[charge.rule, charge.cost], charge.key)
-        )
+    def add(
+        self, charge: Charge, time_ms: int, service_ms: int, costs: dict[str, int] | None
+    ) -> None:
+        index, taken, settled = self._rule_indexes[charge.rule], charge.cost, None
+        if costs:
+            self._most_taken = max(self._most_taken, taken)
+            settled = costs[charge.zone.name] if charge.is_reservation else None
+        self._batch.append((time_ms, service_ms, index, charge.key, taken, settled))
         if len(self._batch) == BATCH_REQUESTS:
             pickle.dump(self._batch, self._spool)
             self._batches += 1
@@ -69,7 +79,7 @@ class Advisor:
         clients_by_need = self._clients_by_need(lambda: on_progress(step))
         if not clients_by_need:
             return None
-        least = max(cost for _, cost in self._use_indexes) - self._settings.size_offset
+        least = self._most_taken - self._settings.size_offset
         curve = _curve(clients_by_need, least)
         trials: dict[int, tuple[int, int]] = {}
         choices = []
@@ -81,13 +91,16 @@ class Advisor:
             choices.append(Choice(float(percent), value, self._yaml(value), *trials[value]))
         setting = self._settings.size_setting
         notes = self._settings.advice_notes(self._limits)
+        if self._most_taken > self._most_written:
+            notes.append(f"One request took {self._most_taken:,}, so nothing smaller is advised.")
         return Advice(setting, getattr(self._settings, setting), choices, curve, notes)
 
     def _clients_by_need(self, on_batch: Callable[[], None]) -> Counter[int]:
         needs: dict[bytes, int] = {}
         highest = -1
         for receipt in self._replay(UNLIMITED, on_batch):
-            need = UNLIMITED - receipt.verdict.remaining
+            # A reservation of 0 takes nothing, and needs a unit to be left.
+            need = UNLIMITED - receipt.verdict.remaining + (not receipt.charge.cost)
             if need > needs.get(receipt.fingerprint, -1):
                 # Past `MAX_CLIENTS`, a new client is kept only if its need is the highest yet.
                 if len(needs) < MAX_CLIENTS or receipt.fingerprint in needs or need > highest:
@@ -108,14 +121,16 @@ class Advisor:
 
     def _replay(self, value: int, on_batch: Callable[[], None]) -> Iterator[Receipt]:
         spec, size = self._spec, value + self._settings.size_offset
-        amounts = [(rule.resized(size), cost) for rule, cost in self._use_indexes]
+        rules = [rule.resized(size) for rule in self._rule_indexes]
         limiter = Limiter(Policy((), {}, {}, max_delayed=UNLIMITED), private_store([spec]))
         schedule = Schedule([spec])
         for batch in self._spooled():
-            for time_ms, service_ms, index, key in batch:
+            for time_ms, service_ms, index, key, taken, settled in batch:
                 schedule.advance_to(time_ms)
-                ticket = limiter.check_charges([Charge(spec, key, *amounts[index], False)], time_ms)
-                schedule.add(ticket, time_ms, service_ms)
+                charge = Charge(spec, key, rules[index], taken, False, settled is not None)
+                ticket = limiter.check_charges([charge], time_ms)
+                costs = None if settled is None else {spec.name: settled}
+                schedule.add(ticket, time_ms, service_ms, costs)
                 # A refusal by a full table does not show what the client needs.
                 if ticket.refusal != "unavailable" or value != UNLIMITED:
                     yield ticket.receipts[0]

@@ -135,7 +135,7 @@ def _open(name: str) -> BinaryIO:
 def _print_result(result: Result) -> None:
     ticket = result.ticket
     cause = ticket.cause if ticket else None
-    line = {
+    line: dict[str, object] = {
         "time": result.entry.time_ms / 1000,
         "remote_addr": result.entry.address.text,
         "limit_status": ticket.outcome if ticket else None,
@@ -143,4 +143,9 @@ def _print_result(result: Result) -> None:
         "zone": cause.charge.zone.name if cause else None,
         "excess": cause.charge.rule.excess_milli(cause.verdict) if cause else None,
     }
+    if ticket and ticket.denials:
+        rule = ticket.denials[-1]
+        line["deny_dry_run" if rule.dry_run else "deny"] = rule.name
+    if ticket and result.costs and not ticket.refusal:
+        line["costs"] = result.costs
     sys.stdout.write(_to_json(line) + "\n")

@@ -1,20 +1,45 @@
-"""The zones that a log cannot judge. They are left out of the replay, never guessed at."""
+"""The zones and deny rules that a log cannot judge. They are left out of the replay."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Sequence, Set
 
-from dripgate.engine.policy import Policy, ZonePolicy, variables_behind
-from dripgate.engine.variables import built_in, header_behind
+from dripgate.engine.policy import DenyRule, Policy, RoutePolicy, reads_llm_usage, variables_behind
+from dripgate.engine.templates import Variable
+from dripgate.engine.variables import (
+    BODY_FIELDS,
+    LLM_ESTIMATE,
+    LLM_USAGE,
+    Phase,
+    built_in,
+    header_behind,
+)
 from dripgate.limits.rule import Lifetime
+from dripgate.offline.simulate.answers import RESPONSE_HEADER, costs_field
 from dripgate.offline.simulate.lines import DURATION, EVERY_HEADER, OWN_FORMAT
 from dripgate.telemetry.masking import masks_every_argument, secret_variables
 
 OPTIONS = {"host": "--host", "scheme": "--scheme"}
 
 
-def headers_read_by(policy: Policy, *zones: ZonePolicy) -> set[str]:
-    """Returns the names of the headers that these zones read, in lower case."""
-    variables = (name for zone in zones for name in _variables_of(policy, zone))
+def variables_of(policy: Policy, name: str) -> set[str]:
+    """Returns the built-in variables that a zone reads, on any of its routes."""
+    zone = policy.zones[name]
+    names = zone.key_variables | zone.condition_variables | _cost_variables(policy, name)
+    return variables_behind(names, policy.maps)
+
+
+def variables_of_rule(policy: Policy, rule: DenyRule) -> set[str]:
+    return variables_behind(rule.variables, policy.maps)
+
+
+def headers_behind(variables: Iterable[str]) -> set[str]:
+    """Returns the names of the request headers that these built-in variables read."""
     return set(filter(None, map(header_behind, variables)))
+
+
+def headers_read_by(policy: Policy) -> set[str]:
+    read = [variables_of(policy, name) for name in policy.zones]
+    read += [variables_of_rule(policy, rule) for rule in policy.deny_rules]
+    return headers_behind(set().union(*read))
 
 
 def unjudged_zones(policy: Policy, logged_fields: Set[str]) -> dict[str, str]:
@@ -26,6 +51,26 @@ def unjudged_zones(policy: Policy, logged_fields: Set[str]) -> dict[str, str]:
     }
 
 
+def unjudged_rules(policy: Policy, logged_fields: Set[str]) -> dict[str, str]:
+    """Likewise for deny rules."""
+    reasons = {}
+    for rule in policy.deny_rules:
+        routes = [] if rule in policy.deny else [r for r in policy.routes if rule in r.deny]
+        variables = variables_of_rule(policy, rule)
+        lacking = {each for each in variables if _lacks(each, logged_fields)}
+        if reason := _why_unread(policy, routes, variables, lacking, logged_fields):
+            reasons[rule.name] = reason
+    return reasons
+
+
+def settles_as_logged(policy: Policy, name: str, logged_fields: Set[str]) -> bool:
+    """Returns whether the log has the zone's costs, and not all that they were worked out from."""
+    return costs_field(name) in logged_fields and any(
+        built_in(each).phase == Phase.RESPONSE and _lacks(each, logged_fields)
+        for each in variables_of(policy, name)
+    )
+
+
 def _why_unjudged(policy: Policy, name: str, logged_fields: Set[str]) -> str | None:
     zone = policy.zones[name]
     routes = [route for route in policy.routes if any(use.name == name for use in route.uses)]
@@ -35,55 +80,102 @@ def _why_unjudged(policy: Policy, name: str, logged_fields: Set[str]) -> str | N
         return "it paces response bodies, and a log does not say when their bytes were sent"
     if zone.spec.rule.lifetime is Lifetime.HELD and DURATION not in logged_fields:
         return "the log does not say how long requests took, as duration_ms in JSON Lines does"
-    if "host" not in logged_fields and all(route.hosts for route in routes):
+    lacking = {each for each in variables_of(policy, name) if _lacks(each, logged_fields)}
+    if costs_field(name) in logged_fields:
+        lacking = {each for each in lacking if built_in(each).phase != Phase.RESPONSE}
+    if _only_reserves_the_estimate(policy, name):
+        lacking.discard(LLM_ESTIMATE.name)
+    return _why_unread(policy, routes, matched_by(policy, name), lacking, logged_fields)
+
+
+def _why_unread(
+    policy: Policy,
+    routes: Sequence[RoutePolicy],
+    matched: set[str],
+    lacking: set[str],
+    logged_fields: Set[str],
+) -> str | None:
+    if in_body := sorted(each for each in lacking if built_in(each) is BODY_FIELDS):
+        return f"it reads {_listed(in_body)} from the request's body, which a log does not have"
+    if routes and "host" not in logged_fields and all(route.hosts for route in routes):
         return "its routes are chosen by host, which the log lacks; give --host"
-    if OWN_FORMAT in logged_fields and (hidden := _hashed_and_matched(policy, zone)):
+    if OWN_FORMAT in logged_fields and (hidden := _hashed(policy, matched)):
         return f"it matches on ${min(hidden)}, which dripgate's log hides behind a hash"
-    if lacking := sorted(
-        each for each in _variables_of(policy, zone) if _lacks(each, logged_fields)
-    ):
-        options = " and ".join(OPTIONS[each] for each in lacking if each in OPTIONS)
-        variables = ", ".join(f"${each}" for each in lacking)
-        return f"the log lacks {variables}" + (options and f"; give {options}")
-    return None
+    if not lacking:
+        return None
+    names = sorted(lacking)
+    reason = f"the log lacks {', '.join(map(_with_its_source, names))}"
+    if options := [OPTIONS[each] for each in names if each in OPTIONS]:
+        reason += f"; give {' and '.join(options)}"
+    if fields := [each for each in names if built_in(each).phase != Phase.HEAD]:
+        reason += f"; add {' and '.join(fields)} to a JSON log"
+    return reason
 
 
-def _variables_of(policy: Policy, zone: ZonePolicy) -> set[str]:
-    return variables_behind(zone.key_variables | zone.condition_variables, policy.maps)
+def _listed(variables: Iterable[str]) -> str:
+    return ", ".join(f"${each}" for each in variables)
 
 
-def _hashed_and_matched(policy: Policy, zone: ZonePolicy) -> set[str]:
-    """Returns the arguments that the zone matches on and that dripgate's log hashes.
+def _with_its_source(variable: str) -> str:
+    if variable.startswith(RESPONSE_HEADER):
+        return f"${variable} (a header of the response)"
+    if built_in(variable) in LLM_USAGE:
+        return f"${variable} (the usage that an answer reports)"
+    if variable == LLM_ESTIMATE.name:
+        return f"${variable} (an estimate from the request's body)"
+    return f"${variable}"
 
-    A hash still works as a key, but matches none of the patterns.
+
+def _cost_variables(policy: Policy, name: str) -> set[str]:
+    return {variable for use in policy.uses_of(name) for variable in use.cost_variables}
+
+
+def _only_reserves_the_estimate(policy: Policy, name: str) -> bool:
+    """Returns whether `$llm_estimate` only holds the place of the usage, which can stand in."""
+    zone = policy.zones[name]
+    others = {*zone.key_variables, *zone.condition_variables, *zone.count_when, *zone.count_unless}
+    for use in policy.uses_of(name):
+        cost = [use.cost.name] if isinstance(use.cost, Variable) else []
+        others.update(cost if reads_llm_usage(cost, policy.maps) else use.cost_variables)
+    return LLM_ESTIMATE.name not in variables_behind(others, policy.maps)
+
+
+def _hashed(policy: Policy, matched: set[str]) -> set[str]:
+    """Returns the arguments among these variables that dripgate's log hashes.
+
+    A hash still works as a key, but matches none of the patterns and is no cost.
     """
-    matched = _matched_by(policy, zone)
     if not masks_every_argument(policy):
-        matched &= secret_variables(policy) - {"args"}
+        matched = matched & (secret_variables(policy) - {"args"})
     return {name for name in matched if name.startswith("arg")}
 
 
-def may_miss_a_hashed_query(policy: Policy, zone: ZonePolicy, logged_fields: Set[str]) -> bool:
-    """Returns whether the zone matches on a `$request_uri` whose query is hashed in the log.
+def may_miss_a_hashed_query(policy: Policy, matched: set[str], logged_fields: Set[str]) -> bool:
+    """Returns whether `matched` has a `$request_uri` whose query is hashed in the log.
 
-    Such patterns are mostly about the path, so the zone is still replayed.
+    Such patterns are mostly about the path, so the zone or rule is still replayed.
     """
     is_hashed = OWN_FORMAT in logged_fields and masks_every_argument(policy)
-    return is_hashed and "request_uri" in _matched_by(policy, zone)
+    return is_hashed and "request_uri" in matched
 
 
-def _matched_by(policy: Policy, zone: ZonePolicy) -> set[str]:
-    """Returns the variables that the zone's conditions or key maps compare with patterns."""
+def matched_by(policy: Policy, name: str) -> set[str]:
+    """Returns the variables whose real text a zone needs: for its conditions, maps and costs."""
+    zone = policy.zones[name]
     maps, pending = policy.maps, zone.key_variables
     used: set[str] = set()
     while pending := pending & maps.keys() - used:
         used |= pending
-        pending = {variable for name in pending for variable in maps[name].variables}
-    sources = {variable for name in used for variable in maps[name].source.variables}
-    return variables_behind(zone.condition_variables | sources, maps)
+        pending = {variable for each in pending for variable in maps[each].variables}
+    sources = {variable for each in used for variable in maps[each].source.variables}
+    names = zone.condition_variables | sources | _cost_variables(policy, name)
+    return variables_behind(names, maps)
 
 
 def _lacks(variable: str, logged_fields: Set[str]) -> bool:
-    if built_in(variable).is_in_every_log or variable in logged_fields:
+    found = built_in(variable)
+    if found.phase != Phase.HEAD:
+        return found is BODY_FIELDS or variable not in logged_fields
+    if found.is_in_every_log or variable in logged_fields:
         return False
     return not (header_behind(variable) and EVERY_HEADER in logged_fields)

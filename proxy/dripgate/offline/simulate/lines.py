@@ -14,6 +14,7 @@ from typing import Any
 
 from dripgate.engine.address import Address, TrustedProxies, parse_address
 from dripgate.engine.ticket import DELAYED, REJECTED_DRY_RUN
+from dripgate.offline.simulate.answers import Answer, AnswerReader
 
 Headers = Sequence[tuple[str, str]]
 
@@ -34,12 +35,14 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 # The year 2286. A time in milliseconds, taken for seconds, lies beyond it.
 LATEST_S = 10**10
 # What dripgate answers before it asks any limit, for reasons that its log does not keep.
-EARLY_ERROR_STATUSES = (400, 413, 501, 505)
+EARLY_ERROR_STATUSES = (400, 413, 415, 501, 505)
 # The outcomes whose `delay_ms` was real. A zone may delay a request that a dry run would refuse.
 DELAYING_OUTCOMES = (DELAYED, REJECTED_DRY_RUN)
 
 # What `logged_fields` may hold, besides the names of variables.
 DURATION, EVERY_HEADER, OWN_FORMAT = "duration", "every header", "written by dripgate"
+# The name of the deny rule that refused a line's request, as a header that no client can send.
+DENIED_BY = "denied by"
 
 
 class UnreadableLineError(Exception):
@@ -49,6 +52,7 @@ class UnreadableLineError(Exception):
 class Entry:
     __slots__ = (
         "address",
+        "answer",
         "authority",
         "headers",
         "is_whole_second",
@@ -80,19 +84,29 @@ class Entry:
         self.headers = headers
         # How long the request took, less any delay that a limit gave it then.
         self.service_ms = service_ms
+        # Only read if some zone's cost is not a constant.
+        self.answer: Answer | None = None
 
 
 class LineParser:
-    def __init__(self, proxies: TrustedProxies | None, wanted_headers: Set[str]) -> None:
+    def __init__(
+        self,
+        proxies: TrustedProxies | None,
+        wanted_headers: Set[str],
+        answers: AnswerReader | None = None,
+        keeps_denials: bool = False,
+    ) -> None:
         """`proxies` finds the client in a combined line. dripgate's own lines already name it."""
         self._proxies = proxies
+        self._answers = answers
+        self._keeps_denials = keeps_denials
         self._keeps_headers = bool(wanted_headers)
         self._reads_trailer = self._keeps_headers or proxies is not None
         # The wanted headers, in lower case, that no JSON line has had a value for.
         self.unseen_headers = set(wanted_headers)
         self._has_fractions = False
         # What any line so far has had, besides a time, an address and a target.
-        self.logged_fields: set[str] = set()
+        self.logged_fields: set[str] = answers.logged_fields if answers else set()
 
     def parse(self, line: str) -> Entry:
         if line[:1] == "{" or not (found := COMMON.match(line)):
@@ -113,6 +127,9 @@ class LineParser:
         self.logged_fields.add("request_method")
         if self._reads_trailer and (trailer := TRAILER.match(line, found.end())):
             self._add_headers(entry, trailer.groups())
+        if self._answers is not None:
+            # The match ends with the status, a space and one character of the size.
+            entry.answer = self._answers.of_status(int(line[found.end() - 5 : found.end() - 2]))
         return entry
 
     def _add_headers(self, entry: Entry, values: Sequence[str | None]) -> None:
@@ -141,7 +158,11 @@ class LineParser:
 
         time_ms = round(_number(fields, "time", "Unix seconds") * 1000)
         outcome = fields.get("limit_status", "unknown")
-        is_early_error = outcome is None and fields.get("status") in EARLY_ERROR_STATUSES
+        is_early_error = (
+            outcome is None
+            and fields.get("status") in EARLY_ERROR_STATUSES
+            and "deny" not in fields
+        )
         delayed_ms = (
             _number(fields, "delay_ms", "milliseconds") if outcome in DELAYING_OUTCOMES else 0
         )
@@ -158,6 +179,10 @@ class LineParser:
             headers=_headers(fields) if self._keeps_headers else (),
             service_ms=max(0, round(_number(fields, "duration_ms", "milliseconds") - delayed_ms)),
         )
+        if self._answers is not None:
+            entry.answer = self._answers.of_fields(fields)
+        if self._keeps_denials and isinstance(rule := fields.get("deny"), str):
+            entry.headers = [*entry.headers, (DENIED_BY, rule)]
         if self.unseen_headers:
             self.unseen_headers -= {name.lower() for name, value in entry.headers if value}
         self.logged_fields.update(

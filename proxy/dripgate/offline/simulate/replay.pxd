@@ -8,6 +8,7 @@ cdef class Result:
     cdef readonly str outcome
     cdef readonly Ticket ticket
     cdef readonly bint is_for_backend
+    cdef readonly dict costs
 
 cdef class Schedule:
     cdef bint _holds_slots
@@ -16,13 +17,14 @@ cdef class Schedule:
     cdef readonly long long displaced
 
     cpdef advance_to(self, long long now_ms)
-    cpdef add(self, Ticket ticket, long long now_ms, long long service_ms)
+    cpdef add(self, Ticket ticket, long long now_ms, long long service_ms, dict costs)
 
 cdef class Replay:
-    cdef readonly object store
+    cdef readonly object costs, store
     cdef Limiter _limiter
     cdef readonly Schedule schedule
     cdef list _forwards
+    cdef bint _needs_estimates
     cdef str _host, _scheme
 
     cpdef Result play(self, Entry entry)

@@ -15,6 +15,7 @@ from dripgate.offline.simulate.summary import Advice, Client, Summary, ZoneSumma
 from dripgate.printing import printable
 
 OUTCOMES = ("passed", "delayed", "refused")
+DENIED = "denied"
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 FILES_NAMED = 3
 OPTION = re.compile(r"(?<!\S)(--[a-z]+)")
@@ -49,6 +50,7 @@ def render_report(summary: Summary, config_name: str) -> str:
         tag("header", tag("h1", title), *_overview(summary)),
         tag("section", *_traffic(summary)),
         *_caveats(summary),
+        *_deny_rules(summary),
         *(tag("section", *_zone(name, zone)) for name, zone in summary.zones.items()),
     )
     return f'<!doctype html>\n<html lang="en">{head}{body}</html>\n'
@@ -71,22 +73,25 @@ def _tile(label: str, figure: str, detail: str) -> Html:
 
 def _with_colour_key(label: str) -> Html:
     outcome = label.partition(" ")[0]
-    return tag("span", tag("i", css=f"key {outcome}") if outcome in OUTCOMES else "", label)
+    return tag(
+        "span", tag("i", css=f"key {outcome}") if outcome in (*OUTCOMES, DENIED) else "", label
+    )
 
 
 def _traffic(summary: Summary) -> Iterator[Html]:
     timeline, requests = summary.timeline, summary.requests
+    outcomes = (*OUTCOMES, DENIED) if requests.denied else OUTCOMES
     caption = f"Requests in each {format_duration(timeline.step_s * 1000)}, in UTC."
     if requests.delayed_dry_run or requests.refused_dry_run:
-        caption += " Dry runs are drawn as if enforced."
+        caption += " Dry runs of zones are drawn as if enforced."
     yield tag("h2", "Traffic over time")
-    yield tag("p", caption, *map(_with_colour_key, OUTCOMES), css="legend")
-    yield Html(traffic_chart(timeline, OUTCOMES, height=260))
-    hit = sum(timeline.delayed) + sum(timeline.refused)
+    yield tag("p", caption, *map(_with_colour_key, outcomes), css="legend")
+    yield Html(traffic_chart(timeline, outcomes, height=260))
+    hit = sum(timeline.delayed) + sum(timeline.refused) + requests.denied
     # When so few are hit, they are barely visible in the chart above.
     if 0 < hit < sum(timeline.passed) / 20:
-        yield tag("h3", "Only those delayed or refused")
-        yield Html(traffic_chart(timeline, OUTCOMES[1:], height=140))
+        yield tag("h3", f"Only those {', '.join(outcomes[1:-1])} or {outcomes[-1]}")
+        yield Html(traffic_chart(timeline, outcomes[1:], height=140))
 
 
 def _caveats(summary: Summary) -> Iterator[Html]:
@@ -104,11 +109,20 @@ def _with_options(sentence: str) -> Iterator[str]:
         yield tag("code", part, css="option") if place % 2 else part
 
 
+def _deny_rules(summary: Summary) -> Iterator[Html]:
+    facts = [(name, wording.describe_denials(rule)) for name, rule in summary.deny.items()]
+    if facts:
+        yield tag("section", tag("h2", "Deny rules"), _facts(facts))
+
+
+def _facts(facts: list[tuple[str, str]]) -> Html:
+    return tag("dl", *(cell for term, fact in facts for cell in (tag("dt", term), tag("dd", fact))))
+
+
 def _zone(name: str, zone: ZoneSummary) -> Iterator[Html]:
     yield tag("h2", f"Zone {name}")
     yield tag("p", wording.describe_zone(zone))
-    facts = wording.zone_facts(zone)
-    yield tag("dl", *(cell for term, fact in facts for cell in (tag("dt", term), tag("dd", fact))))
+    yield _facts(wording.zone_facts(zone))
     if zone.advice:
         yield from _advice(zone.advice)
     if zone.most_hit:

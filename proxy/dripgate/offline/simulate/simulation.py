@@ -8,15 +8,16 @@ from itertools import chain
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
-from dripgate.offline.simulate import gaps
+from dripgate.offline.simulate import cost_notes, gaps
 from dripgate.offline.simulate.advice import Advisor
+from dripgate.offline.simulate.answers import AnswerReader
 from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log
 from dripgate.offline.simulate.lines import EVERY_HEADER, LineParser
 from dripgate.offline.simulate.ordering import WINDOW_LINES, Ordering, spread_over_seconds
 from dripgate.offline.simulate.replay import Replay, Result
 from dripgate.offline.simulate.statistics import MAX_CLIENTS, Statistics
-from dripgate.offline.simulate.summary import Lines, PeakRate, Summary
-from dripgate.offline.simulate.wording import counted
+from dripgate.offline.simulate.summary import Lines, PeakRate, Summary, ZoneSummary
+from dripgate.offline.simulate.wording import counted, rule_title
 from dripgate.printing import printable
 
 
@@ -52,12 +53,16 @@ def simulate(
                 on_result(result)
             if advisors and result.ticket:
                 for charge in result.ticket.charges:
-                    entry = result.entry
-                    advisors[charge.zone.name].add(charge, entry.time_ms, entry.service_ms)
-        summary = simulation.summary()
+                    entry, name = result.entry, charge.zone.name
+                    advisors[name].add(charge, entry.time_ms, entry.service_ms, result.costs)
+        summary, costs = simulation.summary(), simulation.costs
         for name, advisor in advisors.items():
-            advice = advisor.advise(lambda share: on_advice(share / len(advisors)))
-            summary.zones[name].advice = advice
+            zone = summary.zones[name]
+            zone.advice_withheld = cost_notes.why_no_advice(name, costs, simulation.logged_fields)
+            if not zone.advice_withheld:
+                zone.advice = advisor.advise(lambda share: on_advice(share / len(advisors)))
+            if zone.advice:
+                zone.advice.notes.extend(cost_notes.on_advice(name, costs))
     return summary
 
 
@@ -66,9 +71,12 @@ class _Simulation:
         self._config, self._logs, self._options = config, logs, options
         self.policy = policy = policy_of(config)
         self._proxies = TrustedProxies(config.trusted_proxies, "X-Forwarded-For")
+        answers = AnswerReader(policy)
         self._parser = parser = LineParser(
             self._proxies if config.trusted_proxies else None,
-            gaps.headers_read_by(policy, *policy.zones.values()),
+            gaps.headers_read_by(policy),
+            answers if answers.is_needed else None,
+            keeps_denials=bool(policy.deny_rules),
         )
         self._ordering = Ordering(options.window_lines)
         entries = self._ordering.sort([log.entries(parser) for log in logs])
@@ -78,18 +86,27 @@ class _Simulation:
         # To find the first entry a whole window is read, which shows what these logs record.
         self._first = next(entries)
         given = {"host": options.host, "scheme": options.scheme}
-        self._logged_fields = parser.logged_fields | {
-            name for name, value in given.items() if value
-        }
-        self._unjudged = gaps.unjudged_zones(policy, self._logged_fields)
+        self.logged_fields = parser.logged_fields | {name for name, value in given.items() if value}
+        self._unjudged = gaps.unjudged_zones(policy, self.logged_fields)
+        self._unjudged_rules = gaps.unjudged_rules(policy, self.logged_fields)
+        self._rules = [rule for rule in policy.deny_rules if rule.name not in self._unjudged_rules]
         self.zones = {
             name: zone for name, zone in config.zones.items() if name not in self._unjudged
         }
         self._replay = Replay(
-            config, policy, self.zones, options.host or "", options.scheme or "http"
+            config,
+            policy,
+            self.zones,
+            options.host or "",
+            options.scheme or "http",
+            self._unjudged_rules,
+            self.logged_fields,
         )
+        self.costs = self._replay.costs
         self.results = map(self._replay.play, chain([self._first], entries))
-        self.statistics = Statistics(self.zones, self._first.time_ms)
+        self.statistics = Statistics(
+            self.zones, [rule.name for rule in policy.deny_rules], self._first.time_ms
+        )
 
     def summary(self) -> Summary:
         statistics, logs = self.statistics, self._logs
@@ -106,16 +123,21 @@ class _Simulation:
             ),
             requests=statistics.requests(),
             peak_rate=PeakRate(statistics.load.before, statistics.load.after),
-            zones={
-                name: statistics.zones[name].summary(
-                    zone, dry_run=any(use.dry_run for use in self.policy.uses_of(name))
-                )
-                for name, zone in self.zones.items()
-            },
+            zones={name: self._summary_of(name) for name in self.zones},
             unjudged=self._unjudged,
+            deny={rule.name: statistics.deny[rule.name].summary(rule) for rule in self._rules},
+            unjudged_deny=self._unjudged_rules,
             timeline=statistics.timeline(),
-            notes=[*self._notes_on_the_log(), *self._notes_on_zones()],
+            notes=[*self._notes_on_the_log(), *self._notes_on_rules(), *self._notes_on_zones()],
         )
+
+    def _summary_of(self, name: str) -> ZoneSummary:
+        uses = self.policy.uses_of(name)
+        dry_run = any(use.dry_run for use in uses)
+        summary = self.statistics.zones[name].summary(self.zones[name], dry_run)
+        if not any(use.has_fixed_cost for use in uses):
+            summary.total_cost = self.costs.totals[name]
+        return summary
 
     def _notes_on_the_log(self) -> Iterator[str]:
         if self.statistics.whole_seconds and self._options.spreads:
@@ -138,12 +160,39 @@ class _Simulation:
                 f"Left out: {counted(late, 'line')} more than {self._options.window_lines:,} lines "
                 "out of order. Raise --window, or name logs one by one instead of joining them."
             )
-        if "host" not in self._logged_fields and any(route.host for route in self._config.routes):
+        if "host" not in self.logged_fields and any(route.host for route in self._config.routes):
             yield "The log names no host, so routes with a host got no requests. Give --host."
         if self._proxies.has(self._first.address):
             yield (
                 f"The first request's client, {self._first.address.text}, is a trusted proxy. If "
                 "the log has its address in place of the clients', they all count as one."
+            )
+
+    def _notes_on_rules(self) -> Iterator[str]:
+        for name in self._unjudged_rules:
+            if count := self.statistics.deny[name].requests:
+                yield (
+                    f"{rule_title(name)} was taken to match the {counted(count, 'request')} that "
+                    "it denied when the log was written, and no others."
+                )
+        for rule in self._rules:
+            read = gaps.variables_of_rule(self.policy, rule)
+            yield from self._notes_on_variables(rule_title(rule.name), read, read)
+            if len(self.statistics.deny[rule.name].clients) >= MAX_CLIENTS:
+                yield f"{rule_title(rule.name)} matched more addresses than are counted."
+
+    def _notes_on_variables(self, subject: str, read: set[str], matched: set[str]) -> Iterator[str]:
+        """`subject` reads some variables, and needs the real text of some of those."""
+        unseen = gaps.headers_behind(read) & self._parser.unseen_headers
+        if unseen and EVERY_HEADER in self.logged_fields:
+            yield (
+                f"{subject} reads {', '.join(sorted(unseen))}, which no line's headers have. "
+                "Its figures hold only if no client sent that."
+            )
+        if gaps.may_miss_a_hashed_query(self.policy, matched, self.logged_fields):
+            yield (
+                f"{subject} matches on $request_uri, and dripgate's log hides the values in "
+                "its query behind hashes. A pattern that looks for one matched nothing."
             )
 
     def _notes_on_zones(self) -> Iterator[str]:
@@ -153,20 +202,9 @@ class _Simulation:
                 "they wait, to make room for another key's. Raise max_delayed."
             )
         for name, statistics in self.statistics.zones.items():
-            unseen = gaps.headers_read_by(self.policy, self.policy.zones[name])
-            unseen &= self._parser.unseen_headers
-            if unseen and EVERY_HEADER in self._logged_fields:
-                yield (
-                    f"Zone {name} reads {', '.join(sorted(unseen))}, which no line's headers have. "
-                    "Its figures hold only if no client sent that."
-                )
-            if gaps.may_miss_a_hashed_query(
-                self.policy, self.policy.zones[name], self._logged_fields
-            ):
-                yield (
-                    f"Zone {name} matches on $request_uri, and dripgate's log hides the values in "
-                    "its query behind hashes. A pattern that looks for one matched nothing."
-                )
+            read, matched = gaps.variables_of(self.policy, name), gaps.matched_by(self.policy, name)
+            yield from self._notes_on_variables(f"Zone {name}", read, matched)
+            yield from cost_notes.on_figures(self.policy, name, self.costs, self.logged_fields)
             if statistics.has_too_many_clients:
                 yield (
                     f"Zone {name} has over {MAX_CLIENTS:,} clients. Its counts of clients, and the "

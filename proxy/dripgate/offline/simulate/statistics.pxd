@@ -13,7 +13,7 @@ cdef class ZoneStatistics:
     cdef _hits_on(self, Receipt receipt)
 
 cdef class Statistics:
-    cdef readonly dict zones
+    cdef readonly dict deny, zones
     cdef readonly object load
     cdef readonly long long first_ms, last_ms, total, whole_seconds
     cdef object _outcomes

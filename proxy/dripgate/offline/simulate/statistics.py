@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from math import inf
 
 from dripgate.config.zones import Zone
+from dripgate.engine.policy import DenyRule
 from dripgate.engine.ticket import DELAYED, DELAYED_DRY_RUN, PASSED, REJECTED, REJECTED_DRY_RUN
 from dripgate.offline.simulate.measures import Peaks, Percentiles, Series
-from dripgate.offline.simulate.replay import MALFORMED, OVER_MAX_DELAYED, UNROUTED, Result
+from dripgate.offline.simulate.replay import (
+    COST_TOO_HIGH,
+    DENIED,
+    MALFORMED,
+    OVER_MAX_DELAYED,
+    UNROUTED,
+    Result,
+)
 from dripgate.offline.simulate.summary import (
     Client,
     Delays,
+    DenySummary,
     PeakRate,
     Requests,
     Timeline,
@@ -100,8 +109,23 @@ class ZoneStatistics:
         )
 
 
+class DenyStatistics:
+    def __init__(self) -> None:
+        self.requests = 0
+        self.clients: set[str] = set()
+
+    def add(self, client: str) -> None:
+        self.requests += 1
+        if len(self.clients) < MAX_CLIENTS:
+            self.clients.add(client)
+
+    def summary(self, rule: DenyRule) -> DenySummary:
+        return DenySummary(rule.status, rule.dry_run, self.requests, len(self.clients))
+
+
 class Statistics:
-    def __init__(self, zones: Iterable[str], first_ms: int) -> None:
+    def __init__(self, zones: Iterable[str], deny_rules: Iterable[str], first_ms: int) -> None:
+        self.deny = {name: DenyStatistics() for name in deny_rules}
         self.zones = {name: ZoneStatistics() for name in zones}
         self.load = Peaks()
         self.first_ms = self.last_ms = first_ms
@@ -116,6 +140,9 @@ class Statistics:
         self._outcomes.by_second[outcome][now_s] += 1
         self.whole_seconds += entry.is_whole_second
 
+        if ticket is not None and ticket.denials:
+            for rule in ticket.denials:
+                self.deny[rule.name].add(entry.address.text)
         is_served = ticket is not None and not ticket.refusal
         for receipt in receipts:
             zone = self.zones[receipt.charge.zone.name]
@@ -151,6 +178,8 @@ class Statistics:
             malformed=total(MALFORMED),
             unrouted=total(UNROUTED),
             over_max_delayed=total(OVER_MAX_DELAYED),
+            denied=total(DENIED),
+            cost_too_high=total(COST_TOO_HIGH),
         )
 
     def timeline(self) -> Timeline:
@@ -161,5 +190,8 @@ class Statistics:
             step_s=step_s,
             passed=self._outcomes.counts(starts_s, PASSED),
             delayed=self._outcomes.counts(starts_s, DELAYED, DELAYED_DRY_RUN),
-            refused=self._outcomes.counts(starts_s, REJECTED, REJECTED_DRY_RUN, OVER_MAX_DELAYED),
+            refused=self._outcomes.counts(
+                starts_s, REJECTED, REJECTED_DRY_RUN, OVER_MAX_DELAYED, COST_TOO_HIGH
+            ),
+            denied=self._outcomes.counts(starts_s, DENIED),
         )

@@ -31,10 +31,13 @@ class Requests:
     refused: int
     delayed_dry_run: int
     refused_dry_run: int
-    # These three got no outcome.
+    # The rest got no outcome.
     malformed: int
     unrouted: int
     over_max_delayed: int
+    denied: int
+    # Refused for costing more than a zone's whole limit.
+    cost_too_high: int
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Timeline:
     passed: list[int]
     delayed: list[int]
     refused: list[int]
+    # By deny rules that are enforced.
+    denied: list[int]
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,19 @@ class ZoneSummary:
     most_hit: list[Client]
     peak_rate: PeakRate
     advice: Advice | None = None
+    # Why there is no advice, where it could not be made true.
+    advice_withheld: str | None = None
+    # What the requests that it admitted came to. None if its cost is a constant.
+    total_cost: int | None = None
+
+
+@dataclass(frozen=True)
+class DenySummary:
+    status: int
+    dry_run: bool
+    # Those that it denied or, in a dry run, would have, and how many addresses they came from.
+    requests: int
+    clients: int
 
 
 @dataclass
@@ -126,5 +144,8 @@ class Summary:
     zones: dict[str, ZoneSummary]
     # Each zone that was left out, and why.
     unjudged: dict[str, str]
+    # Likewise for the deny rules, by the names that the access log gives them.
+    deny: dict[str, DenySummary]
+    unjudged_deny: dict[str, str]
     timeline: Timeline
     notes: list[str] = field(default_factory=list)

@@ -26,6 +26,9 @@ def make_console(stderr: bool = False) -> Console:
 
 def render_summary(summary: Summary, console: Console) -> str:
     parts = list(_overview(summary))
+    if summary.deny:
+        rows = [(name, wording.describe_denials(rule)) for name, rule in summary.deny.items()]
+        parts += ["", Text("Deny rules", "bold"), _indented(_table(rows, "left", "left"))]
     for name, zone in summary.zones.items():
         parts += ["", Text.assemble((f"Zone {name}", "bold"), f": {wording.describe_zone(zone)}")]
         parts += map(_indented, _zone(zone))

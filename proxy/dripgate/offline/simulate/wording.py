@@ -6,6 +6,7 @@ from dripgate.offline.simulate.summary import (
     Advice,
     BadLine,
     Choice,
+    DenySummary,
     PeakRate,
     Summary,
     ZoneSummary,
@@ -42,6 +43,8 @@ def outcome_counts(summary: Summary) -> list[tuple[str, int]]:
     """Returns the count of each outcome. The three main ones are listed even at zero."""
     requests = summary.requests
     others = [
+        ("denied by a rule", requests.denied),
+        ("over a whole limit", requests.cost_too_high),
         ("delayed in a dry run", requests.delayed_dry_run),
         ("refused in a dry run", requests.refused_dry_run),
         ("over max_delayed (503)", requests.over_max_delayed),
@@ -60,6 +63,18 @@ def describe_peak(peak: PeakRate) -> str:
     return f"{peak.before:,} r/s before, {peak.after:,} r/s after"
 
 
+def rule_title(name: str) -> str:
+    return f'Rule "{name}"'
+
+
+def describe_denials(rule: DenySummary) -> str:
+    if not rule.requests:
+        return "matches no request"
+    addresses = f"{rule.clients:,} address{'' if rule.clients == 1 else 'es'}"
+    denials = f"{counted(rule.requests, 'request')} from {addresses}, with {rule.status}"
+    return f"a dry run; it would deny {denials}" if rule.dry_run else f"denies {denials}"
+
+
 def describe_zone(zone: ZoneSummary) -> str:
     dry_run = "; a dry run, so this is what it would do" if zone.dry_run else ""
     return f"{zone.algorithm.replace('_', ' ')} on {zone.key}{dry_run}"
@@ -76,9 +91,14 @@ def zone_facts(zone: ZoneSummary) -> list[tuple[str, str]]:
     if delays := zone.delay_ms:
         figures = (f"{name} {duration(delay_ms)}" for name, delay_ms in vars(delays).items())
         facts.append(("Delays", ", ".join(figures)))
+    if zone.total_cost is not None:
+        facts.append(("Cost", f"{zone.total_cost:,} in all, for the requests that it admitted"))
     if zone.bans:
         facts.append(("Bans", f"{zone.bans:,}"))
-    return [*facts, ("Backend peak", describe_peak(zone.peak_rate))]
+    facts.append(("Backend peak", describe_peak(zone.peak_rate)))
+    if zone.advice_withheld:
+        facts.append(("No advice", zone.advice_withheld))
+    return facts
 
 
 def describe_advice(advice: Advice) -> str:
@@ -105,6 +125,10 @@ def caveats(summary: Summary) -> list[tuple[str, list[str]]]:
     """Returns what a reader must know to trust the figures, each with any details."""
     found: list[tuple[str, list[str]]] = [
         (f"Zone {name} is not judged: {reason}.", []) for name, reason in summary.unjudged.items()
+    ]
+    found += [
+        (f"{rule_title(name)} is not judged: {reason}.", [])
+        for name, reason in summary.unjudged_deny.items()
     ]
     if unreadable := summary.lines.unreadable:
         shown = [describe_bad_line(line) for line in summary.lines.first_unreadable]
