@@ -6,7 +6,9 @@ from click.testing import CliRunner
 
 from dripgate.cli import dripgate
 from dripgate.config import parse_config
-from dripgate.offline.explain import MAX_OTHER_ROUTES, UsageError, explain
+from dripgate.offline.explain import explain
+from dripgate.offline.explain.arguments import UsageError
+from dripgate.offline.explain.routing import MAX_OTHER_ROUTES
 from tests.test_docs import blocks
 
 ROUTES = r"""

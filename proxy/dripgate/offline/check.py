@@ -3,12 +3,28 @@
 The output ends up in CI logs, so nothing that a credential is compared with is shown.
 """
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
 from dripgate.config.policy import policy_of
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
-from dripgate.engine.patterns import LiteralPattern, Pattern, RangePattern
-from dripgate.engine.policy import Conditions, Policy, ZonePolicy, ZoneUse, variables_behind
+from dripgate.config.warnings.bodies import body_variables_of
+from dripgate.engine.policy import (
+    DenyRule,
+    Policy,
+    RoutePolicy,
+    ZonePolicy,
+    ZoneUse,
+    variables_behind,
+)
 from dripgate.engine.variables import built_in, header_behind
+from dripgate.limits.units import format_size
+from dripgate.offline.condition_wording import describe_conditions, describe_deny_rule, passed_on_by
+from dripgate.offline.cost_wording import describe_cost, describe_limit
+
+# A file may list thousands.
+MAX_PROXIES_SHOWN = 100
 
 
 def describe(config: Config) -> str:
@@ -16,8 +32,13 @@ def describe(config: Config) -> str:
     policy = policy_of(config)
     lines = [f"Listens on {addresses}.", _describe_clients(config)]
     lines += _describe_underscores(config, policy)
+    if policy.deny:
+        lines += ["", "Before any zone, on every route and where none matches:"]
+        lines += _describe_deny_rules(config, policy.deny)
     for route, limited in zip(config.routes, policy.routes, strict=True):
         lines += ["", f"{route.name} -> {describe_destination(config, route)}"]
+        lines += _describe_body_reading(policy, limited)
+        lines += _describe_deny_rules(config, limited.deny[len(policy.deny) :])
         uses = limited.uses
         for use in uses:
             lines += describe_use(config, use)
@@ -29,7 +50,9 @@ def describe(config: Config) -> str:
 def _describe_clients(config: Config) -> str:
     if not config.trusted_proxies:
         return "No proxy is trusted: a client's address is that of its connection."
-    proxies = ", ".join(map(str, config.trusted_proxies))
+    proxies = ", ".join(map(str, config.trusted_proxies[:MAX_PROXIES_SHOWN]))
+    if (more := len(config.trusted_proxies) - MAX_PROXIES_SHOWN) > 0:
+        proxies += f" and {more:,} more"
     if not config.client_ip_header:
         return f"Behind {proxies}, only the PROXY protocol names a client. No header is believed."
     return f"Behind {proxies}, a client's address comes from {config.client_ip_header}."
@@ -47,6 +70,28 @@ def _describe_underscores(config: Config, policy: Policy) -> list[str]:
     ]
 
 
+def _describe_deny_rules(config: Config, rules: Iterable[DenyRule]) -> Iterator[str]:
+    for rule in rules:
+        yield f"  {rule.name}:"
+        yield from (f"    {sentence}" for sentence in describe_deny_rule(config, rule))
+
+
+def _describe_body_reading(policy: Policy, route: RoutePolicy) -> Iterator[str]:
+    if not (names := [f"${name}" for name in body_variables_of(route, policy)]):
+        return
+    most = format_size(
+        min(route.max_inspected_bytes, route.max_body_bytes or route.max_inspected_bytes)
+    )
+    yield f"  The body is read, up to {most}, when a rule or a zone needs {' or '.join(names)}."
+    enforced = replace(
+        route,
+        uses=tuple(use for use in route.uses if not use.dry_run),
+        deny=tuple(rule for rule in route.deny if not rule.dry_run),
+    )
+    if body_variables_of(enforced, policy):
+        yield "  One that is larger, compressed or malformed is then refused."
+
+
 def describe_destination(config: Config, route: Route) -> str:
     if route.respond:
         return f"answered here with {route.respond.status}"
@@ -55,16 +100,15 @@ def describe_destination(config: Config, route: Route) -> str:
 
 def describe_use(config: Config, use: ZoneUse) -> list[str]:
     zone = use.zone
-    sentences = use.rule.describe()
-    if isinstance(use.cost, int) and use.cost > 1:
-        sentences.append(f"Each request here counts as {use.cost}.")
+    sentences = [*describe_limit(config, use), *describe_cost(config, use)]
     if use.dry_run and not use.rule.quota:
         sentences.append("Dry run: nothing is paced, and there is nothing to record.")
     elif use.dry_run:
         sentences.append("Dry run: this is only recorded, and nothing waits or is refused.")
     elif use.rule.quota:
         closed = "have their connection closed, with no reply (444)"
-        sentences.append(f"The rest {closed if use.status == 444 else f'get {use.status}'}.")
+        rest = "The rest" if use.has_fixed_cost else "Requests over the limit"
+        sentences.append(f"{rest} {closed if use.status == 444 else f'get {use.status}'}.")
         if zone.spec.ban:
             sentences.append(zone.spec.ban.describe())
     if zone.when:
@@ -72,6 +116,12 @@ def describe_use(config: Config, use: ZoneUse) -> list[str]:
     if zone.unless:
         exemptions = describe_conditions(config, zone.unless, ", or when ")
         sentences.append(f"Does not apply when {exemptions}.")
+    if zone.key_shape.ignore_case:
+        sentences.append("Keys are trimmed, and their case is ignored.")
+    if zone.key_shape.ipv4_prefix < 32 and "remote_addr" in passed_on_by(
+        config, zone.key_variables
+    ):
+        sentences.append(f"IPv4 addresses in the same /{zone.key_shape.ipv4_prefix} count as one.")
     if all(_may_be_empty(config, key.variables) for key in zone.key):
         sentences.append("A request whose key is empty is not limited.")
     return [f"  {use.name}, {_describe_key(zone)}:", *(f"    {sentence}" for sentence in sentences)]
@@ -86,36 +136,4 @@ def _describe_key(zone: ZonePolicy) -> str:
 def _may_be_empty(config: Config, variables: set[str]) -> bool:
     return bool(variables) and all(
         name in config.maps or built_in(name).may_be_empty for name in variables
-    )
-
-
-def describe_conditions(config: Config, conditions: Conditions, separator: str) -> str:
-    descriptions = []
-    for name, patterns in conditions.items():
-        is_hidden = _is_hidden(config, name)
-        words = dict.fromkeys(_describe_pattern(pattern, is_hidden) for pattern in patterns)
-        descriptions.append(f"${name} {' or '.join(words)}")
-    return separator.join(descriptions)
-
-
-def _is_hidden(config: Config, variable: str) -> bool:
-    """Returns whether a variable may be a credential, itself or as a map passes it on."""
-    seen: set[str] = set()
-    pending = {variable}
-    while pending := pending - seen:
-        seen |= pending
-        maps = (config.maps[name].policy for name in pending if name in config.maps)
-        pending = {name for each in maps for name in each.passed_on}
-    return any(built_in(name).is_hidden(name) for name in seen - config.maps.keys())
-
-
-def _describe_pattern(pattern: Pattern, is_hidden: bool) -> str:
-    if isinstance(pattern, RangePattern):
-        return f"is in {pattern.network}"
-    if not pattern.text:
-        return "is empty"
-    if is_hidden:
-        return "matches a pattern that is not shown"
-    return (
-        f"is {pattern.text}" if isinstance(pattern, LiteralPattern) else f"matches {pattern.text}"
     )

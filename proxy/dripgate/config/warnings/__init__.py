@@ -6,7 +6,17 @@ quote no secret, and finding them waits for no network.
 
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
-from dripgate.config.warnings import clients, loops, preflights, regexes, routes, zones
+from dripgate.config.warnings import (
+    bodies,
+    clients,
+    costs,
+    deny,
+    loops,
+    preflights,
+    regexes,
+    routes,
+    zones,
+)
 
 
 def warnings_for(config: Config) -> list[str]:
@@ -14,13 +24,16 @@ def warnings_for(config: Config) -> list[str]:
     found = [
         *config.spelling_warnings,
         *zones.about_rules(policy),
-        *zones.about_keys(config),
-        *zones.about_conditions(config),
+        *zones.about_keys(config, policy),
+        *zones.about_conditions(config, policy),
+        *costs.about_costs(policy),
+        *deny.about_deny_rules(policy),
+        *bodies.about_bodies(config, policy),
         *preflights.about_preflights(config, policy),
         *clients.about_client_controlled_keys(policy),
         *clients.about_forwarding_headers(config, policy),
         *clients.about_proxies(config),
-        *regexes.about_regexes(config),
+        *regexes.about_regexes(config, policy),
         *routes.about_hosts(config),
         *loops.about_loops(config),
         *routes.about_unused(config, policy),

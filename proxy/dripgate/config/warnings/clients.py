@@ -1,11 +1,12 @@
 """Settings that put too much trust in what a client sends."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, partial
 
 from dripgate.config.settings import Config
-from dripgate.engine.policy import Policy, RoutePolicy, ZonePolicy, variables_behind
+from dripgate.engine.patterns import LiteralPattern, RegexPattern
+from dripgate.engine.policy import DenyRule, Policy, RoutePolicy, ZonePolicy, variables_behind
 from dripgate.engine.variables import built_in, header_behind
 
 # The headers in which proxies and CDNs pass on a client's address.
@@ -18,19 +19,25 @@ _REPLACEMENTS = {"x-forwarded-host": "$host", "x-forwarded-proto": "$scheme"}
 
 
 def about_forwarding_headers(config: Config, policy: Policy) -> Iterator[str]:
+    for owner, place, names in _readings(policy):
+        for variable in sorted(variables_behind(names, policy.maps)):
+            if advice := _forwarding_advice(config, header_behind(variable) or ""):
+                how = "" if variable in names else " through a map"
+                yield (
+                    f"{owner}: its {place} reads ${variable}{how}, a forwarding header "
+                    f"that any client can forge. {advice}"
+                )
+
+
+def _readings(policy: Policy) -> Iterator[tuple[str, str, Collection[str]]]:
+    """Yields each zone and deny rule with a setting of its own, and the names which that reads."""
     for name, zone in policy.zones.items():
-        for place, names in [
-            ("key", zone.key_variables),
-            ("when", zone.when.keys()),
-            ("unless", zone.unless.keys()),
-        ]:
-            for variable in sorted(variables_behind(names, policy.maps)):
-                if advice := _forwarding_advice(config, header_behind(variable) or ""):
-                    how = "" if variable in names else " through a map"
-                    yield (
-                        f"zone {name}: its {place} reads ${variable}{how}, a forwarding header "
-                        f"that any client can forge. {advice}"
-                    )
+        yield f"zone {name}", "key", zone.key_variables
+        for setting in ("when", "unless", "count_when", "count_unless"):
+            yield f"zone {name}", setting, getattr(zone, setting)
+    for rule in policy.deny_rules:
+        yield rule.name, "when", rule.when
+        yield rule.name, "unless", rule.unless
 
 
 def _forwarding_advice(config: Config, header: str) -> str | None:
@@ -57,10 +64,12 @@ def about_proxies(config: Config) -> Iterator[str]:
 
 
 def about_client_controlled_keys(policy: Policy) -> Iterator[str]:
-    for_any_host = _ClientControlledKeys(policy, any_host=True)
-    for_named_hosts = _ClientControlledKeys(policy, any_host=False)
+    checker_for = cache(partial(_ClientControlledKeys, policy))
     for route in policy.routes:
-        checker = for_named_hosts if _has_only_exact_hosts(route) else for_any_host
+        vetted = {name for rule in route.deny for name in _vetted_by(rule, policy)}
+        checker = checker_for(
+            frozenset(vetted | ({"host"} if _has_only_exact_hosts(route) else set()))
+        )
         enforced = [use for use in route.uses if use.rule.quota and not use.dry_run]
         if enforced and all(checker.can_evade(use.zone) for use in enforced):
             keys = ", ".join(dict.fromkeys(key.text for use in enforced for key in use.zone.key))
@@ -74,15 +83,31 @@ def _has_only_exact_hosts(route: RoutePolicy) -> bool:
     return bool(route.hosts) and not any(host.startswith("*") for host in route.hosts)
 
 
+def _vetted_by(rule: DenyRule, policy: Policy) -> set[str]:
+    """Returns the variable, if any, of which the rule lets only listed values pass."""
+    conditions = [*rule.when.items(), *rule.unless.items()]
+    if rule.dry_run or len(conditions) != 1:
+        return set()
+    [(name, patterns)] = conditions
+    if name not in policy.maps:
+        is_list = rule.unless and not any(isinstance(each, RegexPattern) for each in patterns)
+        return {name} if is_list else set()
+    lookup = policy.maps[name]
+    names_default = LiteralPattern(lookup.default.text) in patterns
+    denies_unknown = not lookup.default.variables and names_default == bool(rule.when)
+    return {name, *lookup.source.variables} if denies_unknown else set()
+
+
 class _ClientControlledKeys:
     """Finds keys for which a client can choose any number of values.
 
-    A map with fixed results prevents that.
+    A map with fixed results prevents that. So does a route that takes only listed values of a
+    variable, which is then `vetted`.
     """
 
-    def __init__(self, policy: Policy, *, any_host: bool) -> None:
+    def __init__(self, policy: Policy, vetted: frozenset[str]) -> None:
         self._maps = policy.maps
-        self._any_host = any_host
+        self._vetted = vetted
         self._is_controlled: Callable[[str], bool] = cache(self._find_if_controlled)
 
     def can_evade(self, zone: ZonePolicy) -> bool:
@@ -92,6 +117,8 @@ class _ClientControlledKeys:
         return any(map(self._is_controlled, variables))
 
     def _find_if_controlled(self, variable: str) -> bool:
+        if variable in self._vetted:
+            return False
         if variable not in self._maps:
-            return built_in(variable).is_client_text and (self._any_host or variable != "host")
+            return built_in(variable).is_client_text
         return self._any_controlled(self._maps[variable].passed_on)

@@ -1,4 +1,4 @@
-"""Zones that charge a browser's CORS preflights to the quota of the requests that follow."""
+"""Zones that charge for a browser's CORS preflights, and deny rules that refuse them all."""
 
 from collections.abc import Iterator, Set
 
@@ -8,10 +8,17 @@ from dripgate.config.settings import Config
 from dripgate.config.warnings.zones import COMMON_METHODS
 from dripgate.engine.address import parse_address
 from dripgate.engine.conditions import Condition
-from dripgate.engine.policy import Policy, ZonePolicy, variables_behind
+from dripgate.engine.policy import (
+    DenyRule,
+    Policy,
+    ZonePolicy,
+    ZoneUse,
+    phase_of_amount,
+    variables_behind,
+)
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
-from dripgate.engine.variables import header_behind
+from dripgate.engine.variables import BODY_FIELDS, Phase, built_in, header_behind
 from dripgate.limits.rule import Lifetime
 
 # A preflight has no cookies, credentials or headers of the script's. It may have those that start
@@ -24,8 +31,7 @@ def about_preflights(config: Config, policy: Policy) -> Iterator[str]:
     if not (config.cors and config.cors.origins):
         return
     uses = (use for route in policy.routes for use in route.uses)
-    # A preflight has given its concurrency slot back before the call is sent.
-    used = {use.name: use.zone for use in uses if use.rule.lifetime is Lifetime.CHARGED_ONCE}
+    used = {use.name: use.zone for use in uses if _charges_for_good(use, policy)}
     for name, zone in used.items():
         if _may_count_preflights(zone, policy) and not _is_only_for_preflights(zone, policy):
             yield (
@@ -33,9 +39,28 @@ def about_preflights(config: Config, policy: Policy) -> Iterator[str]:
                 f"browser can cost two requests. {_advice(zone)}, and limit OPTIONS in a zone of "
                 "its own."
             )
+    for rule in policy.deny_rules:
+        if _denies_every_preflight(rule, policy):
+            yield (
+                f"{rule.name}: cors is set, and a preflight never has the header that this rule "
+                f"asks for, so no call from a browser gets through. {_advice(rule)}."
+            )
 
 
-def _advice(zone: ZonePolicy) -> str:
+def _charges_for_good(use: ZoneUse, policy: Policy) -> bool:
+    """A preflight frees its slot before the call is sent, and its response costs little."""
+    is_settled = use.zone.count_when or phase_of_amount(use.cost, policy.maps) == Phase.RESPONSE
+    return use.rule.lifetime is Lifetime.CHARGED_ONCE and not is_settled
+
+
+def _denies_every_preflight(rule: DenyRule, policy: Policy) -> bool:
+    behind = variables_behind(rule.variables, policy.maps)
+    if rule.dry_run or not (all(map(_is_known, behind)) and any(map(header_behind, behind))):
+        return False
+    return _conditions_hold(rule, rule.variables, _preflight(), Readers(policy.maps))
+
+
+def _advice(zone: ZonePolicy | DenyRule) -> str:
     if "request_method" in zone.unless:
         return "Add OPTIONS to the list of $request_method in its unless"
     if zone.unless:
@@ -44,7 +69,7 @@ def _advice(zone: ZonePolicy) -> str:
 
 
 def _may_count_preflights(zone: ZonePolicy, policy: Policy) -> bool:
-    preflight = _request("OPTIONS", {"access-control-request-method": "POST"})
+    preflight = _preflight()
     names = zone.key_variables | zone.condition_variables
     known = {name for name in names if all(map(_is_known, variables_behind([name], policy.maps)))}
     readers = Readers(policy.maps)
@@ -64,10 +89,12 @@ def _is_known(variable: str) -> bool:
     """Returns whether a built-in variable has the same value in every preflight."""
     if header := header_behind(variable):
         return not header.startswith(_FROM_BROWSERS + _FROM_PROXIES)
-    return variable == "request_method"
+    return variable == "request_method" or built_in(variable) is BODY_FIELDS
 
 
-def _conditions_hold(zone: ZonePolicy, known: Set[str], request: Request, readers: Readers) -> bool:
+def _conditions_hold(
+    zone: ZonePolicy | DenyRule, known: Set[str], request: Request, readers: Readers
+) -> bool:
     """Tries the conditions on the known variables. Any other could hold."""
     return all(
         Condition(name, patterns, exempts, readers).holds(request)
@@ -75,6 +102,12 @@ def _conditions_hold(zone: ZonePolicy, known: Set[str], request: Request, reader
         for name, patterns in conditions.items()
         if name in known
     )
+
+
+def _preflight() -> Request:
+    request = _request("OPTIONS", {"access-control-request-method": "POST"})
+    request.body = {}
+    return request
 
 
 def _request(method: str, headers: dict[str, str]) -> Request:

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from dripgate.config.settings import Config
+from dripgate.config.warnings.zones import conditions_by_place
+from dripgate.engine.policy import Policy
 from dripgate.engine.regex_syntax import splits_a_character
 
 
-def about_regexes(config: Config) -> Iterator[str]:
+def about_regexes(config: Config, policy: Policy) -> Iterator[str]:
     places: dict[str, Iterable[object]] = {
         f"route {each.name}": [each.path] for each in config.routes
     }
-    for name, zone in config.zones.items():
-        places[f"zone {name}"] = chain(*zone.when.values(), *zone.unless.values())
+    for place, groups in conditions_by_place(policy).items():
+        places[place] = chain(*(patterns for group in groups for patterns in group.values()))
     for name, each in config.maps.items():
         places[f"map {name}"] = (pattern for pattern, _ in each.entries)
     for place, patterns in places.items():

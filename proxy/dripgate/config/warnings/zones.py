@@ -7,9 +7,9 @@ from dripgate.config.maps import Map
 from dripgate.config.problems import closest, did_you_mean
 from dripgate.config.settings import Config
 from dripgate.engine.patterns import LiteralPattern, Pattern
-from dripgate.engine.policy import Policy
+from dripgate.engine.policy import Conditions, Policy, variables_behind
 from dripgate.engine.templates import Template
-from dripgate.engine.variables import find_built_in
+from dripgate.engine.variables import Phase, find_built_in
 
 COMMON_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
@@ -21,21 +21,30 @@ def about_rules(policy: Policy) -> Iterator[str]:
             yield f"zone {name}: {warning}"
 
 
-def about_keys(config: Config) -> Iterator[str]:
+def about_keys(config: Config, policy: Policy) -> Iterator[str]:
     for name, zone in config.zones.items():
         for key in zone.key:
             word = key.text.strip("{}%").lower()
-            if not key.variables and (find_built_in(word) or word in config.maps):
+            if not key.variables and (_is_key_variable(word) or word in config.maps):
                 hint = did_you_mean(f"${word}")
                 yield f"zone {name}: the key {key.text} is text, one bucket for everybody. {hint}"
         if all(_is_always_empty(config, key) for key in zone.key):
             yield f"zone {name}: its key is always empty, so it limits nothing."
+        behind = variables_behind(policy.zones[name].key_variables, policy.maps)
+        if zone.ipv4_prefix < 32 and "remote_addr" not in behind:
+            yield f"zone {name}: ipv4_prefix has no effect, as its key has no $remote_addr."
     for name, each in config.maps.items():
         if any(pattern == LiteralPattern("default") for pattern, _ in each.entries):
             yield (
                 f'map {name}: "default" among its values matches only that word. '
                 "The result for everything else is a setting beside values."
             )
+
+
+def _is_key_variable(word: str) -> bool:
+    """`status` and `body_uploads` are likelier to be the names of shared buckets."""
+    found = find_built_in(word)
+    return found is not None and found.phase == Phase.HEAD
 
 
 def _is_always_empty(config: Config, key: Template) -> bool:
@@ -52,11 +61,20 @@ def _fixed_results(each: Map) -> set[str] | None:
     return {"".join(map(str, result.parts)) for result in results}
 
 
-def about_conditions(config: Config) -> Iterator[str]:
-    for name, zone in config.zones.items():
-        for variable, patterns in [*zone.when.items(), *zone.unless.items()]:
+def conditions_by_place(policy: Policy) -> dict[str, list[Conditions]]:
+    """Returns the conditions of each zone and deny rule, by its name in a warning."""
+    places = {
+        f"zone {name}": [zone.when, zone.unless, zone.count_when, zone.count_unless]
+        for name, zone in policy.zones.items()
+    }
+    return places | {rule.name: [rule.when, rule.unless] for rule in policy.deny_rules}
+
+
+def about_conditions(config: Config, policy: Policy) -> Iterator[str]:
+    for place, groups in conditions_by_place(policy).items():
+        for variable, patterns in (entry for group in groups for entry in group.items()):
             for warning in _about_literals(config, variable, patterns):
-                yield f"zone {name}: {warning}"
+                yield f"{place}: {warning}"
 
 
 def _about_literals(config: Config, variable: str, patterns: tuple[Pattern, ...]) -> Iterator[str]:
