@@ -30,6 +30,13 @@ SECTIONS = [list(section["properties"]) for section in (SCHEMA, *SCHEMA["$defs"]
         ("$server_addr", "$server_name"),
         ("$request_time", "$request_uri"),
         ("LIST", "POST"),
+        ("count_when", "count_unless"),
+        ("count", "cost"),
+        ("reset", "reserve"),
+        ("max_inspected_body", "max_body_size"),
+        ("$llm_input_tokens", "$llm_output_tokens"),
+        ("$llm_cached_tokens", "$llm_input_tokens"),
+        ("$basic_token", "$bearer_token"),
     ],
 )
 def test_a_name_with_another_meaning_is_not_offered(one, other):
@@ -47,13 +54,21 @@ def test_a_name_with_another_meaning_is_not_offered(one, other):
         ("dryrun", "dry_run"),
         ("trusted_proxy", "trusted_proxies"),
         ("kye", "key"),
+        ("ipv4_prefx", "ipv4_prefix"),
+        ("costs", "cost"),
+        ("dney", "deny"),
+        ("reserved", "reserve"),
+        ("$llm_token", "$llm_tokens"),
         ("unles", "unless"),
         ("$remote_address", "$remote_addr"),
         ("$request_url", "$request_uri"),
     ],
 )
 def test_a_typo_is_offered_its_name(written, name):
-    assert closest(written, ["ipv4_prefix", "min_body_size", "delay", "when", name]) == name
+    assert (
+        closest(written, ["ipv4_prefix", "ipv6_prefix", "min_body_size", "delay", "when", name])
+        == name
+    )
 
 
 def test_every_setting_is_found_with_a_letter_dropped_or_two_swapped():
@@ -63,6 +78,13 @@ def test_every_setting_is_found_with_a_letter_dropped_or_two_swapped():
                 dropped = name[:at] + name[at + 1 :]
                 swapped = name[:at] + name[at + 1] + name[at] + name[at + 2 :]
                 assert (closest(dropped, names), closest(swapped, names)) == (name, name), name
+
+
+def test_a_setting_in_the_wrong_section_is_offered_only_its_plural_or_singular():
+    settings = {name for names in SECTIONS for name in names}
+    for names in SECTIONS:
+        for name in settings - set(names):
+            assert closest(name, names) in (None, f"{name}s", name.removesuffix("s")), name
 
 
 def test_an_unknown_variable_is_not_offered_one_with_another_meaning(problems_in):

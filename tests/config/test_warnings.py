@@ -201,3 +201,94 @@ def test_a_condition_that_cannot_match_is_warned_of_without_its_secret(condition
     [warning] = warnings_about("zone z", f"key: a, {SOUND}, unless: {{{condition}}}", maps)
     assert words in warning
     assert "hunter2" not in warning
+
+
+def all_warnings(text):
+    routes = "" if "routes:" in text else "\nroutes: [{respond: {}}]"
+    return warnings_for(parse_config(text + routes))
+
+
+def zone_on_every_path(settings, key="$remote_addr", rest=""):
+    return f"zones: {{z: {{key: {key}, {settings}}}}}\nlimits: z\n{rest}"
+
+
+FEW = "rate: 20r/m, burst: 20, nodelay: true"
+SCANNERS = f"{FEW}, count_when: {{$status: 404}}, ban: {{after: 1, for: 1h}}"
+TOKENS = "algorithm: token_bucket, rate: 1000r/m, capacity"
+CUSTOMERS = "maps: {who: {from: $bearer_token, values: {hunter2: alice}}}\n"
+LOGIN = "routes: [{path: = /login, respond: {}}]"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("deny: [{status: 444}]", "deny 1: it has no condition, so every request on every route"),
+        ("deny: [{unless: {$remote_addr: '${env:NONE:-}'}}]", "deny 1: it has no condition"),
+        ("deny: [{when: {$remote_addr: '${env:NONE:-}'}}]", "its list for $remote_addr empty"),
+        (
+            "deny: [{when: {$http_x_a: hunter2}, unless: {$http_x_a: [b, hunter2]}}]",
+            "it never matches, as its unless exempts every $http_x_a",
+        ),
+        (
+            "routes: [{path: /admin/, respond: {}, deny: [{when: {$uri: /users}}]}]",
+            "/admin/ deny 1: it never matches, as this route serves no $uri",
+        ),
+        ("deny: [{when: {$uri: '/wp-*'}}]", 'deny 1: "/wp-*" must equal the whole of $uri'),
+        ("deny: [{when: {$request_method: DELTE}}]", 'Did you mean "DELETE"?'),
+        (r"deny: [{when: {$uri: '~(a+)\1'}}]", "deny 1: a regex has to backtrack"),
+        ("deny: [{unless: {$http_user_agent: ~Googlebot}}]", "any client passes by claiming"),
+        ("deny: [{unless: {$http_x_real_ip: 10.0.0.0/8}}]", "its unless reads $http_x_real_ip"),
+        (CORS + "deny: [{unless: {$bearer_token: hunter2}}]", "no call from a browser gets"),
+        ("max_inspected_body: 5m", "max_inspected_body: it has no effect"),
+        ("routes: [{respond: {}, max_inspected_body: 5m}]", "route /: max_inspected_body has no"),
+        (zone_on_every_path(f"{FEW}, cost: $http_x_cost"), "write $upstream_http_x_cost."),
+        (zone_on_every_path(f"{FEW}, cost: $cookie_n"), "each client chooses what it pays."),
+        (zone_on_every_path(f"{FEW}, cost: $http_content_length"), "a chunked body of any size"),
+        (zone_on_every_path(SCANNERS), "their client banned. Set reserve: 0."),
+        (zone_on_every_path(f"{TOKENS}: 1000, cost: $llm_tokens"), "needs the whole limit"),
+        (zone_on_every_path(f"{TOKENS}: 1000, cost: $llm_estimate"), "is always refused"),
+        (zone_on_every_path(f"{FEW}, ipv4_prefix: 24", "all"), "ipv4_prefix has no effect"),
+        (zone_on_every_path(FEW, "$body_email"), "a client can invent ($body_email)"),
+        (zone_on_every_path(FEW, "$bearer_token"), "a client can invent ($bearer_token)"),
+        (
+            zone_on_every_path(FEW, "$body_model", "deny: [{when: {$body_model: large}}]"),
+            "a client can invent ($body_model)",
+        ),
+        (
+            zone_on_every_path(FEW, "$bearer_token", CUSTOMERS + "deny: [{when: {$who: alice}}]"),
+            "a client can invent ($bearer_token)",
+        ),
+    ],
+)
+def test_a_mistake_in_denying_or_counting_gets_one_warning(text, words):
+    [warning] = all_warnings(text)
+    assert words in warning
+    assert "hunter2" not in warning
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "deny: [{dry_run: true}]",
+        "routes: [{path: /private/, respond: {}, deny: [{status: 404}]}]",
+        "routes: [{path: /admin/, respond: {}, deny: [{when: {$uri: [/admin/users, /b]}}]}]",
+        "deny: [{unless: {$http_x_token: hunter2}}]",
+        "deny: [{when: {$http_user_agent: '~*bot'}, unless: {$http_user_agent: ~Googlebot}}]",
+        CORS + "deny: [{unless: {$bearer_token: a, $request_method: OPTIONS}}]",
+        CORS + "deny: [{when: {$http_user_agent: ''}}, {unless: {$remote_addr: 10.0.0.0/8}}]",
+        CORS + zone_on_every_path(f"{FEW}, count_when: {{$status: 401}}"),
+        CORS + zone_on_every_path(FEW, "all, when: {$body_action: buy}"),
+        "max_inspected_body: 5m\ndeny: [{when: {$body_model: large}}]",
+        zone_on_every_path(f"{FEW}, cost: $arg_page_size"),
+        zone_on_every_path(f"{FEW}, cost: $upstream_http_x_cost"),
+        zone_on_every_path(f"{SCANNERS}, reserve: 0, ipv4_prefix: 24"),
+        zone_on_every_path(SCANNERS.replace("404", "401"), rest=LOGIN),
+        zone_on_every_path(f"{TOKENS}: 60000, cost: $llm_tokens"),
+        zone_on_every_path(f"{TOKENS}: 1000, cost: $llm_tokens, reserve: 100"),
+        zone_on_every_path(FEW, "status"),
+        zone_on_every_path(FEW, "$body_model", "deny: [{unless: {$body_model: [a, b]}}]"),
+        zone_on_every_path(FEW, "$bearer_token", CUSTOMERS + "deny: [{when: {$who: ''}}]"),
+    ],
+)
+def test_sensible_denying_and_counting_gets_none(text):
+    assert all_warnings(text) == []

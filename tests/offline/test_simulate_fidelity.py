@@ -1,5 +1,6 @@
 """A replay decides as nginx did, and as the running proxy does."""
 
+import asyncio
 import json
 from random import Random
 
@@ -65,6 +66,73 @@ async def test_a_live_runs_log_replays_to_the_same_outcomes(
     assert len({line["limit_status"] for line in live}) == 6
     assert len({line["zone"] for line in live}) == 6
     assert verdicts(simulator.each(path.read_bytes(), config=EVERY_KIND)) == verdicts(live)
+
+
+SETTLING = """
+trusted_proxies: 127.0.0.1
+zones:
+  failures: {key: $remote_addr, rate: 2r/s, burst: 2, nodelay: true, count_when: {$status: 401}}
+  points:
+    {algorithm: token_bucket, key: $remote_addr, rate: 9r/s, capacity: 9, reserve: 2,
+     cost: $upstream_http_x_cost, count_unless: {$status: 5xx}}
+  scanners:
+    {algorithm: fixed_window, key: $remote_addr, limit: 1, window: 2s, reserve: 0,
+     count_when: {$status: 404}, ban: {after: 1, for: 300ms, everywhere: true}}
+deny:
+  - {when: {$remote_addr: 198.51.100.0/24}, status: 400}
+  - {when: {$http_user_agent: bad}}
+routes:
+  - {path: /login, upstream: BACKEND, limits: failures}
+  - {path: /api, upstream: BACKEND, limits: points}
+  - {path: /page, upstream: BACKEND, limits: scanners,
+     deny: [{when: {$uri: /page/x}, dry_run: true}]}
+"""
+
+
+async def test_so_does_one_with_deny_rules_and_costs_that_settle(
+    serve, backend, clock, simulator, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("dripgate.telemetry.line_writer.FLUSH_EVERY_S", 0.001)
+    path, random, count = tmp_path / "live.log", Random(1), 250
+    # Requests that the backend has, and has yet to answer.
+    held = []
+
+    async def answer_when_told(wire):
+        while await wire.read_message():
+            held.append(answer := asyncio.get_running_loop().create_future())
+            wire.send(await answer)
+
+    async def until_all_are_logged_or_held(sent):
+        await until(lambda: path.read_text().count("\n") + len(held) == sent)
+
+    backend.script = answer_when_told
+    proxy = await serve(f"access_log: {path}{SETTLING}")
+    for sent in range(1, count + 1):
+        client = random.choice(["192.0.2.1", "2001:db8::1"] * 5 + ["198.51.100.1"])
+        target = random.choice(["/login", "/login", "/api", "/api", "/page", "/page/x", "/none"])
+        headers = {"User-Agent": random.choice(["good"] * 9 + ["bad"])}
+        await proxy.connect(request(target, headers, client=client))
+        await until_all_are_logged_or_held(sent)
+        clock.advance(random.randint(1, 60))
+        while held and (sent == count or random.random() < 0.4):
+            status, cost = random.choice([200, 401, 401, 404, 500]), random.randrange(9)
+            head = f"HTTP/1.1 {status} X\r\nX-Cost: {cost}\r\nContent-Length: 0\r\n\r\n"
+            held.pop(random.randrange(len(held))).set_result(head.encode())
+            await until_all_are_logged_or_held(sent)
+            clock.advance(1)
+
+    def decisions(lines):
+        names = ("limit_status", "zone", "deny", "deny_dry_run", "costs")
+        return [[line.get(name) for name in names] for line in lines]
+
+    live = sorted(await logged(path, count), key=lambda line: line["time"])
+    assert {line["zone"] for line in live} == {None, "failures", "points", "scanners"}
+    assert {line.get("deny") for line in live} >= {"deny 1", "deny 2"}
+    assert decisions(simulator.each(path.read_bytes(), config=SETTLING)) == decisions(live)
+    summary = simulator.summary(path.read_bytes(), "--no-advice", config=SETTLING)
+    assert summary["unjudged_deny"] == {"deny 2": "the log lacks $http_user_agent"}
+    assert 'Rule "deny 2" was taken to match' in summary["notes"][0]
+    assert "Zone points is settled from the log's costs" in summary["notes"][1]
 
 
 async def test_so_does_that_of_the_real_command_on_the_real_clock(launch, simulator, tmp_path):

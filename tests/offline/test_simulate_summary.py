@@ -35,6 +35,8 @@ def test_a_zones_figures(simulator, monkeypatch, flush_every):
         ],
         "peak_rate": {"before": 16, "after": 4},
         "advice": None,
+        "advice_withheld": None,
+        "total_cost": None,
     }
     assert summary["timeline"] == {
         "start": START_S,
@@ -42,6 +44,7 @@ def test_a_zones_figures(simulator, monkeypatch, flush_every):
         "passed": [2, 0, 1],
         "delayed": [11, 0, 0],
         "refused": [3, 0, 0],
+        "denied": [0, 0, 0],
     }
 
 

@@ -16,9 +16,11 @@ START_S = 1_772_442_000
 STRICT = "zones: {z: {key: $remote_addr, rate: 1r/s}}\nlimits: z"
 
 
-def combined(at_s=0, client="192.0.2.1", request="GET / HTTP/1.1", trailer=' "-" "curl/8"'):
+def combined(
+    at_s=0, client="192.0.2.1", request="GET / HTTP/1.1", trailer=' "-" "curl/8"', status=200
+):
     stamp = f"{datetime.fromtimestamp(START_S + at_s, UTC):%d/%b/%Y:%H:%M:%S %z}"
-    return f'{client} - - [{stamp}] "{request}" 200 5{trailer}\n'
+    return f'{client} - - [{stamp}] "{request}" {status} 5{trailer}\n'
 
 
 def json_line(at_ms=0, client="192.0.2.1", uri="/", **fields):

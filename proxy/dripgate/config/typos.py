@@ -12,6 +12,12 @@ _NEGATIONS = ("no", "non", "not", "un", "in", "dis")
 # Two letters of three, as in `kye` for `key`.
 _LEAST_SIMILARITY = 0.66
 _SHORT_WORD_LENGTH = 4
+# Words that look like another setting's, as `deny` does `delay`. Each means only itself.
+_LOOKALIKES = (
+    "after cors cost count delay deny every everywhere failures file head headers master rate read "
+    "redis reserve reset secret servers set values verify"
+)
+_SINGULARS = frozenset(word.removesuffix("s") for word in _LOOKALIKES.split())
 
 
 def is_typo_of(written: str, name: str) -> bool:
@@ -27,6 +33,8 @@ def is_typo_of(written: str, name: str) -> bool:
 
 
 def _is_same_word(written: str, word: str) -> bool:
+    if (singular := written.removesuffix("s")) in _SINGULARS:
+        return singular == word.removesuffix("s")
     numbers = [re.sub(r"\D", "", each) for each in (written, word)]
     if all(numbers) and numbers[0] != numbers[1]:
         return False

@@ -10,7 +10,7 @@ from dripgate.engine.variables import built_in
 
 def describe_deny_rule(config: Config, rule: DenyRule) -> list[str]:
     subject = "A request" if rule.when else "Every request"
-    closed = "has its connection closed, with no reply (444)"
+    closed = "has its connection closed (444)"
     sentence = f"{subject} {closed if rule.status == 444 else f'gets {rule.status}'}"
     if rule.when:
         sentence += f" when {describe_conditions(config, rule.when, ' and ')}"

@@ -67,12 +67,17 @@ class Limiting:
             if not self.ticket.refusal:
                 yield from _paragraph(["Its body is not read, as no rule or zone needs it."])
         elif self._body_error is None:
-            names = sorted(route.body_variables)
-            values = (f"${name} is {self._values.listed(name)}." for name in names)
+            values = map(self._body_value, sorted(route.body_variables))
             yield from _paragraph(["Its body is read.", *values])
         elif not self.ticket.refusal:
             cause = f"Its body cannot be read: {self._body_error}."
             yield from _paragraph([cause, "Only dry runs need it, so the request goes on."])
+
+    def _body_value(self, name: str) -> str:
+        try:
+            return f"${name} is {self._values.listed(name)}."
+        except BadRequestError as error:
+            return f"${name} cannot be read: {error}."
 
     def _refusal(self, route: ActiveRoute | None) -> Iterator[str]:
         ticket = self.ticket
@@ -148,8 +153,8 @@ class Limiting:
     def _skipped(self, each: ActiveUse) -> Iterator[str]:
         use, zone = each.use, each.use.zone
         try:
-            if key := each.selector.key(self._request):
-                each.charge(key, self._request)
+            if each.selector.key(self._request) and each.pricing:
+                each.pricing.at_admission(self._request)
         except NotYetKnownError:
             names = zone.key_variables | zone.condition_variables | use.cost_variables
             yield f"Zone {use.name} {self._needs(names)}"

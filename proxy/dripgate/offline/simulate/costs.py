@@ -92,8 +92,8 @@ class Costs:
 def _is_too_high(use: ActiveUse, request: Request) -> bool:
     """A ticket does not name the zone that found a cost too high, and a dry run leaves no trace."""
     try:
-        if key := use.selector.key(request):
-            use.charge(key, request)
+        if use.selector.key(request) and use.pricing:
+            use.pricing.at_admission(request)
     except CostTooHighError:
         return True
     except BadRequestError:
