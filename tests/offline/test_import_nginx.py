@@ -384,3 +384,26 @@ def test_a_damaged_file_gives_valid_yaml_or_a_message(convert, changes):
     except NginxError as error:
         message = str(error)
         assert re.match(r"site.conf:\d+: ", message), text
+
+
+NEWER_VARIABLES = ["status", "body_bytes_sent", "body_kind", "upstream_http_x_id", "bearer_token"]
+
+
+def limited_by(key, maps=""):
+    return f"""{maps} limit_req_zone {key} zone=z:1m rate=1r/s;
+        server {{ location / {{ limit_req zone=z; proxy_set_header X-K {key}; {PASS} }} }}"""
+
+
+@pytest.mark.parametrize("name", NEWER_VARIABLES)
+def test_a_variable_of_the_body_or_the_response_is_not_taken_for_dripgates(convert, name):
+    result = convert(limited_by(f"${name}"))
+    assert f"${name}" in result.notes
+    assert [key.text for key in result.config.zones["z"].key] == ["$remote_addr"]
+
+
+@pytest.mark.parametrize("name", [*NEWER_VARIABLES, "llm_estimate"])
+def test_a_map_keeps_its_meaning_under_the_name_of_such_a_variable(convert, name):
+    result = convert(limited_by(f"${name}", f"map $uri ${name} {{ default a; /b b; }}"))
+    said = explain(result.config, "/b", "GET", [], "192.0.2.1")
+    assert f'Its key is "b", from ${name}.' in said
+    assert "the body" not in said

@@ -206,7 +206,7 @@ def test_denials_are_counted_apart_and_charge_nothing(simulator, tmp_path):
 
     lines = simulator.each(log, config=DENY)
     assert [line.get("deny") for line in lines] == ["deny 2", "deny 2", None, None]
-    assert [line.get("deny_dry_run") for line in lines] == [None, None, "deny 1", "deny 1"]
+    assert [line.get("deny_dry_run") for line in lines] == ["deny 1"] * 4
     text = simulator.run(log, "--report", tmp_path / "report.html", config=DENY).stdout
     report = (tmp_path / "report.html").read_text()
     for output in (text, report):

@@ -1,4 +1,4 @@
-"""Access control. dripgate checks no password and has no conditional answers.
+"""Access control. dripgate checks no password, and the import writes no deny rules.
 
 So wherever nginx denies or redirects some requests, the route is closed to all.
 """
@@ -27,11 +27,11 @@ _ACCESS_CHECKS = (
     ),
 )
 _WHY = {
-    "if": "a route cannot answer on a condition",
+    "if": "its condition is not translated",
     "rewrite": "dripgate rewrites no paths",
     "break": "dripgate rewrites no paths",
-    "deny": "a route cannot let in only some addresses",
-    "limit_except": "a route cannot let in only some methods",
+    "deny": "lists of addresses are not translated",
+    "limit_except": "lists of methods are not translated",
     "server_name": "dripgate cannot tell which hosts are its own",
     "location": "dripgate cannot tell which paths are its own",
 }

@@ -143,8 +143,7 @@ def _print_result(result: Result) -> None:
         "zone": cause.charge.zone.name if cause else None,
         "excess": cause.charge.rule.excess_milli(cause.verdict) if cause else None,
     }
-    if ticket and ticket.denials:
-        rule = ticket.denials[-1]
+    for rule in ticket.denials if ticket else ():
         line["deny_dry_run" if rule.dry_run else "deny"] = rule.name
     if ticket and result.costs and not ticket.refusal:
         line["costs"] = result.costs
