@@ -94,6 +94,12 @@ groups:
         annotations:
           summary: "Zone {{ $labels.zone }} has no room for all its bans. Raise its size."
 
+      - alert: DripgateAddressBansFull
+        expr: increase(dripgate_lost_address_bans_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Zone {{ $labels.zone }} bans too many addresses everywhere. Shorten its ban or its prefixes."
+
       - alert: DripgateZoneReset
         expr: increase(dripgate_zone_resets_total[10m]) > 0
         labels: {severity: warning}

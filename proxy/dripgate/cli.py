@@ -58,6 +58,34 @@ def reload(config_path: Path) -> None:
 
 
 @dripgate.command()
+@config_option
+@click.argument("address")
+@click.option("--for", "length", required=True, metavar="DURATION", help="Such as 30m, 1h or 7d.")
+@click.option("--note", default="", metavar="TEXT", help="Why, for whoever lists the bans.")
+def ban(config_path: Path, address: str, length: str, note: str) -> None:
+    """Have the running proxy refuse an address or a range, on every route."""
+    from dripgate.admin.ban_commands import request_ban
+
+    _print_with_warnings(*request_ban(config_path, address, length, note))
+
+
+@dripgate.command()
+@config_option
+@click.argument("address")
+def unban(config_path: Path, address: str) -> None:
+    """Lift the ban of an address or a range."""
+    from dripgate.admin.ban_commands import request_unban
+
+    _print_with_warnings(*request_unban(config_path, address))
+
+
+def _print_with_warnings(text: str, warnings: list[str]) -> None:
+    click.echo(text)
+    for warning in warnings:
+        click.echo(f"warning: {warning}", err=True)
+
+
+@dripgate.command()
 @click.option("--listen", default="127.0.0.1:8080", show_default=True, metavar="ADDRESS")
 def demo(listen: str) -> None:
     """Run in front of a small built-in backend."""

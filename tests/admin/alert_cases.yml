@@ -126,6 +126,17 @@ tests:
           - {labels: '{alertname="DripgateBansLost", zone="ban"}', value: 1}
           - {labels: '{alertname="DripgateBansLost", zone="counts"}', value: 1}
 
+  - name: a zone with no room to ban everywhere, but not one that had none long ago
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_lost_address_bans_total{zone="full"}', values: 0x11 1x9}
+      - {series: 'dripgate_lost_address_bans_total{zone="old"}', values: 5x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="DripgateAddressBansFull", zone="full"}', value: 1}
+
   - name: a zone that started afresh, for a while
     interval: 1m
     input_series:

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.proxies import complete, proxy_command
-from tests.support.wire import Caller
+from tests.support.wire import Caller, request
 
 COMMON = "\nadmin: 127.0.0.1:0\nworkers: 2\ntrusted_proxies: [127.0.0.1]\n"
 
@@ -52,6 +52,25 @@ class Operator(Caller):
     async def reset(self, zone, key):
         return await self.json(f"/zones/{zone}/keys/{quote(key, safe='')}", method="DELETE")
 
+    async def ban(self, address, length="1h", **more):
+        body = json.dumps({"for": length, **more}).encode()
+        return await self.json(f"/bans/{address}", method="PUT", body=body)
+
+    async def unban(self, address):
+        return await self.json(f"/bans/{address}", method="DELETE")
+
+
+async def on_each_worker(proxy):
+    """Returns a function that gives the status which each worker answers a request with."""
+    wires = [await proxy.connect_to(pid) for pid in proxy.workers]
+
+    async def statuses(target, client):
+        for wire in wires:
+            wire.send(request(target, client=client))
+        return [(await wire.read_message()).status for wire in wires]
+
+    return statuses
+
 
 @pytest.fixture
 async def node(backend, tmp_path_factory):
@@ -67,7 +86,7 @@ async def node(backend, tmp_path_factory):
             write(yaml)
             proxy = await stack.enter_async_context(proxy_command("run", "-c", path))
             proxy.admin = Operator(int((await proxy.logs(r"the admin port is \S+:(\d+)"))[1]))
-            proxy.write = write
+            proxy.write, proxy.folder = write, path.parent
             return proxy
 
         yield start

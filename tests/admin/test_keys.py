@@ -119,7 +119,8 @@ async def lists_and_lifts_bans(proxy):
     for ban in await bans_once(proxy, lambda bans: len(bans) == len(clients)):
         assert (await proxy.admin.look("z", ban["id"]))["banned_for_ms"] > 0
         assert (await proxy.admin.reset("z", ban["id"]))["banned_for_ms"] == 0
-    assert await proxy.admin.json("/bans") == {"total": 0, "bans": []}
+    listing = await proxy.admin.json("/bans")
+    assert (listing["total"], listing["bans"]) == (0, [])
 
 
 async def test_the_rights_in_the_manual_suffice_for_bans(node, tmp_path_factory):

@@ -249,7 +249,13 @@ async def everything(node, redis, prefix):
     """A scrape with every metric in it, and a label that needs escaping."""
     proxy = await node(rf"""
         redis: {{url: "{redis.url}", prefix: {prefix}}}
-        zones: {{z: {{key: all, rate: 1r/h}}}}
+        deny: [{{when: {{$uri: /denied}}}}]
+        zones:
+          z:
+            key: $remote_addr
+            rate: 1r/h
+            cost: $arg_cost
+            ban: {{after: 9, for: 1h, everywhere: true}}
         routes: [{{path: '~ ^/"\d*|/', upstream: BACKEND, limits: z}}]
     """)
     await proxy.statuses(2)

@@ -15,11 +15,13 @@ zones:
   queue: {key: $remote_addr, rate: 2r/s, burst: 100}
   trial: {key: $remote_addr, rate: 1r/h, dry_run: true}
   login: {key: $remote_addr, rate: 1r/h, ban: {after: 2, within: 1h, for: 1h}}
+  trap: {key: $remote_addr, rate: 1r/h, ban: {after: 1, for: 1h, everywhere: true}}
   paths: {key: $uri, rate: 1r/h, ban: {after: 1, within: 1h, for: 1h}}
 routes:
   - {path: /queue, limits: [queue], upstream: BACKEND}
   - {path: /trial, limits: [trial], upstream: BACKEND}
   - {path: /login, limits: [login], upstream: BACKEND}
+  - {path: /trap, limits: [trap], upstream: BACKEND}
   - {path: /x/, limits: [paths], upstream: BACKEND}
   - {limits: [visits], upstream: BACKEND}
 """
@@ -172,6 +174,34 @@ async def test_a_ban_is_listed_and_lifted(proxy, page):
     assert await proxy.statuses(1, "/login", client=ALICE) == [200]
 
 
+async def test_an_address_is_banned_found_and_lifted_and_its_note_stays_text(proxy, page):
+    note, page.expected_errors = "<img src=y> & co", ["status of 400"]
+    await page.open(proxy)
+    await page.type("#ban-address", "192.0.2.0/" + Keys.ENTER)
+    await page.shows("#ban-result", "is not an IP address or a range")
+    await page.type("#ban-address", "24")
+    await page.type("#ban-note", note + Keys.ENTER)
+    await page.shows("#ban-result", "✓ 192.0.2.0/24 is banned for 60 min.\nWithout state_dir")
+    await page.shows("#bans .reason", note)
+    await page.shows("#bans .note", "60 min left · by hand")
+    assert await proxy.statuses(1, client=ALICE) == [403]
+
+    await page.type("#key", ALICE + Keys.ENTER)
+    await page.shows("#allowances li:first-child", f"192.0.2.0/24 · by hand · {note}")
+    assert await page.evaluate("document.images.length") == 0
+    await page.click("#bans .action")
+    await page.shows("#toast", "The ban of 192.0.2.0/24 was lifted.")
+    assert await proxy.statuses(1, client=ALICE) == [200]
+
+    await proxy.statuses(2, "/trap", client=BOB)
+    await page.open(proxy)
+    await page.shows("#bans .note", "trap, everywhere")
+    assert await page.texts("#bans .label, #ban-count") == ["1", BOB]
+    await page.click("#bans .action")
+    await page.shows("#toast", f"The ban of {BOB} was lifted.")
+    assert await proxy.statuses(1, "/trap", client=BOB) == [200]
+
+
 async def test_markup_in_a_key_or_an_error_stays_text(proxy, page, tmp_path):
     key, target = "/x/<img src=y>?#%", "/x/%3Cimg%20src=y%3E%3F%23%25"
     assert await proxy.statuses(2, target) == [200, 429]
@@ -238,6 +268,9 @@ async def test_a_dead_server_a_dead_redis_and_a_dead_proxy_are_named(
     await page.shows("#services .verdict", "✕ Down|✕ Down")
     await page.shows("#condition", "1 server down · Redis down")
     await page.shows("#bans-error", "out of date")
+    await page.type("#ban-address", ALICE + Keys.ENTER)
+    await page.shows("#ban-result", "holds on this node alone")
+    await page.shows("#bans .label", ALICE)
 
     proxy.process.terminate()
     await page.shows(".unreachable #condition", "Cannot reach the proxy. Last seen")

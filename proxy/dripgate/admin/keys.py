@@ -4,6 +4,8 @@ import re
 from typing import Any
 
 from dripgate.admin.runtime import Runtime
+from dripgate.engine.address import parse_address
+from dripgate.engine.everywhere import everywhere_uses, range_of
 from dripgate.stores.store import KeyOrFingerprint
 
 # A fingerprint has eight bytes in a local table, and twelve in Redis.
@@ -27,11 +29,38 @@ async def look_up(runtime: Runtime, zone: str, key: str) -> dict[str, Any]:
 
 
 async def reset(runtime: Runtime, zone: str, key: str) -> None:
+    given = _parse_key(key)
+    # Before the zone's own reset, which fails while Redis is down.
+    ranges = await _lift_everywhere(runtime, zone, given)
     # First, or refusals that a worker has yet to report would list the key again.
     await runtime.workers.refresh_reports()
     async with runtime.open_limiter() as limiter:
-        for fingerprint in await limiter.reset(zone, _parse_key(key)):
-            runtime.totals.forget_key(fingerprint, zone)
+        for each in dict.fromkeys([given, *ranges]):
+            for fingerprint in await limiter.reset(zone, each):
+                runtime.totals.forget_key(fingerprint, zone)
+
+
+async def _lift_everywhere(runtime: Runtime, zone: str, key: KeyOrFingerprint) -> list[str]:
+    """Lifts the address ban that the zone has made of this key, if any. Returns its range."""
+    groups = {use.name: group for group, use in everywhere_uses(runtime.policy).items()}
+    if not (group := groups.get(zone)):
+        return []
+    address = parse_address(key) if isinstance(key, str) else None
+    name = range_of(runtime.policy.zones[zone], address) if address else key
+    records = runtime.records
+    # The ban may have begun on another node a moment ago.
+    await records.exchange()
+    await records.refresh()
+    table, now_ms = records.table, runtime.clock.now_ms()
+    bans = table.in_force(group)
+    if isinstance(name, bytes):
+        digits = name.hex()
+        found = [ban for ban in bans.values() if ban.value == digits]
+    else:
+        found = [bans[name]] if name in bans else []
+    if found:
+        await records.write([table.next_version(group, ban.name, "", 0, now_ms) for ban in found])
+    return [ban.name for ban in found]
 
 
 async def list_bans(runtime: Runtime) -> dict[str, Any]:
@@ -42,8 +71,19 @@ async def list_bans(runtime: Runtime) -> dict[str, Any]:
         fleet_wide = [zone for zone in runtime.policy.zone_specs if zone.is_fleet_wide]
         found += await runtime.local_store.list_bans(fleet_wide, now_ms)
     found.sort(key=lambda ban: ban.until_ms, reverse=True)
+    await runtime.records.refresh()
+    table, uses = runtime.records.table, everywhere_uses(runtime.policy)
+    address_bans = {use.name: table.in_force(group) for group, use in uses.items()}
+    # An address is short enough to be its own label.
+    are_everywhere = [ban.label in address_bans.get(ban.zone, ()) for ban in found]
     listed = [
-        {"zone": zone, "id": id_of(fingerprint), "label": label, "left_ms": until_ms - now_ms}
-        for zone, fingerprint, label, until_ms in found[:MAX_LISTED_BANS]
+        {
+            "zone": ban.zone,
+            "id": id_of(ban.fingerprint),
+            "label": ban.label,
+            "left_ms": ban.until_ms - now_ms,
+            "everywhere": is_everywhere,
+        }
+        for ban, is_everywhere in zip(found[:MAX_LISTED_BANS], are_everywhere, strict=False)
     ]
-    return {"total": len(found), "bans": listed}
+    return {"total": len(found), "total_everywhere": sum(are_everywhere), "bans": listed}

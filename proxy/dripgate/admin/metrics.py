@@ -29,6 +29,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_zones()
         yield from self._of_deny_rules()
+        yield from self._of_address_bans()
         yield from self._of_requests()
         yield from self._of_upstreams()
         yield from self._of_redis()
@@ -80,6 +81,14 @@ class Metrics(Collector):
             for rule in self._overview.policy.deny_rules
         ]
         yield _counter("denials", "Requests that a deny rule matched.", rows, "rule", "status")
+
+    def _of_address_bans(self) -> Iterator[Metric]:
+        in_force, events = self._overview.address_bans(), self._counters.events
+        refusals = [(zone, events["address_ban_refusals", zone]) for zone in in_force]
+        lost = [(zone, events["lost_address_bans", zone]) for zone in in_force if zone]
+        yield _gauge("address_bans", "Bans that hold on every route.", in_force.items(), "zone")
+        yield _counter("address_ban_refusals", "Requests that those refused.", refusals, "zone")
+        yield _counter("lost_address_bans", "Bans that had no room to hold so.", lost, "zone")
 
     def _of_requests(self) -> Iterator[Metric]:
         config = self._overview.config

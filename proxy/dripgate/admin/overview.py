@@ -5,6 +5,8 @@ from typing import Any, get_args
 
 from dripgate.admin.keys import id_of
 from dripgate.admin.runtime import Runtime
+from dripgate.engine.address_bans import BY_HAND
+from dripgate.engine.everywhere import everywhere_uses
 from dripgate.engine.ticket import Outcome
 
 MOST_REFUSED = 20
@@ -14,6 +16,7 @@ VERSION = version("dripgate")
 async def take_overview(runtime: Runtime) -> "Overview":
     """Returns the current state. It refreshes the reports, so every answered request is counted."""
     await runtime.workers.refresh_reports()
+    await runtime.records.refresh()
     return Overview(runtime)
 
 
@@ -56,6 +59,12 @@ class Overview:
                 }
             )
         return found
+
+    def address_bans(self) -> dict[str, int]:
+        """How many are in force, by zone. Those by hand have an empty one."""
+        zones = {group: use.name for group, use in everywhere_uses(self.policy).items()}
+        table = self._runtime.records.table
+        return {zone: len(table.in_force(group)) for group, zone in ({BY_HAND: ""} | zones).items()}
 
     def status(self) -> dict[str, Any]:
         workers, events = self._runtime.workers, self.totals.counters.events

@@ -9,7 +9,7 @@ from importlib.resources import files
 from aiohttp import web
 
 # They become one script, so each may use what those before it define.
-SCRIPTS = ("words.js", "requests.js", "elements.js", "charts.js", "status.js")
+SCRIPTS = ("words.js", "requests.js", "elements.js", "charts.js", "bans.js", "status.js")
 
 
 def status_page(status: int, headers: Mapping[str, str]) -> web.Response:

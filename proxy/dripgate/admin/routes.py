@@ -8,10 +8,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from dripgate.admin import keys
+from dripgate.admin import bans, keys
+from dripgate.admin.ban_terms import BadBanError, read_range, read_terms
 from dripgate.admin.connections import AdminConnection
 from dripgate.admin.guard import check_access
 from dripgate.admin.metrics import Metrics
@@ -20,11 +22,16 @@ from dripgate.admin.page import status_page
 from dripgate.admin.runtime import Runtime
 from dripgate.config.problems import ConfigError
 from dripgate.errors import OperatorError
+from dripgate.limits.units import format_duration
 
 log = logging.getLogger(__name__)
 
 PUBLIC_PATHS = ("/healthz", "/readyz", "/metrics")
+MAX_BODY_BYTES = 16_384
+BODY_TIMEOUT_S = 10
 KEY_ROUTE = "/zones/{zone}/keys/{key:(?s:.+)}"
+# A range's slash may be plain or encoded.
+BAN_ROUTE = "/bans/{address:(?s:.+)}"
 
 
 class AdminRoutes:
@@ -42,6 +49,10 @@ class AdminRoutes:
                 raise
             # The page holds no data, and a browser needs it in order to ask for the token.
             return status_page(refusal.status, {"WWW-Authenticate": "Bearer"})
+        except BadBanError as error:
+            return _error(HTTPStatus.BAD_REQUEST, str(error))
+        except bans.TooManyBansError as error:
+            return _error(HTTPStatus.CONFLICT, str(error))
         except OperatorError as error:
             return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         except Exception as error:
@@ -70,8 +81,31 @@ class AdminRoutes:
     async def zones(self, request: web.Request) -> web.Response:
         return web.json_response({"zones": (await take_overview(self._runtime)).zones()})
 
-    async def bans(self, request: web.Request) -> web.Response:
-        return web.json_response(await keys.list_bans(self._runtime))
+    async def list_bans(self, request: web.Request) -> web.Response:
+        try:
+            answer, status = await keys.list_bans(self._runtime), HTTPStatus.OK
+        except OperatorError as error:
+            # Address bans are known without Redis, and an operator may need them most just then.
+            answer, status = {"error": str(error)}, HTTPStatus.SERVICE_UNAVAILABLE
+        return web.json_response(answer | await bans.list_bans(self._runtime), status=status)
+
+    async def look_up_address(self, request: web.Request) -> web.Response:
+        network = read_range(request.match_info["address"])
+        return web.json_response(await bans.look_up(self._runtime, network))
+
+    async def ban(self, request: web.Request) -> web.Response:
+        network = read_range(request.match_info["address"])
+        for_ms, note = read_terms(await _body_of(request))
+        answer = await bans.ban(self._runtime, network, for_ms, note)
+        length = format_duration(for_ms)
+        log.info("%s was banned for %s, by %s", answer["address"], length, request.remote)
+        return web.json_response(answer)
+
+    async def unban(self, request: web.Request) -> web.Response:
+        answer = await bans.lift(self._runtime, read_range(request.match_info["address"]))
+        for each in answer["lifted"]:
+            log.info("the ban of %s was lifted, by %s", each["address"], request.remote)
+        return web.json_response(answer)
 
     async def key(self, request: web.Request) -> web.Response:
         zone = request.match_info["zone"]
@@ -114,6 +148,16 @@ async def _mark_busy(request: web.Request, handler: Handler) -> web.StreamRespon
         connection.end_request()
 
 
+async def _body_of(request: web.Request) -> bytes:
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT_S):
+            return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise BadBanError(f"the body is over {MAX_BODY_BYTES:,} bytes") from None
+    except (OSError, web.RequestPayloadError, HttpProcessingError):
+        raise BadBanError("the body did not arrive whole") from None
+
+
 def _differs(path: Path | None, sha256_hex: str | None) -> bool:
     if not (path and sha256_hex):
         return False
@@ -134,7 +178,9 @@ def _error(status: HTTPStatus, message: str) -> web.Response:
 
 async def make_runner(runtime: Runtime) -> web.AppRunner:
     routes = AdminRoutes(runtime)
-    application = web.Application(middlewares=[_mark_busy, routes.guard])
+    application = web.Application(
+        middlewares=[_mark_busy, routes.guard], client_max_size=MAX_BODY_BYTES
+    )
     application.add_routes(
         [
             web.get("/", routes.page),
@@ -143,7 +189,10 @@ async def make_runner(runtime: Runtime) -> web.AppRunner:
             web.get("/metrics", routes.metrics),
             web.get("/status", routes.status),
             web.get("/zones", routes.zones),
-            web.get("/bans", routes.bans),
+            web.get("/bans", routes.list_bans),
+            web.get(BAN_ROUTE, routes.look_up_address),
+            web.put(BAN_ROUTE, routes.ban),
+            web.delete(BAN_ROUTE, routes.unban),
             web.get(KEY_ROUTE, routes.key),
             web.delete(KEY_ROUTE, routes.key),
             web.post("/reload", routes.reload),

@@ -10,6 +10,8 @@ from dripgate.config.settings import Config
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.policy import Policy
 from dripgate.stores.local.store import LocalStore
+from dripgate.stores.records.record import Record
+from dripgate.stores.records.table import RecordTable
 from dripgate.telemetry.report import WorkerReport
 from dripgate.telemetry.totals import Totals
 
@@ -32,6 +34,19 @@ class WorkerStatus(Protocol):
         """Returns once the workers have reported every request that they have answered."""
 
 
+class SharedRecords(Protocol):
+    table: RecordTable
+
+    async def refresh(self) -> None:
+        """Brings the table up to date with what the workers have written."""
+
+    async def write(self, records: list[Record]) -> None:
+        """When it returns, every worker's next request sees them."""
+
+    async def exchange(self) -> str | None:
+        """Waits briefly until this node and Redis have each other's changes, or says why not."""
+
+
 class Runtime(Protocol):
     # The configuration's file. The demo has none.
     path: Path | None
@@ -47,6 +62,9 @@ class Runtime(Protocol):
 
     @property
     def workers(self) -> WorkerStatus: ...
+
+    @property
+    def records(self) -> SharedRecords: ...
 
     @property
     def local_store(self) -> LocalStore: ...

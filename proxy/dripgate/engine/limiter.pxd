@@ -1,5 +1,6 @@
 import cython
 
+from dripgate.engine.ban_check cimport BanCheck
 from dripgate.engine.request cimport Request
 from dripgate.engine.route cimport ActiveRoute
 from dripgate.engine.routing cimport Router
@@ -12,6 +13,7 @@ cdef class Limiter:
     cdef readonly Store store
     cdef readonly tuple deny
     cdef object _delay_queue, _max_delayed
+    cdef BanCheck _bans
     cdef Router _router
 
     @cython.locals(route=ActiveRoute)

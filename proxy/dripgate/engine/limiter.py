@@ -1,53 +1,47 @@
 """The one sequence by which every request is decided, whoever asks."""
 
-from typing import NamedTuple
-
-from dripgate.engine.address import parse_address
+from dripgate.engine.allowances import Allowance, look_up, stored_keys
+from dripgate.engine.ban_check import BanCheck, WorkerBans
 from dripgate.engine.body_variables import read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
-from dripgate.engine.key_shape import folded
-from dripgate.engine.policy import Policy, ZonePolicy
+from dripgate.engine.policy import Policy
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, NotYetKnownError, Request
 from dripgate.engine.route import CATCH_ALL_SERVER, ActiveRoute
 from dripgate.engine.routing import Router
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse, Selector
 from dripgate.engine.ticket import Ticket
-from dripgate.limits.ban import enforce_ban
-from dripgate.limits.rule import Lifetime, Rule
 from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
-from dripgate.stores.store import (
-    BannedKey,
-    Charge,
-    KeyOrFingerprint,
-    KeyState,
-    Store,
-    stored_key,
-)
-
-
-class Allowance(NamedTuple):
-    """How a key stands in a zone."""
-
-    fingerprint: bytes
-    # None for a zone that refuses nothing.
-    limit: int | None
-    remaining: int
-    retry_after_ms: int
-    reset_ms: int
-    banned_for_ms: int
+from dripgate.stores.store import BannedKey, Charge, KeyOrFingerprint, Store
 
 
 class Limiter:
-    __slots__ = ("_delay_queue", "_max_delayed", "_router", "deny", "policy", "readers", "store")
+    __slots__ = (
+        "_bans",
+        "_delay_queue",
+        "_max_delayed",
+        "_router",
+        "deny",
+        "policy",
+        "readers",
+        "store",
+    )
 
-    def __init__(self, policy: Policy, store: Store, delay_queue: DelayQueue | None = None) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        store: Store,
+        delay_queue: DelayQueue | None = None,
+        bans: WorkerBans | None = None,
+    ) -> None:
+        """Without `bans`, it knows only the address bans that its own zones begin."""
         self.policy = policy
         self.store = store
         self.readers = readers = Readers(policy.maps)
         self._delay_queue = delay_queue or DelayQueue()
         self._max_delayed = policy.max_delayed
+        self._bans = BanCheck(policy, readers, bans or WorkerBans())
         selectors = {zone: Selector(zone, readers) for zone in policy.zones.values()}
 
         rules = {rule: ActiveDenyRule(rule, readers) for rule in policy.deny_rules}
@@ -66,13 +60,17 @@ class Limiter:
         self._router = Router(entries)
 
     def check(self, request: Request, now_ms: int) -> Ticket:
-        """Finds the request's route, applies its deny rules, and charges all its zones or none."""
+        """Finds the request's route, applies deny rules and bans, and charges all zones or none."""
         route = self._router.find(request.host, request.uri)
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
         request.server_name = CATCH_ALL_SERVER if route is None else route.server_name
         deny = self.deny if route is None else route.deny
         if deny and _is_denied(request, deny, ticket):
             return ticket
+        if self._bans.is_banned(request, ticket):
+            return ticket
+        if self._bans.has_zones:
+            ticket.on_ban = self._bans.extend_zone_bans
         if route is None:
             ticket.refuse("no_route", 404)
         elif route.stripped_prefix and route.splits_a_segment(request.uri):
@@ -116,26 +114,12 @@ class Limiter:
         return ticket
 
     async def look_up(self, zone_name: str, key: KeyOrFingerprint, now_ms: int) -> Allowance:
-        """Charges nothing. Of the stored keys that `key` may be, returns the most restricted.
-
-        It judges by the first route that uses the zone.
-        """
-        zone = self.policy.zones[zone_name]
-        default_cost = 0 if zone.spec.rule.lifetime is Lifetime.METERED else 1
-        uses = self.policy.uses_of(zone_name)
-        rule, cost = (
-            (uses[0].rule, uses[0].least_needed) if uses else (zone.spec.rule, default_cost)
-        )
-        found = [
-            _allowance(await self.store.inspect(zone.spec, each, now_ms), rule, cost)
-            for each in _stored_keys(zone, key)
-        ]
-        return min(found, key=lambda each: (-each.retry_after_ms, each.remaining))
+        return await look_up(self.policy, self.store, zone_name, key, now_ms)
 
     async def reset(self, zone_name: str, key: KeyOrFingerprint) -> list[bytes]:
-        """Also lifts the key's ban. Returns the fingerprints that it may have had."""
+        """Also lifts the zone's own ban. Returns the fingerprints that it may have had."""
         zone = self.policy.zones[zone_name]
-        return await self.store.reset(zone.spec, _stored_keys(zone, key))
+        return await self.store.reset(zone.spec, stored_keys(zone, key))
 
     async def list_bans(self, now_ms: int) -> list[BannedKey]:
         zones = [zone for zone in self.policy.zone_specs if zone.ban]
@@ -200,32 +184,3 @@ def _read_body(
         # Its traceback would hold the body until a collection.
         return UnreadableBodyError(error.status, str(error))
     return None
-
-
-def _stored_keys(zone: ZonePolicy, key: KeyOrFingerprint) -> list[KeyOrFingerprint]:
-    """Text may be the key under any entry of the zone's list."""
-    if isinstance(key, bytes):
-        return [key]
-    shape = zone.key_shape
-    texts = [folded(key), key] if shape.ignore_case else [key]
-    # An operator has the client's address, and the key holds its prefix.
-    if address := parse_address(key):
-        texts.insert(0, address.grouped(shape.ipv6_prefix, shape.ipv4_prefix))
-    return [stored_key(at, text) for at in range(len(zone.key)) for text in dict.fromkeys(texts)]
-
-
-def _allowance(found: KeyState, rule: Rule, cost: int) -> Allowance:
-    fingerprint, state, banned_until_ms, now_ms = found
-    as_is, next_request = (
-        enforce_ban(verdict, banned_until_ms, now_ms) or verdict
-        for verdict in (rule.decide(state, now_ms, 0), rule.decide(state, now_ms, cost))
-    )
-    ban_ms = max(0, banned_until_ms - now_ms)
-    return Allowance(
-        fingerprint,
-        limit=rule.quota.size if rule.quota else None,
-        remaining=as_is.remaining,
-        retry_after_ms=0 if next_request.admitted else next_request.wait_ms,
-        reset_ms=as_is.reset_ms if ban_ms or rule.owed(state, now_ms) else 0,
-        banned_for_ms=ban_ms,
-    )

@@ -15,7 +15,8 @@ cdef class Ticket:
     cdef readonly str outcome, refusal, detail
     cdef readonly Receipt cause
     cdef readonly int status
-    cdef public object on_decided
+    cdef readonly object ban
+    cdef public object on_ban, on_decided
     cdef Store _store
     cdef long long _earlier_wait_ms
     cdef object _delay_queue, _max_delayed, _pending
@@ -23,6 +24,7 @@ cdef class Ticket:
 
     cpdef bint needs_body(self) except -1
     cdef refuse(self, str reason, int status, str detail=*)
+    cdef refuse_banned(self, ban, int status, Receipt receipt)
     cdef decide(self, list charges)
     cpdef end_wait(self)
 

@@ -9,6 +9,7 @@ from dripgate.engine.request import NotYetKnownError, Request
 from dripgate.engine.route import ActiveRoute
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.limits.rule import Lifetime
+from dripgate.stores.records.record import Record
 from dripgate.stores.store import (
     ALL,
     Charge,
@@ -29,7 +30,7 @@ REJECTED: Final = "REJECTED"
 
 HELD = Lifetime.HELD
 
-# The first three are a zone's, as on its receipt.
+# The first three are a zone's, as on its receipt. A ban may also be an operator's.
 RefusalReason = Literal[
     "limit",
     "ban",
@@ -64,6 +65,7 @@ class Ticket:
         "_pending",
         "_store",
         "awaits_response",
+        "ban",
         "cause",
         "charges",
         "costs",
@@ -72,6 +74,7 @@ class Ticket:
         "empty_keys",
         "is_pending",
         "now_ms",
+        "on_ban",
         "on_decided",
         "outcome",
         "receipts",
@@ -98,6 +101,10 @@ class Ticket:
         self.is_pending = self._is_waiting = self._is_settled = False
         self._pending: PendingDecision | None = None
         self.on_decided: Callable[[], None] | None = None
+        # The limiter's, if a zone may ban everywhere. It is called when the zones refuse.
+        self.on_ban: Callable[[Ticket], None] | None = None
+        # The address ban that refused it before any zone was asked.
+        self.ban: Record | None = None
         # One of each for every zone that applies, in the route's order.
         self.charges: list[Charge] = []
         self.receipts: list[Receipt] = []
@@ -136,6 +143,14 @@ class Ticket:
 
     def refuse(self, reason: RefusalReason, status: int, detail: str = "") -> None:
         self.refusal, self.status, self.detail = reason, status, detail
+
+    def refuse_banned(self, ban: Record, status: int, receipt: Receipt | None) -> None:
+        """A zone's ban comes with a receipt, and reads as that zone's own refusal."""
+        self.ban, self.wait_ms = ban, ban.until_ms - self.now_ms
+        self.refuse("ban", status)
+        if receipt is not None:
+            self.outcome, self.cause = REJECTED, receipt
+            self.charges, self.receipts = [receipt.charge], [receipt]
 
     def reopen(self, now_ms: int) -> None:
         """Readies an admitted request's ticket for the decision on its body."""
@@ -235,6 +250,8 @@ class Ticket:
             self._conclude()
         if self.refusal is not None:
             self.awaits_response = False
+            if self.on_ban is not None:
+                self.on_ban(self)
         else:
             for receipt in receipts:
                 self.awaits_response |= receipt.charge.is_reservation

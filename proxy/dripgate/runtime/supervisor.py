@@ -26,11 +26,13 @@ from dripgate.runtime.loading import Loaded
 from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import PackedPlan, Plan
 from dripgate.runtime.packing import Packed
+from dripgate.runtime.records import RecordKeeper
 from dripgate.runtime.reloader import Reloader
 from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
 from dripgate.runtime.stopping import Stopping, StoppingError
 from dripgate.runtime.watch import Watch
 from dripgate.runtime.worker_pool import WorkerPool
+from dripgate.runtime.zone_bans import follow_policy, reset_lifted
 from dripgate.stores.local.store import LocalStore
 from dripgate.telemetry.line_writer import check_writable
 from dripgate.telemetry.report import WorkerReport
@@ -51,7 +53,12 @@ class Supervisor:
         self.stopping = Stopping()
         self.totals = Totals()
         self._reloader = Reloader(path, watch, self._apply, self.totals, self.stopping)
-        self.workers = WorkerPool(self)
+        self.records = RecordKeeper(
+            zones.folder.path,
+            self.clock,
+            on_removed=lambda bans: reset_lifted(bans, self.policy, self.local_store),
+        )
+        self.workers = WorkerPool(self, self.records.signal.descriptor)
         self._install_signal_handlers()
         self._zones = zones
         self._log_secret = secrets.token_bytes(32)
@@ -112,6 +119,7 @@ class Supervisor:
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             with suppress(StoppingError):
+                await self.stopping.interrupts(self.records.open())
                 await self.stopping.interrupts(self._apply(self._loaded))
                 on_ready(url_of(self._sockets.current[0]))
                 jobs = [
@@ -119,6 +127,8 @@ class Supervisor:
                     self._zones.release_slots_of_the_dead(),
                     self._zones.keep_synced(),
                     self._check_zones(),
+                    self.records.keep_maintained(),
+                    self.records.keep_flushed(),
                     *self._reloader.jobs(watches),
                 ]
                 tasks += map(asyncio.create_task, jobs)
@@ -137,6 +147,8 @@ class Supervisor:
         config, zones = loaded.config, loaded.policy.zone_specs
         if config.state_dir != self.config.state_dir:
             raise OperatorError("a new state_dir needs a restart")
+        # At start-up, bans of other zones are left from an earlier run, or are other nodes'.
+        before = self.policy if self._packed or config.fleet else None
         constants = self._zones.folder.path, self.clock, self._log_secret, self._node_id
         plan = Plan(config, loaded.policy, *constants, self._nodes)
         packed = await asyncio.to_thread(Packed.of, plan)
@@ -144,6 +156,9 @@ class Supervisor:
             undo = stack.enter_context(ExitStack())
             sockets, admin_socket = await asyncio.to_thread(self._acquire, config, undo)
             async with self._zones.changing_to(zones, self.clock.now_ms()):
+                if not self._packed:
+                    # So that the first request meets the fleet's bans.
+                    await self.records.use_redis(config.fleet)
                 await stack.enter_async_context(self._workers_lock)
                 await self._reconfigure_workers(packed, list(sockets.values()), config)
             undo.pop_all()
@@ -151,6 +166,8 @@ class Supervisor:
             self.totals.note_load(config, self.policy, self.clock.now_ms())
             added = self._sockets.switch_to(sockets)
 
+        await self.records.use_redis(config.fleet)
+        await follow_policy(self.records, before, self.policy, self.clock.now_ms())
         await self._admin.switch_to(admin_socket)
         await self._zones.remove_others(zones)
         for warning in loaded.warnings:
@@ -203,6 +220,7 @@ class Supervisor:
             await self.workers.stop(self.config.timeouts.drain_ms / 1000)
         await self._admin.close()
         self.totals.errors.flush()
+        await self.records.close()
         await self._zones.close()
 
     def _interrupt(self) -> None:

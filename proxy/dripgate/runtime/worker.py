@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dripgate.clock import Clock
+from dripgate.engine.ban_check import WorkerBans
 from dripgate.engine.limiter import Limiter
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.server import HttpServer
@@ -14,6 +15,7 @@ from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.sweep import sweep
 from dripgate.runtime.messages import Plan
 from dripgate.stores.local.store import LocalStore
+from dripgate.stores.records.journal import ChangeSignal, Journal
 from dripgate.stores.redis.settings import RedisSettings
 from dripgate.stores.store import Store
 from dripgate.telemetry.access_log import AccessLog
@@ -30,7 +32,8 @@ MAINTAIN_EVERY_S = 1
 
 
 class Worker:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, signal: ChangeSignal | None = None) -> None:
+        """Without a `signal`, it shares its address bans with no other process."""
         self.state = WorkerState(clock)
         self.server = HttpServer(self.state)
         # That of the current plan, if it has a `redis`.
@@ -38,6 +41,9 @@ class Worker:
         # The current one is last. Those before it still have requests in flight.
         self._gateways: list[Gateway] = []
         self._local_store: LocalStore | None = None
+        self._bans = WorkerBans()
+        self._signal = signal
+        self._journal: Journal | None = None
         self._redis_clients: dict[RedisSettings, RedisClient] = {}
         self._access_log: LineWriter | None = None
         self._changing = asyncio.Lock()
@@ -51,8 +57,11 @@ class Worker:
             local = LocalStore(plan.folder, plan.policy.zone_specs, self._local_store)
             access_log = self._open_access_log(plan)
             store, redis = await self._open_store(plan, local)
+            await self._open_journal(plan)
             # It indexes every route and condition, which for long lists takes long.
-            limiter = await asyncio.to_thread(Limiter, plan.policy, store, self.state.delay_queue)
+            limiter = await asyncio.to_thread(
+                Limiter, plan.policy, store, self.state.delay_queue, self._bans
+            )
             self._gateways.append(Gateway(plan.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
             await self.server.switch_to(self._gateways[-1], sockets)
@@ -65,6 +74,9 @@ class Worker:
         for each in self._redis_clients.values():
             counters.events["redis_fallbacks", ""] += each.fallbacks
             each.fallbacks = 0
+        for zone, count in self._bans.lost.items():
+            counters.events["lost_address_bans", zone] += count
+        self._bans.lost.clear()
 
         upstreams = self._gateways[-1].upstreams if self._gateways else {}
         return WorkerReport(
@@ -91,6 +103,13 @@ class Worker:
             for task in self._background_tasks:
                 task.cancel()
             await self._close_all_but([])
+
+    async def _open_journal(self, plan: Plan) -> None:
+        if self._signal and not self._journal:
+            self._journal = Journal(plan.folder, self._signal)
+            await asyncio.to_thread(
+                self._bans.replica.follow, self._journal, self.state.errors.note
+            )
 
     def _open_access_log(self, plan: Plan) -> AccessLog | None:
         if not (destination := plan.config.access_log):
@@ -124,6 +143,7 @@ class Worker:
             async with self._changing:
                 busy = [gateway for gateway in self._gateways[:-1] if gateway.in_flight]
                 await self._close_all_but(busy + self._gateways[-1:])
+                self._bans.replica.maintain(self.state.clock.now_ms())
             for balancer in self.state.balancers.values():
                 balancer.maintain(self.state.clock.now_ms())
 

@@ -30,9 +30,11 @@ class PoolEvents(WorkerEvents, Protocol):
 class WorkerPool:
     """Runs the worker processes. Only one of `apply`, `fill` and `stop` may run at a time."""
 
-    def __init__(self, events: PoolEvents) -> None:
+    def __init__(self, events: PoolEvents, signal_descriptor: int) -> None:
+        """Each worker inherits the descriptor of the records' `ChangeSignal`."""
         self.handles: dict[int, WorkerHandle] = {}
         self._events = events
+        self._signal_descriptor = signal_descriptor
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
     @property
@@ -124,12 +126,15 @@ class WorkerPool:
 
     def _spawn(self) -> WorkerHandle:
         with ExitStack() as ours, ExitStack() as theirs:
-            ends, descriptors = [], []
+            ends, inherited = [], []
             for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
                 near, far = socket.socketpair(type=kind)
                 ends.append(ours.enter_context(near))
-                # Numbered 5 or higher, since the child gets them as 3 and 4.
-                descriptors.append(fcntl.fcntl(theirs.enter_context(far), fcntl.F_DUPFD_CLOEXEC, 5))
+                inherited.append(theirs.enter_context(far).fileno())
+            descriptors = []
+            for each in (*inherited, self._signal_descriptor):
+                # Numbered 6 or higher, since the child gets them as 3, 4 and 5.
+                descriptors.append(fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, 6))
                 theirs.callback(os.close, descriptors[-1])
             pid = _start_worker_process(descriptors)
             ours.pop_all()

@@ -23,15 +23,18 @@ from dripgate.runtime.threads import use_daemon_threads
 from dripgate.runtime.watchdog import CHECK_EVERY_MS
 from dripgate.runtime.worker import Worker
 from dripgate.stores.local.lock import waits
+from dripgate.stores.records.journal import ChangeSignal
 from dripgate.telemetry.error_log import ErrorLog
 
-# Where the supervisor puts the two sockets of the channel.
+# Where the supervisor puts the two sockets of the channel, and the records' signal.
 CHANNEL_DESCRIPTORS = (3, 4)
+SIGNAL_DESCRIPTOR = 5
 
 
 class WorkerProcess:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._signal = ChangeSignal(SIGNAL_DESCRIPTOR)
         self._stopping = asyncio.Event()
         self._worker: Worker | None = None
         # The supervisor sends one, and waits for its answer.
@@ -87,7 +90,7 @@ class WorkerProcess:
                 sockets = [stack.enter_context(socket.socket(fileno=n)) for n in descriptors[1:]]
                 plan = await asyncio.to_thread(Packed(descriptors[0]).unpack)
                 assert isinstance(plan, Plan)
-                self._worker = self._worker or Worker(plan.clock)
+                self._worker = self._worker or Worker(plan.clock, self._signal)
                 if not self._stopping.is_set():
                     await self._worker.apply(replace(plan, nodes=message.nodes), sockets)
         except (OperatorError, OSError) as failure:

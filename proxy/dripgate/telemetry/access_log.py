@@ -48,7 +48,7 @@ class AccessLog:
         outcome, cause, delay_ms, ending = None, None, 0, b"}\n"
         if ticket is not None:
             outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
-            if ticket.denials or ticket.costs:
+            if ticket.denials or ticket.costs or ticket.ban is not None:
                 ending = _optional_fields(ticket) + ending
         if not target.isascii():
             # Bytes that are not UTF-8 have no spelling in JSON.
@@ -96,9 +96,12 @@ class AccessLog:
 
 def _optional_fields(ticket: Ticket) -> bytes:
     fields = ""
-    if ticket.denials:
-        rule = ticket.denials[-1]
-        fields += f',"{"deny_dry_run" if rule.dry_run else "deny"}":{_json(rule.name)}'
+    # Of several dry runs, the last.
+    rules = {"deny_dry_run" if rule.dry_run else "deny": rule.name for rule in ticket.denials}
+    for field, name in rules.items():
+        fields += f',"{field}":{_json(name)}'
+    if ticket.ban is not None:
+        fields += f',"ban":{_json(ticket.ban.name)}'
     if ticket.costs:
         fields += f',"costs":{json.dumps(ticket.costs, separators=(",", ":"))}'
     return fields.encode()

@@ -24,6 +24,7 @@ cdef class Counters:
     cdef readonly Tally decisions, requests
     cdef readonly object events, delays, refused_keys, latencies
     cdef readonly dict latest_clients
+    cdef readonly str latest_banned
 
     @cython.locals(receipt=Receipt)
     cpdef count_request(self, Ticket ticket, int status, str client)

@@ -101,6 +101,7 @@ class Counters:
         "delays",
         "events",
         "latencies",
+        "latest_banned",
         "latest_clients",
         "refused_keys",
         "requests",
@@ -120,6 +121,8 @@ class Counters:
         self.latencies: defaultdict[str, Histogram] = defaultdict(Histogram)
         # By outcome and zone, the address of the last client that was refused. For the error log.
         self.latest_clients: dict[str, dict[str, str]] = {REJECTED: {}, REJECTED_DRY_RUN: {}}
+        # The same, for bans by hand.
+        self.latest_banned = ""
 
     def count_request(self, ticket: Ticket | None, status: int, client: str) -> None:
         """Counts a request that has ended. One that never reached the limiter has no ticket."""
@@ -134,6 +137,8 @@ class Counters:
         if ticket.costs is not None:
             for zone, cost in ticket.costs.items():
                 self.events["settled_cost", zone] += cost
+        if ticket.ban is not None:
+            self._count_banned(ticket, client)
         if ticket.outcome is None:
             return
         for receipt in ticket.receipts:
@@ -148,6 +153,13 @@ class Counters:
     def observe_latency(self, upstream: str, duration_s: float) -> None:
         histogram = self.latencies[upstream]
         histogram.observe(duration_s)
+
+    def _count_banned(self, ticket: Ticket, client: str) -> None:
+        if ticket.cause is None:
+            self.events["address_ban_refusals", ""] += 1
+            self.latest_banned = client
+        else:
+            self.events["address_ban_refusals", ticket.cause.charge.zone.name] += 1
 
     def _count_refusal(self, receipt: Receipt, client: str) -> None:
         zone, outcome = receipt.charge.zone.name, outcome_of(receipt)

@@ -35,6 +35,9 @@ class Totals:
             for zone, client in clients.items():
                 count = report.counters.decisions[zone, outcome]
                 self.errors.note(f"zone {zone} {_REFUSAL_TOPICS[outcome]}", client, count)
+        if client := report.counters.latest_banned:
+            count = report.counters.events["address_ban_refusals", ""]
+            self.errors.note("bans by hand refused", client, count)
 
         period = now_ms // KEYS_PERIOD_MS
         for zone, keys in report.counters.refused_keys.items():

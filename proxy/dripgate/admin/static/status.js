@@ -3,10 +3,8 @@
 const POLL_MS = 1000;
 // Listing bans scans whole tables, and Redis.
 const BANS_POLL_MS = 5000;
-const MAX_SHOWN_BANS = 100;
 
 let zones = [];
-let bans = [];
 let answeredAt = null;
 
 // Zones and keys
@@ -49,16 +47,6 @@ function showZone(card, zone) {
   });
 }
 
-function showBans(total) {
-  const shown = bans.slice(0, MAX_SHOWN_BANS);
-  const cut = total > shown.length ? `, the longest ${shown.length} shown` : "";
-  write($("#ban-count"), total ? count(total) + cut : "");
-  showList($("#bans"), "ban", shown, (ban) => `${ban.zone} ${ban.id}`, (row, ban) => {
-    bindKeyRow(row, ban.zone, ban, "Lift");
-    write($(".note", row), joinParts(ban.zone, `${duration(ban.left_ms)} left`));
-  });
-}
-
 /** Sets up a key's row. It refers to the key by id, as the label may be masked or truncated. */
 function bindKeyRow(row, zone, { id, label }, verb) {
   const name = $(".label", row);
@@ -72,22 +60,29 @@ function bindKeyRow(row, zone, { id, label }, verb) {
 }
 
 function bindResetButton(row, zone, key, label, verb, onReset = () => {}) {
+  bindAction(row, verb, `${label} in ${zone}`, `reset ${label}`, async () => {
+    onReset(await callApi(keyPath(zone, key), "DELETE"));
+    announce(`✓ ${label} was reset in ${zone}.`);
+  });
+}
+
+/** Sets up a row's button, which runs `act` once. `attempt` names that in a failure's message. */
+function bindAction(row, verb, subject, attempt, act) {
   const button = $(".action", row);
   write(button, verb);
-  button.ariaLabel = `${verb} ${label} in ${zone}`;
+  button.ariaLabel = `${verb} ${subject}`;
   // Not `disabled`, which would drop the focus.
   button.ariaDisabled = "false";
   button.onclick = async () => {
     if (button.ariaDisabled === "true") return;
     button.ariaDisabled = "true";
     try {
-      onReset(await callApi(keyPath(zone, key), "DELETE"));
+      await act();
       write(button, "Done");
-      announce(`✓ ${label} was reset in ${zone}.`);
       refreshBans();
     } catch (error) {
       button.ariaDisabled = "false";
-      announce(`✕ Could not reset ${label}: ${error.message}.`);
+      announce(`✕ Could not ${attempt}: ${error.message}.`);
     }
   };
 }
@@ -95,12 +90,13 @@ function bindResetButton(row, zone, key, label, verb, onReset = () => {}) {
 let latestLookUp;
 
 async function lookUp(key, label, inZones) {
-  const rows = Promise.all(inZones.map((zone) => allowanceRow(zone, key, label)));
+  const ofZones = inZones.map((zone) => allowanceRow(zone, key, label));
+  const rows = Promise.all([addressBanRows(key), ...ofZones]);
   latestLookUp = rows;
   const found = await rows;
   if (latestLookUp !== rows) return;
   write($("#asked"), `${label} at ${new Date().toLocaleTimeString()}`);
-  $("#allowances").replaceChildren(...found);
+  $("#allowances").replaceChildren(...found.flat());
 }
 
 async function allowanceRow(zone, key, label) {
@@ -213,20 +209,6 @@ async function refresh() {
   }
 }
 
-async function refreshBans() {
-  let problem = "";
-  try {
-    const answer = await callApi("bans");
-    bans = answer.bans;
-    showBans(answer.total);
-  } catch (error) {
-    // `refresh` reports these two.
-    if (error instanceof Unauthorized || error instanceof Unreachable) return;
-    problem = `✕ This list is out of date: ${error.message}.`;
-  }
-  if (!isPointingAtButton()) write($("#bans-error"), problem);
-}
-
 /** Calls `update` repeatedly. It waits for each response, so that requests do not pile up. */
 async function poll(update, intervalMs) {
   if (!isSigningIn()) await update();
@@ -245,6 +227,11 @@ $("#look-up").onsubmit = (event) => {
   event.preventDefault();
   const key = $("#key").value.trim();
   if (key) lookUp(key, key, zones);
+};
+
+$("#ban").onsubmit = (event) => {
+  event.preventDefault();
+  submitBan();
 };
 
 poll(refresh, POLL_MS);
