@@ -127,6 +127,7 @@ async def test_so_does_one_with_deny_rules_and_costs_that_settle(
 
     live = sorted(await logged(path, count), key=lambda line: line["time"])
     assert {line["zone"] for line in live} == {None, "failures", "points", "scanners"}
+    assert any(line["zone"] == "scanners" for line in live if line["uri"] == "/api")
     assert {line.get("deny") for line in live} >= {"deny 1", "deny 2"}
     assert decisions(simulator.each(path.read_bytes(), config=SETTLING)) == decisions(live)
     summary = simulator.summary(path.read_bytes(), "--no-advice", config=SETTLING)

@@ -216,3 +216,33 @@ def test_denials_are_counted_apart_and_charge_nothing(simulator, tmp_path):
         assert "is not judged: it reads $body_a" in output
     assert '<rect class="denied"' in report
     assert "<dt>/&lt;b&gt; deny 1</dt>" in report
+
+
+EVERYWHERE = """
+zones:
+  scanners: {key: $remote_addr, rate: 1r/h, count_when: {$status: 404}, reserve: 0,
+             ban: {after: 1, for: 1m, everywhere: true}}
+  api: {key: $remote_addr, rate: 1r/h, burst: 9, nodelay: true, cost: $arg_n}
+routes:
+  - {path: /page, upstream: BACKEND, limits: scanners}
+  - {path: /api, upstream: BACKEND, limits: api}
+"""
+
+
+def test_a_ban_everywhere_is_its_zones_refusal_and_sways_no_advice(simulator):
+    paths = ["/page"] * 3 + ["/api?n=2"] * 3 + ["/none"]
+    log = [*(json_line(uri=path, status=404) for path in paths), json_line(60_000, uri="/api")]
+    lines = simulator.each(log, config=EVERYWHERE)
+    assert [line["zone"] for line in lines] == [None, *["scanners"] * 6, None]
+    scanners, api = simulator.summary(log, config=EVERYWHERE)["zones"].values()
+    assert (scanners["bans"], scanners["refused"], scanners["refused_outside"]) == (1, 6, 4)
+    assert (api["requests"], api["total_cost"]) == (1, 1)
+    assert [each["advice"]["choices"][-1]["value"] for each in (scanners, api)] == [2, 6]
+    text = simulator.run(log, config=EVERYWHERE).stdout
+    assert "1, which refused 4 requests outside the zone" in text
+
+
+def test_a_ban_by_hand_is_not_replayed_and_it_says_so(simulator):
+    summary = simulator.summary(json_line(status=403, limit_status=None, ban="192.0.2.0/24"))
+    assert summary["requests"]["passed"] == 1
+    assert "a ban by hand" in summary["notes"][0]

@@ -26,6 +26,7 @@ def test_a_zones_figures(simulator, monkeypatch, flush_every):
         "refused": 3,
         "refused_elsewhere": 0,
         "bans": 0,
+        "refused_outside": 0,
         "delay_ms": {"p50": 2500, "p90": 4500, "p99": 5000, "max": 5000},
         "clients": 3,
         "clients_hit": 2,

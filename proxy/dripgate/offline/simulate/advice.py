@@ -91,6 +91,8 @@ class Advisor:
             choices.append(Choice(float(percent), value, self._yaml(value), *trials[value]))
         setting = self._settings.size_setting
         notes = self._settings.advice_notes(self._limits)
+        if self._spec.ban and self._spec.ban.everywhere:
+            notes.append("The requests hit are the zone's own. Its bans would refuse others too.")
         if self._most_taken > self._most_written:
             notes.append(f"One request took {self._most_taken:,}, so nothing smaller is advised.")
         return Advice(setting, getattr(self._settings, setting), choices, curve, notes)

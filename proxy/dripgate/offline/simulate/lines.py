@@ -41,6 +41,7 @@ DELAYING_OUTCOMES = (DELAYED, REJECTED_DRY_RUN)
 
 # What `logged_fields` may hold, besides the names of variables.
 DURATION, EVERY_HEADER, OWN_FORMAT = "duration", "every header", "written by dripgate"
+BANNED_BY_HAND = "banned by hand"
 # The name of the deny rule that refused a line's request, as a header that no client can send.
 DENIED_BY = "denied by"
 
@@ -183,6 +184,8 @@ class LineParser:
             entry.answer = self._answers.of_fields(fields)
         if self._keeps_denials and isinstance(rule := fields.get("deny"), str):
             entry.headers = [*entry.headers, (DENIED_BY, rule)]
+        if outcome is None and "ban" in fields:
+            self.logged_fields.add(BANNED_BY_HAND)
         if self.unseen_headers:
             self.unseen_headers -= {name.lower() for name, value in entry.headers if value}
         self.logged_fields.update(

@@ -9,6 +9,7 @@ cdef class Result:
     cdef readonly Ticket ticket
     cdef readonly bint is_for_backend
     cdef readonly dict costs
+    cdef readonly list charges
 
 cdef class Schedule:
     cdef bint _holds_slots
@@ -21,7 +22,7 @@ cdef class Schedule:
 
 cdef class Replay:
     cdef readonly object costs, store
-    cdef Limiter _limiter
+    cdef Limiter _limiter, _without_state
     cdef readonly Schedule schedule
     cdef list _forwards
     cdef bint _needs_estimates

@@ -18,9 +18,10 @@ from dripgate.engine.ticket import Ticket
 from dripgate.limits.rule import Lifetime
 from dripgate.offline.simulate.costs import Costs
 from dripgate.offline.simulate.lines import DENIED_BY, Entry
+from dripgate.stores.empty import EmptyStore
 from dripgate.stores.local.folder import ZoneFolder
 from dripgate.stores.local.store import LocalStore
-from dripgate.stores.store import ZoneSpec
+from dripgate.stores.store import Charge, ZoneSpec
 
 # The results of requests that get no outcome: 400 and the like, 404, 503 from `max_delayed`,
 # a deny rule's refusal, and that of a cost above a zone's whole limit.
@@ -40,7 +41,7 @@ NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 
 
 class Result:
-    __slots__ = ("costs", "entry", "is_for_backend", "outcome", "ticket")
+    __slots__ = ("charges", "costs", "entry", "is_for_backend", "outcome", "ticket")
 
     def __init__(
         self,
@@ -48,6 +49,7 @@ class Result:
         outcome: str,
         ticket: Ticket | None = None,
         is_for_backend: bool = False,
+        charges: list[Charge] | None = None,
         costs: dict[str, int] | None = None,
     ) -> None:
         self.entry = entry
@@ -55,6 +57,8 @@ class Result:
         self.outcome = outcome
         self.ticket = ticket
         self.is_for_backend = is_for_backend
+        # One for each zone that applies to it, even if a ban refused it before any was asked.
+        self.charges = charges
         # By zone, what it costs if it is admitted, where that is not a constant.
         self.costs = costs
 
@@ -132,6 +136,7 @@ class Replay:
         self._needs_estimates = bool(self.costs.reading_estimates)
         self.store = private_store(policy.zone_specs)
         self._limiter = Limiter(policy, self.store)
+        self._without_state = Limiter(policy, EmptyStore())
         self.schedule = Schedule(policy.zone_specs)
         self._forwards = [route.respond is None for route in config.routes]
         self._host = host
@@ -146,14 +151,17 @@ class Replay:
             ticket = self._limiter.check(request, entry.time_ms)
         except (BadRequestError, UnicodeError):
             return Result(entry, MALFORMED)
-        route, costs = ticket.route, None
+        route, unbanned, costs = ticket.route, ticket, None
+        if ticket.ban is not None:
+            unbanned = self._without_state.check(request, entry.time_ms)
+            unbanned.settle(entry.time_ms)
         if route is not None and route.has_variable_costs:
-            costs = self.costs.of(ticket, request, entry.answer)
+            costs = self.costs.of(unbanned, request, entry.answer)
         self.schedule.add(ticket, entry.time_ms, entry.service_ms, costs)
         outcome = ticket.outcome or _BY_REFUSAL.get(ticket.refusal or "", MALFORMED)
         if route is None or outcome == MALFORMED:
-            return Result(entry, outcome, ticket if ticket.denials else None)
-        return Result(entry, outcome, ticket, self._forwards[route.index], costs)
+            return Result(entry, outcome, ticket)
+        return Result(entry, outcome, ticket, self._forwards[route.index], unbanned.charges, costs)
 
     def request_of(self, entry: Entry) -> Request:
         authority, target = entry.authority, entry.target

@@ -12,7 +12,7 @@ from dripgate.offline.simulate import cost_notes, gaps
 from dripgate.offline.simulate.advice import Advisor
 from dripgate.offline.simulate.answers import AnswerReader
 from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log
-from dripgate.offline.simulate.lines import EVERY_HEADER, LineParser
+from dripgate.offline.simulate.lines import BANNED_BY_HAND, EVERY_HEADER, LineParser
 from dripgate.offline.simulate.ordering import WINDOW_LINES, Ordering, spread_over_seconds
 from dripgate.offline.simulate.replay import Replay, Result
 from dripgate.offline.simulate.statistics import MAX_CLIENTS, Statistics
@@ -51,8 +51,8 @@ def simulate(
             count(result)
             if on_result:
                 on_result(result)
-            if advisors and result.ticket:
-                for charge in result.ticket.charges:
+            if advisors and result.charges:
+                for charge in result.charges:
                     entry, name = result.entry, charge.zone.name
                     advisors[name].add(charge, entry.time_ms, entry.service_ms, result.costs)
         summary, costs = simulation.summary(), simulation.costs
@@ -162,6 +162,8 @@ class _Simulation:
             )
         if "host" not in self.logged_fields and any(route.host for route in self._config.routes):
             yield "The log names no host, so routes with a host got no requests. Give --host."
+        if BANNED_BY_HAND in self._parser.logged_fields:
+            yield "The log has requests that a ban by hand refused. They were replayed without it."
         if self._proxies.has(self._first.address):
             yield (
                 f"The first request's client, {self._first.address.text}, is a trusted proxy. If "

@@ -4,7 +4,7 @@ from dripgate.offline.simulate.replay cimport Result
 from dripgate.stores.store cimport Receipt
 
 cdef class ZoneStatistics:
-    cdef readonly long long passed, delayed, refused, refused_elsewhere, bans
+    cdef readonly long long passed, delayed, refused, refused_elsewhere, bans, refused_outside
     cdef readonly object load
     cdef object _delays_ms
     cdef dict _requests, _hits

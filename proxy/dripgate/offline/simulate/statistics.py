@@ -27,7 +27,7 @@ from dripgate.offline.simulate.summary import (
     ZoneSummary,
 )
 from dripgate.printing import printable
-from dripgate.stores.store import Receipt
+from dripgate.stores.store import Receipt, ZoneSpec
 
 # For each zone. Beyond it requests are still decided and counted, and new clients are not.
 MAX_CLIENTS = 500_000
@@ -45,6 +45,7 @@ class Hits:
 class ZoneStatistics:
     def __init__(self) -> None:
         self.passed = self.delayed = self.refused = self.refused_elsewhere = self.bans = 0
+        self.refused_outside = 0
         self.load = Peaks()
         self._delays_ms = Percentiles()
         # Both by fingerprint. `_hits` has its own bound, so a late client is still listed.
@@ -98,6 +99,7 @@ class ZoneStatistics:
             refused=self.refused,
             refused_elsewhere=self.refused_elsewhere,
             bans=self.bans,
+            refused_outside=self.refused_outside,
             delay_ms=Delays(*percentiles) if self.delayed else None,
             clients=len(self._requests),
             clients_hit=len(self._hits),
@@ -147,6 +149,8 @@ class Statistics:
         for receipt in receipts:
             zone = self.zones[receipt.charge.zone.name]
             zone.add(receipt, is_served)
+            if not is_served and ticket is not None and ticket.ban is not None:
+                zone.refused_outside += not _applies(receipt.charge.zone, result)
             zone.load.by_second[now_s] += result.is_for_backend
         if result.is_for_backend:
             self.load.by_second[now_s] += 1
@@ -195,3 +199,7 @@ class Statistics:
             ),
             denied=self._outcomes.counts(starts_s, DENIED),
         )
+
+
+def _applies(zone: ZoneSpec, result: Result) -> bool:
+    return any(charge.zone is zone for charge in result.charges or ())

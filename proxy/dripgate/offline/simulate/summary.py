@@ -111,6 +111,8 @@ class ZoneSummary:
     # It would have admitted these, but another zone or `max_delayed` did not.
     refused_elsewhere: int
     bans: int
+    # Of `refused`, the requests that it does not apply to, which a ban with `everywhere` reached.
+    refused_outside: int
     delay_ms: Delays | None
     clients: int
     clients_hit: int

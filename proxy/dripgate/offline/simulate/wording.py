@@ -94,7 +94,8 @@ def zone_facts(zone: ZoneSummary) -> list[tuple[str, str]]:
     if zone.total_cost is not None:
         facts.append(("Cost", f"{zone.total_cost:,} in all, for the requests that it admitted"))
     if zone.bans:
-        facts.append(("Bans", f"{zone.bans:,}"))
+        outside = f", which refused {counted(zone.refused_outside, 'request')} outside the zone"
+        facts.append(("Bans", f"{zone.bans:,}{outside if zone.refused_outside else ''}"))
     facts.append(("Backend peak", describe_peak(zone.peak_rate)))
     if zone.advice_withheld:
         facts.append(("No advice", zone.advice_withheld))
