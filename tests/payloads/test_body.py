@@ -204,6 +204,8 @@ def test_an_absent_field_has_no_value(label, data):
         b"email[$eq]=ann",
         b"email.$eq=ann",
         b"email[];x=ann",
+        b"email[=]=ann",
+        b"email[=%5d=ann",
         b"email=%C3%A4&_charset_=iso-8859-1",
         b'{"email": "ann"}&email=x',
         b'/*&email=x&*/{"email": "ann"}',

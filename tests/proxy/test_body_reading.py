@@ -251,3 +251,13 @@ async def test_a_body_under_way_outlasts_a_reload_and_a_drain(serve, backend):
         assert (await wire.read_message()).status == status
     proxy.hang_up()
     await draining
+
+
+async def test_a_faulty_field_is_refused_only_by_a_limit_that_enforces_it(serve):
+    zones = "  note: {key: $body_note, rate: 1r/h}\n"
+    proxy = await serve(ZONES + zones + "limits: [account, {zone: note, dry_run: true}]")
+    faulty_note, faulty_user = b'{"user": "ann", "note": {}}', b'{"user": {"$eq": "ann"}}'
+    assert [(await proxy.ask(post(faulty_note))).status for _ in range(2)] == [200, 429]
+    refusal = await proxy.ask(post(faulty_user))
+    assert refusal.status == 400
+    assert b"the field user has fields of its own" in refusal.body

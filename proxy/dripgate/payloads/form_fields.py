@@ -16,6 +16,8 @@ from dripgate.payloads.fields import (
 )
 
 BAD_ESCAPE = re.compile(rb"%(?![0-9A-Fa-f]{2})")
+# Express ends the name here, and not at the first equals sign.
+END_OF_NAME = re.compile(rb"\]=|%5[Dd]=")
 # Not in any standard, but ASP.NET and Jetty have decoded it.
 UNICODE_ESCAPE = re.compile(rb"%[uU][0-9A-Fa-f]{4}")
 
@@ -69,7 +71,7 @@ def urlencoded_fields(data: bytes) -> FormFields:
 
 
 def _urlencoded_value(value: bytes) -> str | None:
-    if BAD_ESCAPE.search(value):
+    if BAD_ESCAPE.search(value) or END_OF_NAME.search(value):
         return None
     return _unescaped(value).decode(errors="surrogateescape")
 

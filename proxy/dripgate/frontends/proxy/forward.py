@@ -219,6 +219,8 @@ class Forwarding:
         # The backend owes no answer while an upload is still under way.
         backend.expect_within(forwarder.read_ms if self._is_whole else FOREVER_MS)
         data = self._data
+        if not self._may_resend:
+            self._data = b""
         if self._signs_in:
             backend.is_private = True
         elif not (forwarder.keeps_alive or backend.is_private or exchange.head.upgrade):
