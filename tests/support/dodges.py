@@ -16,15 +16,18 @@ class Attempt:
     method: str = "GET"
     headers: tuple[tuple[str, str], ...] = ()
     host: str | None = "shop.test"
+    body: str = ""
 
     def adding(self, name, value):
         return replace(self, headers=(*self.headers, (name, value)))
 
     def __bytes__(self):
         fields = [*([("Host", self.host)] if self.host else []), *self.headers]
+        if self.body:
+            fields.append(("Content-Length", len(self.body)))
         first = f"{self.method} {self.target} HTTP/{'1.1' if self.host else '1.0'}"
         return "\r\n".join(
-            [first, *(f"{name}: {value}" for name, value in fields), "", ""]
+            [first, *(f"{name}: {value}" for name, value in fields), "", self.body]
         ).encode()
 
 
