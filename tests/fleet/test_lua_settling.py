@@ -15,6 +15,7 @@ from dripgate.config.units import parse_rate
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.rate import Rate
+from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import MAX_COST, Verdict
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
@@ -23,7 +24,7 @@ from tests.support.clock import START_MS
 from tests.support.lua import LuaKey, redis_ms
 
 DAY_MS = 86_400_000
-seeded = settings(max_examples=60, suppress_health_check=list(HealthCheck))
+seeded = settings(max_examples=80, suppress_health_check=list(HealthCheck))
 each_algorithm = pytest.mark.parametrize(
     "rules",
     [
@@ -63,6 +64,7 @@ class Twins:
         answer = self._lua.ask(self.python.rule, START_MS + at_ms, reserved, reserves=True)
         assert answer == (verdict.admitted, 0, before)
         if verdict.admitted:
+            assert not reserved or self._lua.tally == self.python.tally
             self.admitted.append(Admitted(at_ms, reserved, cost, verdict))
         return verdict.admitted
 
@@ -70,9 +72,21 @@ class Twins:
         request.is_settled = True
         self.python.settle(at_ms, request.verdict, request.reserved, request.cost)
         if amount := request.cost - request.reserved:
-            charged = request.verdict.state
-            self._lua.adjust(self.python.rule, START_MS + at_ms, amount, charged, request.cost)
-        assert self._lua.stored(len(self.python.state)) == self.python.state
+            met = request.verdict.state, request.cost, self.python.tallies_met[request.verdict]
+            self._lua.adjust(self.python.rule, START_MS + at_ms, amount, *met)
+        assert self._lua.stored(5) == (*self.python.state, 0)[:3] + self.python.tally
+
+    def charge(self, at_ms, cost):
+        """A request on a route that does not reserve."""
+        before, verdict = self.python.state, self.python.ask(at_ms, cost)
+        answer = self._lua.ask(self.python.rule, START_MS + at_ms, cost)
+        assert answer == (verdict.admitted, 0, before)
+        if verdict.admitted:
+            self.admitted.append(Admitted(at_ms, cost, cost, verdict, is_settled=True))
+
+    def lose_tally(self):
+        self.python.tally = NO_TALLY
+        self._lua.drop_tally()
 
 
 def room_at_real_costs(rule, admitted, now_ms):
@@ -96,7 +110,8 @@ def room_at_real_costs(rule, admitted, now_ms):
 
 def gap_ms(rule, dice):
     """Mostly a small part of the time in which the whole quota comes back."""
-    longest_ms = dice.choice([0, 0, 2, rule.quota.window_ms // 4, rule.quota.window_ms + 1])
+    whole_ms = rule.quota.window_ms
+    longest_ms = dice.choice([0, 0, 2, whole_ms // 8, whole_ms // 4, whole_ms // 2, whole_ms + 1])
     return dice.randint(0, longest_ms)
 
 
@@ -110,11 +125,17 @@ def test_no_order_of_settling_admits_more_than_the_real_costs_allow(
     twins, size = Twins(redis, rule), rule.quota.size
     for _ in range(40):
         now_ms += gap_ms(rule, dice)
-        if twins.in_flight and dice.random() < 0.45:
+        step = dice.random()
+        if step < 0.03:
+            now_ms += 1
+            twins.lose_tally()
+        elif step < 0.13:
+            twins.charge(now_ms, dice.randint(1, size))
+        elif step < 0.5 and twins.in_flight:
             twins.settle(now_ms, dice.choice(twins.in_flight))
         else:
             reserved = dice.choice([0, 1, dice.randint(1, size)])
-            cost = dice.choice([0, 0, dice.randint(0, reserved), dice.randint(0, 2 * size)])
+            cost = dice.choice([0, 0, 1, dice.randint(0, reserved), dice.randint(0, 2 * size)])
             room = room_at_real_costs(rule, twins.admitted, now_ms)
             assert not twins.reserve(now_ms, reserved, cost) or room >= max(1, reserved)
         # Not only this request: nothing that would pass now may be too much.

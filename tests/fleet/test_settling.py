@@ -118,6 +118,19 @@ async def test_with_no_reservation_any_number_pass_until_enough_have_counted(in_
         assert await proxy.statuses(2, f"/{name}?status=404") == [404, 429]
 
 
+@pytest.mark.parametrize("name", ["leaky_bucket", "token_bucket"])
+@pytest.mark.parametrize("in_each_store", ["redis", "cluster"], indirect=True)
+async def test_a_busy_bucket_refunds_a_long_request_in_full(in_each_store, origin, clock, name):
+    proxy = await in_each_store(f"{PRICED}, reserve: 3")
+    assert await proxy.statuses(1, f"/{name}?cost=6") == [200]
+    stream = await origin.holding(proxy, f"/{name}?cost=0")
+    clock.advance(4 * DAY_S * 1000)
+    assert await proxy.statuses(1, f"/{name}?cost=2") == [200]
+    await origin.release(stream)
+    # 6 and 2 were spent, 4 have drained, and this one reserves 3.
+    assert ";r=3;" in (await proxy.get(f"/{name}")).header("ratelimit")
+
+
 async def test_a_refund_on_one_node_ends_a_refusal_on_another_at_once(node, where, origin):
     first, second = [await node(where, f"{quota(1)}, {FAILURES}", FORWARD) for _ in range(2)]
     login = await origin.holding(first, "/?status=200")

@@ -44,6 +44,14 @@ TIMELINES = {
         BUCKETS,
         [(0, "a", 6, 4), (4, "b", 3, 5), (4, "a", 2, 7)],
     ),
+    "in a bucket that has stayed deep enough, a late refund is whole": (
+        BUCKETS,
+        [(0, "a", 6, 4), (0, "b", 3, 1), (5, "c", 2, 4), (5, "b", 0, 7)],
+    ),
+    "one that another refund has made shallow gives back only what is left": (
+        BUCKETS,
+        [(0, "a", 6, 4), (0, "b", 3, 1), (0, "a", 0, 7), (2, "c", 5, 4), (2, "b", 0, 5)],
+    ),
     "a refund pays off debt": (
         BUCKETS + WINDOWS,
         [(0, "a", 8, 2), (0, "b", 1, 1), (0, "b", 7, 0), (0, "a", 1, 2)],

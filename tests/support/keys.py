@@ -5,6 +5,7 @@ from itertools import accumulate
 from hypothesis import strategies as st
 
 from dripgate.config.units import parse_rate
+from dripgate.limits import refund_tally
 from dripgate.limits.ban import banned_until_ms
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
@@ -18,6 +19,9 @@ class Key:
     def __init__(self, rule, state=None):
         self.rule = rule
         self.state = state or (0,) * rule.state_length
+        self.tally = refund_tally.NO_TALLY
+        # By a reservation's verdict, the tally that it met.
+        self.tallies_met = {}
 
     def peek(self, at_ms, cost=1):
         return self.rule.decide(self.state, START_MS + at_ms, cost)
@@ -32,13 +36,19 @@ class Key:
         verdict = self.rule.reserve(self.state, START_MS + at_ms, cost)
         if verdict.admitted and cost:
             self.state = verdict.state
+            if self.rule.tallies_refunds:
+                self.tally = refund_tally.started(self.tally, START_MS + at_ms)
+        self.tallies_met[verdict] = self.tally
         return verdict
 
     def settle(self, at_ms, admission, reserved, cost):
         if cost > reserved:
             self.state = self.rule.surcharge(self.state, START_MS + at_ms, cost - reserved)
         elif cost < reserved:
-            self.state = self.rule.refund_part(self.state, admission.state, reserved - cost, cost)
+            refund = reserved - cost
+            others = refund_tally.refunded_since(self.tallies_met[admission], self.tally)
+            self.state = self.rule.refund_part(self.state, admission.state, refund, cost, others)
+            self.tally = refund_tally.with_refund(self.tally, refund)
 
     def spend(self, at_ms, cost, reserved=1):
         """A request that is admitted, and settles at once."""

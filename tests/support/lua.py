@@ -3,6 +3,7 @@
 import secrets
 import struct
 
+from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.stores.redis import wire
 from dripgate.stores.store import ALL
 
@@ -21,15 +22,25 @@ class LuaKey:
         job = wire.pack_decision(1, ALL) + wire.pack_charge(rule, ban, False, cost, reserves)
         names = [self.name, self.name + wire.BAN_SUFFIX][: 2 if ban else 1]
         reply = self._client.evalsha(self._sha, len(names), *names, job, holder, LEASE_MS, now_ms)
-        self.now_ms, ((flag, banned_until_ms, *state),) = wire.unpack_reply(reply)
+        self.now_ms, results = wire.unpack_reply(reply)
+        flag, banned_until_ms, *state = next(results)
+        self.tally = next(results)[1:3] if reserves else NO_TALLY
+        assert next(results, None) is None
         return flag == wire.CHARGED, banned_until_ms, tuple(state[: rule.state_length])
 
     def refund(self, rule, now_ms, cost, charged, holder=1):
-        self.adjust(rule, now_ms, -cost, charged, 0, holder)
+        self.adjust(rule, now_ms, -cost, charged, holder=holder)
 
-    def adjust(self, rule, now_ms, amount, charged=(), kept=0, holder=1):
-        job = wire.pack_adjustment(wire.pack_charge(rule, None, False, amount), charged, kept)
+    def adjust(self, rule, now_ms, amount, charged=(), kept=0, tally=NO_TALLY, holder=1):
+        job = wire.pack_adjustment(
+            wire.pack_charge(rule, None, False, amount), charged, kept, tally
+        )
         self._client.evalsha(self._sha, 1, self.name, job, holder, LEASE_MS, now_ms)
+
+    def drop_tally(self):
+        """As a node does that knows none."""
+        if value := self._client.get(self.name):
+            self._client.set(self.name, value[:25], keepttl=True)
 
     def stored(self, length, suffix=b""):
         value = self._client.get(self.name + suffix) or b"\1"

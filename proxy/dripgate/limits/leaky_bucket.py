@@ -12,6 +12,7 @@ from typing import Final
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
+from dripgate.limits.refund_tally import UNKNOWN
 from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_interval, describe_pace, format_rate
 
@@ -29,6 +30,7 @@ class LeakyBucket(Rule):
 
     algorithm = "leaky_bucket"
     state_length = 2
+    tallies_refunds = True
 
     def __init__(self, rate: Rate, burst: int = 0, delay: int = 0) -> None:
         self.rate: Final = rate
@@ -102,14 +104,15 @@ class LeakyBucket(Rule):
         return self.decide(admission.state, now_ms, cost).wait_ms
 
     def refund(self, state: State, charged: State, cost: int) -> State:
-        return self.refund_part(state, charged, cost, 0)
+        return self.refund_part(state, charged, cost, 0, UNKNOWN)
 
-    def refund_part(self, state: State, charged: State, cost: int, kept: int) -> State:
+    def refund_part(self, state: State, charged: State, cost: int, kept: int, others: int) -> State:
         level_milli, last_ms = state
         since_ms = max(0, last_ms - charged[1])
         drained_milli = scale_down(since_ms, self._milli_per_period, self._period_ms)
-        # What has drained comes out of the kept part first.
-        returned_milli = max(0, cost * MILLI - max(0, drained_milli - kept * MILLI))
+        # What has drained comes first out of the rest of the level, as far as that is known.
+        rest_milli = max(kept * MILLI, charged[0] - scale_down(cost + others, MILLI, 1))
+        returned_milli = max(0, cost * MILLI - max(0, drained_milli - rest_milli))
         return max(0, level_milli - returned_milli), last_ms
 
     def share(self, nodes: int, cost: int) -> "LeakyBucket":

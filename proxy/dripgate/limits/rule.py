@@ -69,6 +69,8 @@ class Rule(Ranking):
     # Its name in the YAML, and that of its Lua file.
     algorithm = ""
     state_length = 0
+    # Whether `refund_part` has a use for `others`.
+    tallies_refunds = False
 
     def __init__(
         self,
@@ -126,8 +128,11 @@ class Rule(Ranking):
         """Takes `cost` back, less what time has given back since the charge that left `charged`."""
         raise NotImplementedError
 
-    def refund_part(self, state: State, charged: State, cost: int, kept: int) -> State:
-        """Like `refund`, for a charge of `cost + kept`."""
+    def refund_part(self, state: State, charged: State, cost: int, kept: int, others: int) -> State:
+        """Like `refund`, for a charge of `cost + kept`.
+
+        `others` is at least what other charges have been refunded since: see `refund_tally`.
+        """
         return self.refund(state, charged, cost)
 
     def share(self, nodes: int, cost: int) -> "Rule":

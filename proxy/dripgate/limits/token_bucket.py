@@ -10,6 +10,7 @@ from typing import Final
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
+from dripgate.limits.refund_tally import UNKNOWN
 from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
 
@@ -19,6 +20,7 @@ class TokenBucket(Rule):
 
     algorithm = "token_bucket"
     state_length = 3
+    tallies_refunds = True
 
     def __init__(self, rate: Rate, capacity: int, max_wait_ms: int = 0) -> None:
         self.rate: Final = rate
@@ -70,12 +72,13 @@ class TokenBucket(Rule):
         return 0 if following.admitted else following.wait_ms
 
     def refund(self, state: State, charged: State, cost: int) -> State:
-        return self.refund_part(state, charged, cost, 0)
+        return self.refund_part(state, charged, cost, 0, UNKNOWN)
 
-    def refund_part(self, state: State, charged: State, cost: int, kept: int) -> State:
+    def refund_part(self, state: State, charged: State, cost: int, kept: int, others: int) -> State:
         last_ms = state[2]
-        # What has refilled comes out of the kept part first.
-        refilled_grains = max(0, self._refilled_grains(last_ms - charged[2]) - self._grains(kept))
+        # What has refilled comes first out of the rest that was spent, as far as that is known.
+        rest_grains = max(self._grains(kept), charged[0] - self._grains(cost + others))
+        refilled_grains = max(0, self._refilled_grains(last_ms - charged[2]) - rest_grains)
         returned_grains = max(0, self._grains(cost) - refilled_grains)
         return max(0, self.owed(state, last_ms) - returned_grains), self._grains_per_token, last_ms
 

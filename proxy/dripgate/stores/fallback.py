@@ -41,7 +41,7 @@ class Fallback:
             if each.charge.is_reservation and each.charged_in is not None:
                 holder = LocalReservation(self._local, charges[at], in_redis)
                 receipts[at] = Receipt(
-                    each.charge, each.fingerprint, each.verdict, charged_in=holder
+                    each.charge, each.fingerprint, each.verdict, charged_in=holder, tally=each.tally
                 )
         return receipts
 

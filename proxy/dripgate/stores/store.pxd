@@ -7,7 +7,7 @@ cdef class ZoneSpec:
     cdef readonly long long size_bytes
     cdef readonly Rule rule
     cdef readonly object ban
-    cdef readonly bint is_fleet_wide
+    cdef readonly bint is_fleet_wide, reserves
     cdef readonly tuple secret_entries
 
 @cython.final
@@ -31,6 +31,7 @@ cdef class Receipt:
     cdef readonly str reason
     cdef readonly bint begins_ban
     cdef readonly Store charged_in
+    cdef readonly tuple tally
 
     cpdef settle(self, long long cost, long long now_ms)
     cpdef Receipt refunded(self, long long now_ms)

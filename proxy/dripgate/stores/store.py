@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Final, Literal, NamedTuple, Protocol
 
 from dripgate.limits.ban import Ban
+from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State, Verdict
 
 # What gave a receipt its verdict: the zone's rule, a ban, or a store that could not count.
@@ -21,7 +22,16 @@ NOTHING, ALL_BUT_DRY_RUNS, ALL = range(3)
 class ZoneSpec:
     """What a store must know of a zone. Immutable."""
 
-    __slots__ = ("ban", "identity", "is_fleet_wide", "name", "rule", "secret_entries", "size_bytes")
+    __slots__ = (
+        "ban",
+        "identity",
+        "is_fleet_wide",
+        "name",
+        "reserves",
+        "rule",
+        "secret_entries",
+        "size_bytes",
+    )
 
     def __init__(
         self,
@@ -32,6 +42,7 @@ class ZoneSpec:
         ban: Ban | None,
         is_fleet_wide: bool,
         secret_entries: tuple[bool, ...],
+        reserves: bool = False,
     ) -> None:
         self.name: Final = name
         # A hash of its key and algorithm. State that was stored under another is not this zone's.
@@ -43,10 +54,12 @@ class ZoneSpec:
         self.is_fleet_wide: Final = is_fleet_wide
         # For each entry of the zone's list of keys, whether it may be a credential.
         self.secret_entries: Final = secret_entries
+        # Whether any of its uses makes reservations.
+        self.reserves: Final = reserves
 
     def __reduce__(self) -> tuple[Any, ...]:
         stored = self.name, self.identity, self.size_bytes, self.rule, self.ban
-        return ZoneSpec, (*stored, self.is_fleet_wide, self.secret_entries)
+        return ZoneSpec, (*stored, self.is_fleet_wide, self.secret_entries, self.reserves)
 
 
 class Charge:
@@ -91,7 +104,7 @@ class Charge:
 class Receipt:
     """A store's answer to one charge. Immutable."""
 
-    __slots__ = ("begins_ban", "charge", "charged_in", "fingerprint", "reason", "verdict")
+    __slots__ = ("begins_ban", "charge", "charged_in", "fingerprint", "reason", "tally", "verdict")
 
     def __init__(
         self,
@@ -101,6 +114,7 @@ class Receipt:
         reason: Reason = "limit",
         begins_ban: bool = False,
         charged_in: "Store | None" = None,
+        tally: State = NO_TALLY,
     ) -> None:
         self.charge: Final = charge
         # The keyed hash that stands for the key in the store.
@@ -110,6 +124,8 @@ class Receipt:
         self.begins_ban: Final = begins_ban
         # The store that holds the charge. None if it was not made.
         self.charged_in: Final = charged_in
+        # The key's tally of refunds, as a bucket's reservation met it.
+        self.tally: Final = tally
 
     def settle(self, cost: int, now_ms: int) -> None:
         """Makes a reservation come to its real cost, which may put the key in debt."""

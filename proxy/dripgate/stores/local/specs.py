@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dripgate.limits import ban as bans
+from dripgate.limits.refund_tally import TALLY_RANKING
 from dripgate.limits.rule import Lifetime, Ranking
 from dripgate.stores.local.eviction import HELD_SLOTS, HeldSlots
 from dripgate.stores.store import MAX_LABEL_BYTES, ZoneSpec
@@ -37,6 +38,8 @@ def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
         }
     else:
         shapes = {"keys": (size_bytes, rule.state_length, rule)}
+    if zone.reserves and rule.tallies_refunds:
+        shapes["tallies"] = size_bytes // 4, 3, TALLY_RANKING
     if zone.ban:
         shapes["bans"] = size_bytes // 4, bans.STATE_LENGTH + len(LABEL_STARTS), zone.ban
     return {

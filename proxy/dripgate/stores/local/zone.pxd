@@ -12,6 +12,7 @@ cdef class Lookup:
     cdef Verdict verdict
     cdef str reason
     cdef bint begins_ban
+    cdef tuple tally
 
     cdef Receipt receipt(self, Charge charge, Store charged_in)
 
@@ -20,7 +21,7 @@ cdef class LocalZone:
     cdef readonly dict paths
     cdef dict _tables
     cdef object _lock_id, _lock_path, _usage
-    cdef readonly HashTable keys, bans
+    cdef readonly HashTable keys, bans, tallies
 
     cdef Lookup judge(self, Charge charge, long long now_ms)
     cdef commit(self, Charge charge, Lookup lookup, long long now_ms)

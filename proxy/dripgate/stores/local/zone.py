@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from dripgate.limits import ban as bans
+from dripgate.limits.refund_tally import NO_TALLY, UNKNOWN
 from dripgate.limits.rule import Rule, State, Verdict
 from dripgate.stores.local.eviction import HELD_SLOTS
 from dripgate.stores.local.inventory import file_id
@@ -18,6 +19,7 @@ from dripgate.stores.local.specs import LABEL_STARTS, TableSpec
 from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.local.table_reader import TableReader
+from dripgate.stores.local.tallies import note_refund, note_reservation
 from dripgate.stores.local.usage import Losses, Usage, read_losses, read_usage
 from dripgate.stores.store import (
     UNAVAILABLE,
@@ -34,7 +36,7 @@ from dripgate.stores.store import (
 class Lookup:
     """A key that has been judged and not yet charged. Valid only while the lock is held."""
 
-    __slots__ = ("begins_ban", "fingerprint", "reason", "slot", "verdict")
+    __slots__ = ("begins_ban", "fingerprint", "reason", "slot", "tally", "verdict")
 
     def __init__(self, fingerprint: bytes, slot: int, verdict: Verdict) -> None:
         self.fingerprint = fingerprint
@@ -42,15 +44,32 @@ class Lookup:
         self.verdict = verdict
         self.reason: Reason = "limit"
         self.begins_ban = False
+        self.tally: State = NO_TALLY
 
     def receipt(self, charge: Charge, charged_in: Store | None) -> Receipt:
         return Receipt(
-            charge, self.fingerprint, self.verdict, self.reason, self.begins_ban, charged_in
+            charge,
+            self.fingerprint,
+            self.verdict,
+            self.reason,
+            self.begins_ban,
+            charged_in,
+            self.tally,
         )
 
 
 class LocalZone:
-    __slots__ = ("_lock_id", "_lock_path", "_tables", "_usage", "bans", "keys", "lock", "paths")
+    __slots__ = (
+        "_lock_id",
+        "_lock_path",
+        "_tables",
+        "_usage",
+        "bans",
+        "keys",
+        "lock",
+        "paths",
+        "tallies",
+    )
 
     def __init__(self, specs: dict[str, TableSpec], is_shared: bool) -> None:
         folder, name = specs["keys"].path.parent, specs["keys"].zone
@@ -62,6 +81,7 @@ class LocalZone:
         self._tables = {role: HashTable(spec.path, spec.ranking) for role, spec in specs.items()}
         self.keys = self._tables["keys"]
         self.bans = self._tables.get("bans")
+        self.tallies = self._tables.get("tallies")
         self._usage = Usage()
 
     @property
@@ -96,8 +116,12 @@ class LocalZone:
         return lookup
 
     def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
-        if charge.is_reservation and not charge.cost:
-            return
+        if charge.is_reservation:
+            if not charge.cost:
+                return
+            if self.tallies is not None:
+                drains_ms = lookup.verdict.reset_ms
+                lookup.tally = note_reservation(self.tallies, lookup.fingerprint, drains_ms, now_ms)
         slot = lookup.slot
         if slot < 0:
             slot = self.keys.make_room(lookup.fingerprint, charge.rule, now_ms)
@@ -112,9 +136,12 @@ class LocalZone:
                 slot = self.keys.make_room(fingerprint, charge.rule, now_ms)
             self.keys.write(slot, fingerprint, charge.rule.surcharge(state, now_ms, amount))
         elif slot >= 0:
-            charged, kept = receipt.verdict.state, charge.cost + amount
-            if kept > 0:
-                refunded = charge.rule.refund_part(state, charged, -amount, kept)
+            charged, others = receipt.verdict.state, UNKNOWN
+            if self.tallies is not None:
+                others = note_refund(self.tallies, fingerprint, -amount, receipt.tally)
+            if charge.is_reservation:
+                kept = charge.cost + amount
+                refunded = charge.rule.refund_part(state, charged, -amount, kept, others)
             else:
                 refunded = charge.rule.refund(state, charged, -amount)
             self.keys.write(slot, fingerprint, refunded)
@@ -128,9 +155,8 @@ class LocalZone:
         return KeyState(fingerprint, self.keys.read(fingerprint), until_ms, now_ms)
 
     def reset(self, fingerprint: bytes) -> None:
-        self.keys.clear(fingerprint)
-        if self.bans:
-            self.bans.clear(fingerprint)
+        for table in self._tables.values():
+            table.clear(fingerprint)
 
     def list_bans(self, zone: str, now_ms: int) -> list[BannedKey]:
         """Needs no lock."""

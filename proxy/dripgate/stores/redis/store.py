@@ -7,6 +7,7 @@ from typing import Any
 from dripgate.clock import Clock
 from dripgate.errors import OperatorError
 from dripgate.limits.ban import enforce_ban
+from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Lifetime, Rule
 from dripgate.stores.redis import wire
 from dripgate.stores.redis.client import RedisClient
@@ -68,7 +69,10 @@ class DecideJob:
 
     def finish(self, now_ms: int, results: Iterator[wire.Result]) -> None:
         # All of them first: the jobs behind this one need theirs even if it fails.
-        own = [next(results) for _ in self._charges]
+        own = []
+        for charge in self._charges:
+            result = next(results)
+            own.append(result + next(results)[1:3] if charge.is_reservation else result)
         receipts = [
             self._store.receipt_for(charge, self._fingerprints[at], own[at], now_ms)
             for at, charge in enumerate(self._charges)
@@ -167,9 +171,9 @@ class RedisStore(Store):
                 key = client.names.key(zone, fingerprint)
                 client.hold(fingerprint[0], key, packed, charge.cost)
         elif not (receipt.verdict.admitted or charge.dry_run):
-            # Outside a ban, every refusal must reach Redis to be counted towards one. And a
-            # reservation may fit at any moment, when any worker refunds another.
-            only_bans = zone.ban is not None or charge.is_reservation
+            # Outside a ban, every refusal must reach Redis to be counted towards one. And where
+            # requests reserve, a refund by any worker may end a refusal at any moment.
+            only_bans = zone.ban is not None or zone.reserves or charge.is_reservation
             holds_ms = banned_until_ms - redis_ms if only_bans else receipt.verdict.wait_ms
             if holds_ms > 0:
                 self._cache(receipt, result, redis_ms, min(holds_ms, REFUSAL_CACHE_MS))
@@ -183,8 +187,10 @@ class RedisStore(Store):
         elif amount > 0:
             self.surcharge(charge.replace(charge.rule, amount))
         else:
-            kept = max(0, charge.cost + amount)
-            packed = wire.pack_adjustment(_pack_amount(charge, amount), receipt.verdict.state, kept)
+            charged, kept = receipt.verdict.state, charge.cost + amount
+            packed = wire.pack_adjustment(
+                _pack_amount(charge, amount), charged, kept, receipt.tally
+            )
             self.client.submit(AdjustJob(fingerprint[0], key, packed))
 
     def surcharge(self, charge: Charge) -> None:
@@ -237,13 +243,13 @@ class RedisStore(Store):
         flag, rule = result[0], charge.rule
         state = result[2 : 2 + rule.state_length]
         if charge.is_reservation:
-            verdict = rule.reserve(state, redis_ms, charge.cost)
+            verdict, tally = rule.reserve(state, redis_ms, charge.cost), result[5:]
         else:
-            verdict = rule.decide(state, redis_ms, charge.cost)
+            verdict, tally = rule.decide(state, redis_ms, charge.cost), NO_TALLY
         if refusal := enforce_ban(verdict, result[1], redis_ms):
             return Receipt(charge, fingerprint, refusal, "ban", flag == wire.NEWLY_BANNED)
         charged_in = self if flag == wire.CHARGED else None
-        return Receipt(charge, fingerprint, verdict, "limit", False, charged_in)
+        return Receipt(charge, fingerprint, verdict, "limit", False, charged_in, tally)
 
     def _cache(self, receipt: Receipt, result: wire.Result, redis_ms: int, for_ms: int) -> None:
         if len(self._refusals) >= MAX_CACHED_REFUSALS:

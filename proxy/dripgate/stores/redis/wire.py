@@ -6,7 +6,8 @@ length. Each job takes its keys from KEYS in order.
     decide   JOB("D", charges, scope), then each CHARGE; for each, its key, then its ban's key
     adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and an ADJUSTED; its key
 
-The reply is NOW, then a RESULT for each charge of each decision.
+The reply is NOW, then a RESULT for each charge of each decision. A reservation has a second, whose
+first two integers are the tally of refunds that it met.
 """
 
 import re
@@ -17,14 +18,15 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from dripgate.limits.ban import Ban
+from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State
 from dripgate.stores.store import Scope, ZoneSpec
 
 JOB = struct.Struct("<cHB")
 # The algorithm's number, dry run, reservation, cost, the rule's four numbers and the ban's three.
 CHARGE = struct.Struct("<B??8q")
-# For a refund: the state that the charge left, and how much of the charge is kept.
-ADJUSTED = struct.Struct("<4q")
+# For a refund: the state that the charge left, how much of it is kept, and the tally that it met.
+ADJUSTED = struct.Struct("<6q")
 NOW = struct.Struct("<q")
 # A flag, when the key's ban ends, and the state before this request.
 RESULT = struct.Struct("<c4q")
@@ -64,7 +66,7 @@ def batch_script() -> Script:
         f"algorithms[{number}] = (function()\n{lua(f'algorithms/{name}')}end)()"
         for number, name in enumerate(ALGORITHMS)
     ]
-    return script(lua("values"), *algorithms, lua("ban"), lua("batch"))
+    return script(lua("values"), *algorithms, lua("ban"), lua("refund_tally"), lua("batch"))
 
 
 class KeyNames:
@@ -106,8 +108,12 @@ def pack_charge(
     return CHARGE.pack(algorithm, dry_run, is_reservation, cost, *numbers, *ban_numbers)
 
 
-def pack_adjustment(packed_charge: bytes, charged: State = (), kept: int = 0) -> bytes:
-    return JOB.pack(b"A", 1, 0) + packed_charge + ADJUSTED.pack(*(*charged, 0, 0, 0)[:3], kept)
+def pack_adjustment(
+    packed_charge: bytes, charged: State = (), kept: int = 0, tally: State = NO_TALLY
+) -> bytes:
+    return (
+        JOB.pack(b"A", 1, 0) + packed_charge + ADJUSTED.pack(*(*charged, 0, 0, 0)[:3], kept, *tally)
+    )
 
 
 def unpack_reply(reply: bytes) -> tuple[int, Iterator[Result]]:

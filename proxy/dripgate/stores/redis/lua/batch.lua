@@ -18,7 +18,7 @@ local function next_charge()
       unpack_from('<BBBi8i8i8i8i8i8i8i8', packed)
     local algorithm = algorithms[number]
     charges[packed] = {
-      algorithm = algorithm, dry_run = dry_run == 1, cost = cost,
+      algorithm = algorithm, dry_run = dry_run == 1, reserves = reserves == 1, cost = cost,
       -- A reservation of 0 is judged as one of 1.
       judge = reserves == 1 and algorithm.reserve or algorithm.charge, needed = max(cost, reserves),
       a = a, b = b, c = c, d = d, after = after, within_ms = within_ms, for_ms = for_ms,
@@ -64,27 +64,41 @@ local function decide(count, scope)
     local result = results[number]
     local charge, state = result.charge, result.state
     if scope > (charge.dry_run and 1 or 0) then
-      if charge.cost > 0 then keep(result.key, result.charged, result.expiry_ms) end
+      if charge.cost > 0 then
+        if (charge.reserves or state[4]) and charge.algorithm.tallies_refunds then
+          carry_tally(result.charged, state, charge.reserves)
+        end
+        keep(result.key, result.charged, result.expiry_ms)
+      end
       result.flag = 'C'
     end
     if charge.algorithm.summary then state = charge.algorithm.summary(state) end
     reply[#reply + 1] = pack(
       '<c1i8i8i8i8', result.flag, result.banned_until_ms, state[1] or 0, state[2] or 0, state[3] or 0
     )
+    if charge.reserves then
+      local charged = result.charged or state
+      reply[#reply + 1] = pack('<c1i8i8i8i8', '-', charged[4] or 0, charged[5] or 0, 0, 0)
+    end
   end
 end
 
 local function adjust()
-  local charge, key, charged, kept = next_charge(), next_key(), {}, 0
-  charged[1], charged[2], charged[3], kept, position = unpack_from('<i8i8i8i8', jobs, position)
+  local charge, key, charged = next_charge(), next_key(), {}
+  local kept, met_started_ms, met_refunded
+  charged[1], charged[2], charged[3], kept, met_started_ms, met_refunded, position =
+    unpack_from('<i8i8i8i8i8i8', jobs, position)
   local a, b, c, d = charge.a, charge.b, charge.c, charge.d
   local state, algorithm, amount = load(key), charge.algorithm, charge.cost
   if not state then return end
   if amount > 0 then
-    keep(key, algorithm.surcharge(state, amount, a, b, c, d))
+    local surcharged, expiry_ms = algorithm.surcharge(state, amount, a, b, c, d)
+    keep(key, algorithm.tallies_refunds and carry_tally(surcharged, state) or surcharged, expiry_ms)
   -- A lease is written even if Redis has lost it. Anything else that is gone owes nothing.
   elseif #state > 0 or algorithm.summary then
-    keep(key, algorithm.refund(state, charged, -amount, kept, a, b, c, d))
+    local others = algorithm.tallies_refunds and refunded_since(met_started_ms, met_refunded, state)
+    local refunded, expiry_ms = algorithm.refund(state, charged, -amount, a, b, c, d, kept, others)
+    keep(key, others and tally_refund(refunded, state, -amount) or refunded, expiry_ms)
   end
 end
 

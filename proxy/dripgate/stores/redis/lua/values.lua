@@ -56,5 +56,7 @@ end
 --   charge(state, cost, a, b, c, d)                 the charged state, its expiry, whether it fits
 --   reserve(state, cost, a, b, c, d)                the same, only if a reservation differs
 --   surcharge(state, cost, a, b, c, d)              the charged state and its expiry
---   refund(state, charged, cost, kept, a, b, c, d)  the refunded state and its expiry
+--   refund(state, charged, cost, a, b, c, d, kept, others)
+--                                                   the refunded state and its expiry
+--   tallies_refunds                                 true for a bucket
 local algorithms = {}

@@ -18,7 +18,7 @@ return {
     return { as_is[1], min(as_is[2] + cost, MAX_EXACT) }, expiry_ms
   end,
 
-  refund = function(state, charged, cost, _, _, window_ms)
+  refund = function(state, charged, cost, _, window_ms)
     local returned = state[1] == charged[1] and cost or 0
     return { state[1], max(0, state[2] - returned) }, state[1] + window_ms
   end,

@@ -24,6 +24,7 @@ end
 
 return {
   charge = charge,
+  tallies_refunds = true,
 
   reserve = function(state, cost, count, period_ms, burst)
     local charged, expiry_ms, fits = charge(state, cost, count, period_ms, burst)
@@ -41,9 +42,10 @@ return {
     return with_expiry(level_milli, as_is[2], count, period_ms)
   end,
 
-  refund = function(state, charged, cost, kept, count, period_ms)
+  refund = function(state, charged, cost, count, period_ms, _, _, kept, others)
     local drained_milli = floor(max(0, state[2] - charged[2]) * count * 1000 / period_ms)
-    local returned_milli = max(0, cost * 1000 - max(0, drained_milli - kept * 1000))
+    local rest_milli = max(kept * 1000, charged[1] - (cost + others) * 1000)
+    local returned_milli = max(0, cost * 1000 - max(0, drained_milli - rest_milli))
     return with_expiry(max(0, state[1] - returned_milli), state[2], count, period_ms)
   end,
 }

@@ -23,7 +23,7 @@ return {
     return { as_is[1], min(as_is[2] + cost, MAX_EXACT), as_is[3] }, expiry_ms
   end,
 
-  refund = function(state, charged, cost, _, _, window_ms)
+  refund = function(state, charged, cost, _, window_ms)
     local start_ms, current, previous = state[1], state[2], state[3]
     if start_ms == charged[1] then
       current = max(0, current - cost)

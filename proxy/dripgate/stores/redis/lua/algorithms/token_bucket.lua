@@ -24,6 +24,7 @@ end
 
 return {
   charge = charge,
+  tallies_refunds = true,
 
   surcharge = function(state, cost, count, period_ms, capacity, max_wait_ms)
     local as_is = charge(state, 0, count, period_ms, capacity, max_wait_ms)
@@ -31,9 +32,10 @@ return {
     return { spent_grains, period_ms, at_ms }, at_ms + ceil(spent_grains / count)
   end,
 
-  refund = function(state, charged, cost, kept, count, period_ms)
+  refund = function(state, charged, cost, count, period_ms, _, _, kept, others)
     local last_ms = state[3]
-    local refilled_grains = max(0, (last_ms - charged[3]) * count - kept * period_ms)
+    local rest_grains = max(kept * period_ms, charged[1] - (cost + others) * period_ms)
+    local refilled_grains = max(0, (last_ms - charged[3]) * count - rest_grains)
     local returned_grains = max(0, cost * period_ms - refilled_grains)
     local spent_grains = max(0, owed(state, last_ms, count, period_ms) - returned_grains)
     return { spent_grains, period_ms, last_ms }, last_ms + ceil(spent_grains / count)
