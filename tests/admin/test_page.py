@@ -183,7 +183,7 @@ async def test_an_address_is_banned_found_and_lifted_and_its_note_stays_text(pro
     await page.type("#ban-note", note + Keys.ENTER)
     await page.shows("#ban-result", "✓ 192.0.2.0/24 is banned for 60 min.\nWithout state_dir")
     await page.shows("#bans .reason", note)
-    await page.shows("#bans .note", "60 min left · by hand")
+    await page.shows("#bans .note", "by hand · 60 min left")
     assert await proxy.statuses(1, client=ALICE) == [403]
 
     await page.type("#key", ALICE + Keys.ENTER)
@@ -195,7 +195,7 @@ async def test_an_address_is_banned_found_and_lifted_and_its_note_stays_text(pro
 
     await proxy.statuses(2, "/trap", client=BOB)
     await page.open(proxy)
-    await page.shows("#bans .note", "trap, everywhere")
+    await page.shows("#bans p", "trap · 60 min left|On every route")
     assert await page.texts("#bans .label, #ban-count") == ["1", BOB]
     await page.click("#bans .action")
     await page.shows("#toast", f"The ban of {BOB} was lifted.")

@@ -34,11 +34,10 @@ function showBans(answer) {
 }
 
 function showBan(row, ban) {
-  const left = `${duration(ban.left_ms)} left`;
-  write($(".reason", row), ban.note ?? "");
+  write($(".note", row), joinParts(ban.zone ?? "by hand", `${duration(ban.left_ms)} left`));
+  write($(".reason", row), ban.address && ban.zone ? "On every route" : (ban.note ?? ""));
   if (!ban.address) {
     bindKeyRow(row, ban.zone, ban, "Lift");
-    write($(".note", row), joinParts(ban.zone, left));
     return;
   }
   const name = $(".label", row);
@@ -48,7 +47,6 @@ function showBan(row, ban) {
     await lookUp(ban.address, ban.address, zones.filter((each) => each.name === ban.zone));
     $("#answer").focus();
   };
-  write($(".note", row), joinParts(left, ban.zone ? `${ban.zone}, everywhere` : "by hand"));
   bindLiftButton(row, ban.address);
 }
 
