@@ -4,8 +4,9 @@ from dripgate.engine.request cimport Request
 from dripgate.engine.ticket cimport Ticket
 from dripgate.frontends.client cimport ClientConnection
 from dripgate.http.heads cimport RequestHead
-from dripgate.http.native cimport render
+from dripgate.http.native cimport field_value, render
 from dripgate.http.pages cimport Page
+from dripgate.payloads.llm_meter cimport UsageMeter
 
 cpdef bytes as_chunk(bytes data)
 
@@ -16,6 +17,7 @@ cdef class Exchange:
     cdef readonly RequestHead head
     cdef readonly Request request
     cdef Ticket ticket
+    cdef UsageMeter _meter
     cdef public object responder
     cdef readonly int status
     cdef long long arrived_ms, sent_bytes
@@ -26,6 +28,8 @@ cdef class Exchange:
     cdef bint is_blocked(self) except -1
     cpdef reply(self, Page page, bytes more_lines=*)
     cpdef start_response(self, int status, bytes fields)
+    cdef UsageMeter _make_meter(self, bytes fields)
+    cdef _settle_usage(self, owner, bint is_complete)
     cdef begin(self, int status, bytes status_line, bytes fields, bytes data, bint is_sized)
     cdef send(self, bytes data)
     cpdef write_body(self, bytes data)

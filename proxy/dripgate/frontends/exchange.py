@@ -13,10 +13,14 @@ from dripgate.frontends.limit_headers import merge_limit_lines
 from dripgate.frontends.pacing import Pacer
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
-from dripgate.http.native import field_values, render
+from dripgate.http.native import field_value, field_values, render
 from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, date_line, status_page
+from dripgate.payloads.llm_meter import UsageMeter
+from dripgate.payloads.llm_usage import tokens_in
 
 LAST_CHUNK = b"0\r\n\r\n"
+# Taken for the prompt of a chunked request whose body no limit has read.
+UNSIZED_PROMPT_TOKENS = 1024
 
 
 def as_chunk(data: bytes) -> bytes:
@@ -55,6 +59,7 @@ class Exchange:
         "_is_chunked",
         "_is_ending",
         "_keeps_alive",
+        "_meter",
         "_owner",
         "arrived_ms",
         "client",
@@ -84,6 +89,8 @@ class Exchange:
         # What the limits ask of the response: header lines, and a pace for its body.
         self.limit_lines = b""
         self.pacer: Pacer | None = None
+        # While a cost waits for the tokens that a language model's answer has used.
+        self._meter: UsageMeter | None = None
         # Zero until a response begins.
         self.status = self.sent_bytes = 0
         self._keeps_alive = self._is_chunked = self._ends_by_close = self._is_ending = False
@@ -113,6 +120,32 @@ class Exchange:
         self.status = status
         if self.ticket is not None and self.ticket.awaits_response and self._owner is not None:
             self._owner.settle_costs(self, Response(status, ResponseHeaders(fields)))
+            # A tunnel is not read, so its reservation stands.
+            if self.ticket.awaits_response and status >= 200:
+                self._meter = self._make_meter(fields)
+
+    def _make_meter(self, fields: bytes) -> UsageMeter:
+        request = self.request
+        assert request is not None
+        if (prompt_tokens := request.prompt_tokens) is None:
+            is_sized = not self.head.is_chunked
+            prompt_tokens = tokens_in(request.declared_bytes) if is_sized else UNSIZED_PROMPT_TOKENS
+        length = field_value(fields, "content-length") or ""
+        return UsageMeter(
+            self.status,
+            field_value(fields, "content-type") or "",
+            field_value(fields, "content-encoding") or "",
+            int(length) if length.isdecimal() else -1,
+            prompt_tokens,
+        )
+
+    def _settle_usage(self, owner: ExchangeOwner | None, is_complete: bool) -> None:
+        meter, request, self._meter = self._meter, self.request, None
+        assert meter is not None
+        assert owner is not None
+        assert request is not None
+        assert request.response is not None
+        owner.settle_costs(self, request.response._replace(usage=meter.usage(is_complete)))
 
     def begin(
         self, status: int, status_line: bytes, fields: bytes, data: bytes, is_sized: bool
@@ -120,6 +153,8 @@ class Exchange:
         """Sends a head, with as much of the body as is at hand. Unsized bodies get our framing."""
         head, client = self.head, self.client
         self.start_response(status, fields)
+        if self._meter is not None and self._meter.feed(data):
+            self._settle_usage(self._owner, True)
         self.sent_bytes = len(data)
         limit_lines, framing = self.limit_lines, b""
         if limit_lines.startswith(b"X-RateLimit"):
@@ -144,6 +179,8 @@ class Exchange:
         client.write(render((status_line, fields, limit_lines, framing, last_lines, data)))
 
     def send(self, data: bytes) -> None:
+        if self._meter is not None and self._meter.feed(data):
+            self._settle_usage(self._owner, True)
         if self.pacer is not None:
             self.pacer.add(data)
         else:
@@ -156,6 +193,8 @@ class Exchange:
 
     def end(self) -> None:
         """The body is complete. The exchange finishes once the client has taken most of it."""
+        if self._meter is not None:
+            self._settle_usage(self._owner, True)
         if self.is_blocked():
             self._is_ending = True
             return
@@ -197,6 +236,8 @@ class Exchange:
         self._owner = None
         try:
             self._stop_waiting()
+            if self._meter is not None:
+                self._settle_usage(owner, False)
             owner.finish(self)
         finally:
             client_is_done = self.head.wants_close and client.has_whole_request()
