@@ -16,7 +16,7 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 def _parse_style(text: str) -> str:
     word = text.strip().lower()
-    styles = ["ietf", "x-ratelimit", "none"]
+    styles = ["ietf", "openai", "x-ratelimit", "none"]
     return "none" if word in ("off", "no", "false") else parse_choice(word, "a style", styles)
 
 
@@ -35,7 +35,7 @@ def _parse_origin(text: str) -> str:
 
 
 Origin = Annotated[str, parsed_by(_parse_origin)]
-HeaderStyle = Annotated[Literal["ietf", "x-ratelimit", "none"], parsed_by(_parse_style)]
+HeaderStyle = Annotated[Literal["ietf", "openai", "x-ratelimit", "none"], parsed_by(_parse_style)]
 
 
 class Refusal(Section):

@@ -6,6 +6,7 @@ from dripgate.stores.store cimport Charge, Receipt
 
 cdef class LimitHeaders:
     cpdef bytes lines(self, Ticket ticket)
+    cpdef bytes retry_lines(self, long long wait_ms)
 
 cdef class IetfHeaders(LimitHeaders):
     cdef dict _members
@@ -15,6 +16,9 @@ cdef class IetfHeaders(LimitHeaders):
 
     @cython.locals(known=tuple)
     cdef tuple _members_for(self, str zone, quota)
+
+cdef class OpenAiHeaders(IetfHeaders):
+    cpdef bytes retry_lines(self, long long wait_ms)
 
 cdef class XRateLimitHeaders(LimitHeaders):
     @cython.locals(charge=Charge, receipt=Receipt)

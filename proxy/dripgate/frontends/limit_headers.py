@@ -14,6 +14,10 @@ from dripgate.http.native import render
 from dripgate.limits.rule import Quota
 from dripgate.stores.store import Charge, Receipt
 
+# Some SDKs sleep for as long as they are told, without a word to their user.
+MAX_SDK_WAIT_MS = 60_000
+DO_NOT_RETRY = b"x-should-retry: false\r\n"
+
 X_RATELIMIT_LINE = re.compile(rb"(?im)^x-ratelimit-(?:limit|remaining|reset):.*\n")
 X_RATELIMIT_REMAINING = re.compile(rb"(?im)^x-ratelimit-remaining: *(\d{1,18})\s")
 
@@ -26,6 +30,14 @@ class LimitHeaders:
     names = ""
 
     def lines(self, ticket: Ticket) -> bytes:
+        return b""
+
+    def retry_lines(self, wait_ms: int) -> bytes:
+        """For a refusal that will pass after this wait."""
+        return retry_after(wait_ms)
+
+    def no_retry_lines(self) -> bytes:
+        """For a refusal that waiting does not help."""
         return b""
 
 
@@ -59,6 +71,21 @@ class IetfHeaders(LimitHeaders):
         return known
 
 
+class OpenAiHeaders(IetfHeaders):
+    """Adds the headers by which the SDKs of OpenAI and Anthropic decide when to retry."""
+
+    __slots__ = ()
+
+    names = "RateLimit, RateLimit-Policy, retry-after-ms, x-should-retry"
+
+    def retry_lines(self, wait_ms: int) -> bytes:
+        advice = DO_NOT_RETRY if wait_ms > MAX_SDK_WAIT_MS else b""
+        return render((retry_after(wait_ms), b"retry-after-ms: ", wait_ms, b"\r\n", advice))
+
+    def no_retry_lines(self) -> bytes:
+        return DO_NOT_RETRY
+
+
 class XRateLimitHeaders(LimitHeaders):
     __slots__ = ()
 
@@ -84,6 +111,7 @@ class XRateLimitHeaders(LimitHeaders):
 
 HEADER_STYLES: dict[str, type[LimitHeaders]] = {
     "ietf": IetfHeaders,
+    "openai": OpenAiHeaders,
     "x-ratelimit": XRateLimitHeaders,
     "none": LimitHeaders,
 }
@@ -114,8 +142,10 @@ def _reset_s(receipt: Receipt) -> int:
     charge, verdict = receipt.charge, receipt.verdict
     if not verdict.admitted:
         return _seconds(verdict.wait_ms)
-    if verdict.remaining < charge.cost and verdict.reset_ms:
-        return _seconds(max(1, charge.rule.next_wait_ms(verdict, charge.cost)))
+    # A request that reserves nothing still needs one unit to be left.
+    needed = charge.cost or 1
+    if verdict.remaining < needed and verdict.reset_ms:
+        return _seconds(max(1, charge.rule.next_wait_ms(verdict, needed)))
     return _seconds(verdict.reset_ms)
 
 
