@@ -119,7 +119,6 @@ async def test_with_no_reservation_any_number_pass_until_enough_have_counted(in_
 
 
 @pytest.mark.parametrize("name", ["leaky_bucket", "token_bucket"])
-@pytest.mark.parametrize("in_each_store", ["redis", "cluster"], indirect=True)
 async def test_a_busy_bucket_refunds_a_long_request_in_full(in_each_store, origin, clock, name):
     proxy = await in_each_store(f"{PRICED}, reserve: 3")
     assert await proxy.statuses(1, f"/{name}?cost=6") == [200]
@@ -138,6 +137,19 @@ async def test_a_refund_on_one_node_ends_a_refusal_on_another_at_once(node, wher
     await origin.release(login)
     await settled(first)
     assert await second.statuses(2) == [200, 200]
+
+
+async def test_a_refund_ends_a_refusal_on_a_route_that_does_not_reserve(node, redis, origin):
+    routes = f"""
+        routes:
+          - {{path: /priced, upstream: BACKEND, limits: [{{zone: z, {PRICED}}}]}}
+          - {{upstream: BACKEND, limits: [z]}}
+    """
+    proxy = await node(redis, quota(1), routes)
+    stream = await origin.holding(proxy, "/priced?cost=0")
+    assert await proxy.statuses(1) == [429]
+    await origin.release(stream)
+    assert await proxy.statuses(2) == [200, 429]
 
 
 async def test_a_banned_keys_reservations_stay_off_redis(node, redis, origin, trips):

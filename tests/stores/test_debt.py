@@ -86,3 +86,17 @@ def test_a_resize_keeps_debt_and_takes_the_settlements_of_older_requests(limiter
     in_flight.settle(100, START_MS)
     assert zones.store.zones["z"].keys.slots > slots
     assert [zones.decide(0, each).wait_ms for each in ("/before", "/across")] == [wait_ms] * 2
+
+
+def test_a_zone_that_starts_to_reserve_keeps_its_state_and_a_resize_keeps_its_tallies(tmp_path):
+    rule, _ = ZONES["token_bucket"]
+    plain = f"limits: z\nzones: {{z: {{key: $uri, size: 32k, {rule}}}}}"
+    with closing(LocalLimiter(plain, tmp_path)) as before:
+        assert before.store.zones["z"].tallies is None
+        before.outcomes(6)
+    with closing(LocalLimiter(zone(rule, reserve=3), tmp_path)) as zones:
+        stream, later_ms = reserve(zones), 4 * DAY_MS
+        zones.folder.prepare(policy_of(parse_config(zone(rule, size="64k"))).zone_specs, START_MS)
+        assert zones.decide(later_ms).receipts[0].verdict.remaining == 2
+        stream.settle(0, START_MS + later_ms)
+        assert zones.decide(later_ms).receipts[0].verdict.remaining == 2

@@ -30,7 +30,8 @@ from dripgate.stores.store import ZoneSpec
 
 def policy_of(config: Config) -> Policy:
     maps = {name: each.policy for name, each in config.maps.items()}
-    zones = {name: _zone(config, name, zone, maps) for name, zone in config.zones.items()}
+    reserving = _reserving_zones(config, maps)
+    zones = {name: _zone(config, name, name in reserving, maps) for name in config.zones}
     deny = _deny_rules(config.deny, "deny")
     routes = tuple(_route(config, route, deny, zones, maps) for route in config.routes)
     return Policy(routes, zones, maps, config.max_delayed, deny)
@@ -43,7 +44,17 @@ def _deny_rules(rules: tuple[Deny, ...], place: str) -> tuple[DenyRule, ...]:
     )
 
 
-def _zone(config: Config, name: str, zone: Zone, maps: Mapping[str, MapPolicy]) -> ZonePolicy:
+def _reserving_zones(config: Config, maps: Mapping[str, MapPolicy]) -> set[str]:
+    return {
+        name
+        for route in config.routes
+        for name, limit in limits_of(config, route).items()
+        if _reserve(config.zones[name].overridden(limit.overrides()).counting(), maps) is not None
+    }
+
+
+def _zone(config: Config, name: str, reserves: bool, maps: Mapping[str, MapPolicy]) -> ZonePolicy:
+    zone = config.zones[name]
     rule = zone.rule()
     spec = ZoneSpec(
         name,
@@ -56,6 +67,7 @@ def _zone(config: Config, name: str, zone: Zone, maps: Mapping[str, MapPolicy]) 
             any(built_in(each).is_secret for each in variables_behind(entry.variables, maps))
             for entry in zone.key
         ),
+        reserves=reserves,
     )
     counting = zone.counting()
     return ZonePolicy(

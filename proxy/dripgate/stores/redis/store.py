@@ -31,7 +31,7 @@ MAX_CACHED_REFUSALS = 20_000
 # For what an operator asks, which may have to connect first.
 OPERATOR_TIMEOUT_MS = 3000
 
-CacheKey = tuple[str, str, Rule, int, bool]
+CacheKey = tuple[str, str, Rule, int]
 
 
 class DecideJob:
@@ -173,7 +173,7 @@ class RedisStore(Store):
         elif not (receipt.verdict.admitted or charge.dry_run):
             # Outside a ban, every refusal must reach Redis to be counted towards one. And where
             # requests reserve, a refund by any worker may end a refusal at any moment.
-            only_bans = zone.ban is not None or zone.reserves or charge.is_reservation
+            only_bans = zone.ban is not None or zone.reserves
             holds_ms = banned_until_ms - redis_ms if only_bans else receipt.verdict.wait_ms
             if holds_ms > 0:
                 self._cache(receipt, result, redis_ms, min(holds_ms, REFUSAL_CACHE_MS))
@@ -278,4 +278,4 @@ def _pack_amount(charge: Charge, amount: int) -> bytes:
 
 
 def _cache_key(charge: Charge) -> CacheKey:
-    return charge.zone.name, charge.key, charge.rule, charge.cost, charge.is_reservation
+    return charge.zone.name, charge.key, charge.rule, charge.cost
