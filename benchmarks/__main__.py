@@ -9,7 +9,19 @@ from collections.abc import Collection
 
 import click
 
-from benchmarks import bystander, comparison, replay, stalls, store, streaming, throughput, waiting
+from benchmarks import (
+    block_list,
+    bystander,
+    comparison,
+    llm,
+    replay,
+    stalls,
+    store,
+    streaming,
+    throughput,
+    uploads,
+    waiting,
+)
 from benchmarks.peers import PEERS, Peer, dripgate
 from benchmarks.peers.past import PastDripgate, against_option
 from benchmarks.plan import Plan
@@ -23,6 +35,9 @@ OTHERS = {
     "flood": bystander.measure,
     "stalls": stalls.measure,
     "stream": streaming.measure,
+    "block-list": block_list.measure,
+    "llm": llm.measure,
+    "uploads": uploads.measure,
 }
 NAMES = [*BY_CPU_TIME, *OTHERS, "replay"]
 PEER_NAMES = [peer.NAME.lower() for peer in PEERS]

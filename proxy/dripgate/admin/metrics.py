@@ -113,6 +113,11 @@ class Metrics(Collector):
             for reason in ("displaced", "full", "per_address")
         ]
         yield _counter("dropped_connections", "Closed for want of room.", dropped, "reason")
+        bodies = [
+            (reason, self._counters.events[f"bodies_{reason}", ""])
+            for reason in ("displaced", "full", "dry_run")
+        ]
+        yield _counter("dropped_bodies", "Bodies that there was no memory for.", bodies, "reason")
 
     def _of_upstreams(self) -> Iterator[Metric]:
         servers = self._status["servers"]

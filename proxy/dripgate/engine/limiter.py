@@ -2,7 +2,7 @@
 
 from dripgate.engine.allowances import Allowance, look_up, stored_keys
 from dripgate.engine.ban_check import BanCheck, WorkerBans
-from dripgate.engine.body_variables import read_body_variables
+from dripgate.engine.body_variables import are_dry_runs, read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.policy import Policy
@@ -92,8 +92,7 @@ class Limiter:
         ticket.reopen(now_ms)
         charges = None
         if error := _read_body(request, route, body):
-            # A dry run refuses nothing, not even a body that it cannot read.
-            if False not in [each.rule.dry_run for each in deny] + [e.use.dry_run for e in uses]:
+            if are_dry_runs(unjudged):
                 return
             ticket.refuse("unreadable_body", error.status, str(error))
         elif not _is_denied(request, deny, ticket):

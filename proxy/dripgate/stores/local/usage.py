@@ -28,7 +28,7 @@ class Losses(NamedTuple):
 LOSS_NAMES = ("keys", "counts towards a ban", "bans")
 
 
-class Usage(NamedTuple):
+class TableUsage(NamedTuple):
     slots: int = 0
     # The share of slots whose keys still owe something.
     fill_ratio: float = 0.0
@@ -43,10 +43,10 @@ def read_losses(paths: Mapping[str, Path]) -> Losses:
             return Losses(keys.evictions, bans.evictions, bans.lost_bans)
 
 
-def read_usage(paths: Mapping[str, Path], ranking: Ranking, now_ms: int) -> Usage:
+def read_usage(paths: Mapping[str, Path], ranking: Ranking, now_ms: int) -> TableUsage:
     with closing(TableReader(paths["keys"])) as keys:
         live = sum(bool(ranking.owed(state, now_ms)) for _, state in keys.entries(SAMPLE_SLOTS))
-    return Usage(keys.slots, live / min(keys.slots, SAMPLE_SLOTS), read_losses(paths))
+    return TableUsage(keys.slots, live / min(keys.slots, SAMPLE_SLOTS), read_losses(paths))
 
 
 class LossLog:

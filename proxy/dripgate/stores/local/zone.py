@@ -20,7 +20,7 @@ from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.local.table_reader import TableReader
 from dripgate.stores.local.tallies import note_refund, note_reservation
-from dripgate.stores.local.usage import Losses, Usage, read_losses, read_usage
+from dripgate.stores.local.usage import Losses, TableUsage, read_losses, read_usage
 from dripgate.stores.store import (
     UNAVAILABLE,
     BannedKey,
@@ -82,7 +82,7 @@ class LocalZone:
         self.keys = self._tables["keys"]
         self.bans = self._tables.get("bans")
         self.tallies = self._tables.get("tallies")
-        self._usage = Usage()
+        self._usage = TableUsage()
 
     @property
     def is_intact(self) -> bool:
@@ -169,7 +169,7 @@ class LocalZone:
                 if bans.banned_until_ms(state) > now_ms
             ]
 
-    def usage(self, rule: Rule, now_ms: int) -> Usage:
+    def usage(self, rule: Rule, now_ms: int) -> TableUsage:
         """As last read, if the files cannot be. Needs no lock."""
         with suppress(OSError):
             self._usage = read_usage(self.paths, rule, now_ms)

@@ -25,7 +25,7 @@ RETRY_AFTER_S = 1
 Address = tuple[str, int]
 
 
-class Answer(NamedTuple):
+class SentinelAnswer(NamedTuple):
     """What one sentinel says of the master."""
 
     address: Address
@@ -62,7 +62,7 @@ class Sentinels:
         self.logs_changes = False
         # It holds while no sentinel answers.
         self._address: Address | None = None
-        self._answers: dict[str, Answer] = {}
+        self._answers: dict[str, SentinelAnswer] = {}
         # Each sentinel's latest epoch, even if it has since fallen silent.
         self._epochs: dict[str, int] = {}
         self._problems: dict[str, str] = {}
@@ -108,7 +108,7 @@ class Sentinels:
             self._follow()
             await asyncio.sleep(POLL_EVERY_S if name in self._answers else RETRY_AFTER_S)
 
-    async def _ask(self, client: Redis) -> tuple[Answer, Exception | None]:
+    async def _ask(self, client: Redis) -> tuple[SentinelAnswer, Exception | None]:
         ask: Any = client.execute_command
         state = (await ask("SENTINEL MASTERS")).get(self._master_name)
         if state is None:
@@ -122,7 +122,7 @@ class Sentinels:
             problem = error
         address = host.decode() if isinstance(host, bytes) else host, port
         is_steady = state["flags"] == "master"
-        return Answer(address, state["config-epoch"], is_steady), problem
+        return SentinelAnswer(address, state["config-epoch"], is_steady), problem
 
     def _note(self, name: str, problem: Exception | None) -> None:
         if problem is None:
@@ -147,5 +147,5 @@ class Sentinels:
         if self.logs_changes:
             log.log(level, message, *arguments)
 
-    def _rank(self, answer: Answer) -> tuple[int, bool, bool]:
+    def _rank(self, answer: SentinelAnswer) -> tuple[int, bool, bool]:
         return answer.epoch, answer.is_steady, answer.address == self._address
