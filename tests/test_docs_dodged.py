@@ -30,6 +30,9 @@ def with_key(key, target="/page"):
 LOGIN = Trial("login", Attempt("/login", "POST"), ("GET", "HEAD"))
 GUESS = Attempt("/login", "POST", body="email=ann&password=guess")
 FAILED_LOGINS = [Trial("failures_per_address", GUESS), Trial("failures_per_account", GUESS)]
+PROMPT = Attempt(
+    "/v1/chat", "POST", (("Authorization", "Bearer example-key-1"),), body='{"model": "a"}'
+)
 PREFLIGHTS = Trial("preflights", Attempt(method="OPTIONS"), METHODS)
 # A zone that counts every request by its address, or all together, needs no entry.
 TRIALS = {
@@ -52,6 +55,12 @@ TRIALS = {
     "login.yaml: per_ip, failures_per_address, failures_per_account": FAILED_LOGINS,
     "logins.md: failures_per_address, failures_per_account": FAILED_LOGINS,
     "bodies.md: per_ip, per_account": [Trial("per_ip", GUESS), Trial("per_account", GUESS)],
+    "llm.yaml: requests, tokens, expensive": [
+        Trial("tokens", PROMPT),
+        Trial("tokens", with_key("example-key-1")),
+        Trial("expensive", PROMPT),
+    ],
+    "llm.md: per_ip, tokens": [Trial("tokens", PROMPT)],
     "shop.yaml: per_ip, login": [LOGIN],
     "choosing-an-algorithm.md: per_ip, backend, daily, exports": [
         Trial("daily"),

@@ -217,6 +217,19 @@ async def test_the_gauges_tell_waiting_requests_from_those_at_the_backend(node, 
     backend.wires[0].send(OK)
 
 
+async def test_bodies_that_find_no_memory_are_counted(node):
+    proxy = await node("zones: {z: {key: $body_user, rate: 1r/s}}\nlimits: z")
+    unfinished = request(method="POST", body=b"x" * (1 << 20))[:-1]
+    for _ in range(2 * 66):  # more than both workers have room for
+        await proxy.connect(unfinished)
+    async with asyncio.timeout(PATIENCE_S):
+        while not (scrape := await proxy.admin.scrape()).value(
+            "dropped_bodies_total", reason="full"
+        ):
+            pass
+    assert scrape.value("dropped_bodies_total", reason="displaced") == 0
+
+
 async def test_a_failed_reload_shows_until_one_succeeds(node):
     proxy, states = await node(), []
     for text in ("", "status: soon", ""):

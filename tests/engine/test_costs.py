@@ -142,8 +142,8 @@ async def test_only_the_responses_that_match_count(limiter, settings, counted):
 
 async def test_a_condition_on_the_response_may_read_the_request_too(limiter):
     counting = limiter(window("count_when: {$status: 200, $arg_mode: full}"))
-    assert [answer(counting, target=each).costs["a"] for each in ("/?mode=full", "/")] == [1, 0]
-    assert answer(counting, target="/?mode=full&mode=lite").refusal == "ambiguous"
+    targets = ["/?mode=full", "/", "/?mode=full&mode=lite"]
+    assert [answer(counting, target=each).costs["a"] for each in targets] == [1, 0, 1]
 
 
 def test_reservations_keep_parallel_requests_within_the_limit(limiter):
