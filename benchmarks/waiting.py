@@ -29,7 +29,9 @@ from benchmarks.setups import Ports
 
 TARGET_KIB = 25
 
-REQUESTS = 10_000
+# A worker takes a little under half of its limit on open files in connections.
+MOST_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+REQUESTS = min(10_000, MOST_FILES // 2 - 100)
 HOLD_MS = 5000
 SETTINGS = {
     "zones": {"queue": {"key": "$arg_queue", "rate": "1000r/s", "burst": HOLD_MS + REQUESTS}},
@@ -41,9 +43,8 @@ SETTINGS = {
 
 
 def measure(plan: Plan) -> Table:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    require(most_files > REQUESTS * 1.1, f"`ulimit -Hn` allows only {most_files} open files")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    require(REQUESTS > 9000, f"`ulimit -Hn` allows only {MOST_FILES} open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (MOST_FILES, MOST_FILES))
 
     each_kib, late_ms = _hold_and_release(dripgate.launch_with, plan)
     memory, *timing = _rows(each_kib, late_ms)

@@ -223,11 +223,9 @@ async def test_bodies_that_find_no_memory_are_counted(node):
     for _ in range(2 * 66):  # more than both workers have room for
         await proxy.connect(unfinished)
     async with asyncio.timeout(PATIENCE_S):
-        while not (scrape := await proxy.admin.scrape()).value(
-            "dropped_bodies_total", reason="full"
-        ):
+        while not (scrape := await proxy.admin.scrape()).value("dropped_bodies_total", "full"):
             pass
-    assert scrape.value("dropped_bodies_total", reason="displaced") == 0
+    assert scrape.value("dropped_bodies_total", "displaced") == 0
 
 
 async def test_a_failed_reload_shows_until_one_succeeds(node):
