@@ -292,3 +292,40 @@ def test_a_mistake_in_denying_or_counting_gets_one_warning(text, words):
 )
 def test_sensible_denying_and_counting_gets_none(text):
     assert all_warnings(text) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "rest", "advice"),
+    [
+        ("count_when: {$http_status: 401}", "", "write $status."),
+        ("count_unless: {$http_x_cache: HIT}", "", "write $upstream_http_x_cache."),
+        ("count_when: {$request_method: POST}", "", "use when."),
+        ("count_when: {$status: 401}", "maps: {status: {from: $uri}}", "rename the map."),
+    ],
+)
+def test_a_count_that_ignores_the_answer_gets_a_warning(settings, rest, advice):
+    [warning] = warnings_about("reads only the request", f"key: a, {SOUND}, {settings}", rest)
+    assert warning.endswith(advice)
+
+
+@pytest.mark.parametrize("conditions", ["{$status: 401, $request_method: POST}", "{$failed: x}"])
+def test_a_count_that_also_reads_the_answer_gets_none(conditions):
+    maps = "maps: {failed: {from: $status, values: {401: x}}}"
+    assert warnings_about("count_when", f"key: a, {SOUND}, count_when: {conditions}", maps) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "advice"),
+    [
+        ("$http_user_agent: GPTBot", ["~*GPTBot"]),
+        ("$http_user_agent: '*bad*bot*'", ["~*bad.*bot"]),
+        ("$http_user_agent: bots.txt", ["PATH}."]),
+        ("$bearer_token: lists/revoked.txt", ["PATH}."]),
+        ("$http_user_agent: ['~*GPTBot', Twitterbot/1.0, '']", []),
+        ("$http_accept: '*/*'", []),
+        ("$uri: /robots.txt", []),
+    ],
+)
+def test_a_literal_that_was_meant_as_a_part_or_a_file_gets_a_warning(condition, advice):
+    found = warnings_about("deny 1", f"key: a, {SOUND}", f"deny: [{{when: {{{condition}}}}}]")
+    assert [warning.split()[-1] for warning in found] == advice

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from dripgate.engine.policy import Policy, RoutePolicy, ZoneUse
+from dripgate.engine.policy import Policy, RoutePolicy, ZonePolicy, ZoneUse, phase_of
 from dripgate.engine.templates import Variable
-from dripgate.engine.variables import LLM_ESTIMATE, header_behind
+from dripgate.engine.variables import LLM_ESTIMATE, Phase, header_behind
 from dripgate.payloads.llm_estimate import DEFAULT_OUTPUT_TOKENS
 
 # Through a CDN or a balancer that speaks HTTP/2, a browser asks for this many at once.
@@ -16,6 +16,7 @@ def about_costs(policy: Policy) -> Iterator[str]:
         for use in route.uses:
             found = [
                 *_about_client_costs(use, policy),
+                *_about_counting(use.zone, policy),
                 *_about_estimates(use, policy),
                 *_about_bans(use, route),
             ]
@@ -29,8 +30,27 @@ def _about_client_costs(use: ZoneUse, policy: Policy) -> Iterator[str]:
     if (header := header_behind(name)) == "content-length":
         yield f"its cost is ${name}, but a chunked body of any size has none, and costs 1."
     elif header:
-        advice = f" For the backend's header, write $upstream_{name}." * name.startswith("http_")
-        yield f"its cost is ${name}, so each client chooses what it pays.{advice}"
+        yield f"its cost is ${name}, so each client chooses what it pays.{_advice_on(name, policy)}"
+
+
+def _about_counting(zone: ZonePolicy, policy: Policy) -> Iterator[str]:
+    for setting, conditions in (("when", zone.count_when), ("unless", zone.count_unless)):
+        if conditions and phase_of(conditions, policy.maps) < Phase.RESPONSE:
+            advice = "".join(_advice_on(name, policy) for name in conditions)
+            yield (
+                f"its count_{setting} reads only the request, so the answer changes nothing."
+                f"{advice or f' To choose the requests that it limits, use {setting}.'}"
+            )
+
+
+def _advice_on(name: str, policy: Policy) -> str:
+    """Returns how to write the response's variable that this one may be mistaken for."""
+    if name in policy.maps:
+        is_hiding = name == "status"
+        return " Here $status is the map of that name; rename the map." if is_hiding else ""
+    if name == "http_status":
+        return " For the answer's status, write $status."
+    return f" For the backend's header, write $upstream_{name}." if name.startswith("http_") else ""
 
 
 def _about_estimates(use: ZoneUse, policy: Policy) -> Iterator[str]:

@@ -9,9 +9,11 @@ from dripgate.config.settings import Config
 from dripgate.engine.patterns import LiteralPattern, Pattern
 from dripgate.engine.policy import Conditions, Policy, variables_behind
 from dripgate.engine.templates import Template
-from dripgate.engine.variables import Phase, find_built_in
+from dripgate.engine.variables import Phase, find_built_in, header_behind
 
 COMMON_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_FILE_NAME = re.compile(r"[\w./-]+\.(txt|list|csv)")
+_PART_OF_A_USER_AGENT = re.compile(r".*\*.*|\w*(bot|crawler|spider)", re.IGNORECASE)
 
 
 def about_rules(policy: Policy) -> Iterator[str]:
@@ -92,3 +94,13 @@ def _about_literals(config: Config, variable: str, patterns: tuple[Pattern, ...]
         elif variable == "uri" and (not text.startswith("/") or "*" in text or "?" in text):
             shown = re.sub(r"(?s)\?.+", "?...", text)
             yield f'"{shown}" must equal the whole of $uri. For a prefix, write a regex: ~^/api/'
+        elif variable not in config.maps and header_behind(variable):
+            yield from _about_header_literal(variable, text)
+
+
+def _about_header_literal(variable: str, text: str) -> Iterator[str]:
+    if _FILE_NAME.fullmatch(text):
+        yield f"${variable} is compared with a file's name. For its lines, write {{file: PATH}}."
+    elif variable == "http_user_agent" and _PART_OF_A_USER_AGENT.fullmatch(text):
+        regex = ".*".join(map(re.escape, text.strip("*").split("*"))) or "."
+        yield f'"{text}" must equal the whole of ${variable}. For a part, write a regex: ~*{regex}'
