@@ -70,3 +70,24 @@ def test_a_map_with_the_name_of_a_newer_variable_still_wins(limiter, name):
     mapped = limiter(zone(f"key: ${name}, rate: 1r/s, size: 32k", maps))
     ticket = mapped.decide(0)
     assert ([charge.label for charge in ticket.charges], ticket.needs_body()) == (["mapped"], False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "more", "words"),
+    [
+        ("cost: llm_tokens", "", 'Did you mean "$llm_tokens"?'),
+        ("cost: price", "maps: {price: {from: $uri}}", 'Did you mean "$price"?'),
+        ("cost: $llm_tokens * 2", "", "there is no arithmetic"),
+        ("reserve: 2 * $llm_estimate", "", "there is no arithmetic"),
+        ("count_when: {$upstream_status: 401}", "", 'Did you mean "$status"?'),
+        ("cost: $sent_http_x_cost", "", 'Did you mean "$upstream_http_x_cost"?'),
+        ("cost: '${body_order[size]}'", "", "write it as ${body_user.email}"),
+        ("when: {$status: 401}", "", '"$status" is known only after the response'),
+        ("cost: 1", "allow: 10.0.0.0/8", "write deny: [{unless: {$remote_addr: 10.0.0.0/8}}]."),
+        ("cost: 1", "deny: [{$remote_addr: 192.0.2.1}]", "belongs in a condition, such as when:"),
+        ("cost: 1", "deny: {file: blocked.txt}", "when: {$remote_addr: {file: blocked.txt}}"),
+    ],
+)
+def test_a_likely_mistake_is_told_what_to_write(problems_in, settings, more, words):
+    [problem] = problems_in(zone(f"{RATE}, {settings}", more))
+    assert words in problem

@@ -38,9 +38,9 @@ T = TypeVar("T")
 ANY_SCALAR: JsonSchemaValue = {"type": ["string", "number", "boolean"]}
 
 _TOO_LATE = {
-    Phase.BODY: "has {}, which comes from the body; only zones and deny rules can read that",
+    Phase.BODY: "comes from the body; only zones and deny rules can read that",
     Phase.RESPONSE: (
-        "has {}, which is known only after the response; that can stand in count_when, "
+        "is known only after the response; that can stand in count_when, "
         "count_unless and the cost of a rate or a window"
     ),
 }
@@ -93,9 +93,9 @@ class Scope:
             is_map = name in self.maps
             known = self.map_phases.get(name, Phase.HEAD) if is_map else built_in(name).phase
             if known > phase:
-                self.refuse(
-                    node, _TOO_LATE[known].format(f"the map ${name}" if is_map else f"${name}")
-                )
+                subject = f"has the map ${name}, which" if is_map else f"has ${name}, which"
+                is_alone = node == f"${name}" and not is_map
+                self.refuse(node, _TOO_LATE[known] if is_alone else f"{subject} {_TOO_LATE[known]}")
 
     def table(self, node: Node, example: str) -> Table:
         if not isinstance(node, Table):
@@ -165,6 +165,14 @@ def _report_unknown(key: Text, known: list[str], problems: Problems) -> str | No
     if colon and name in known:
         problems.add(key, "needs a space after the colon")
         return name
+    if key == "allow" and "deny" in known:
+        rule = "deny: [{unless: {$remote_addr: 10.0.0.0/8}}]"
+        problems.add(key, f"is not a setting; to admit only some addresses, write {rule}")
+        return None
+    if (key.startswith("$") or key == "file") and "when" in known:
+        condition = "when: {$remote_addr: {file: blocked.txt}}"
+        problems.add(key, f"belongs in a condition, such as {condition}")
+        return None
     meant = closest(key, known)
     problems.add(key, f"is not a setting here; use {one_of(known)}", did_you_mean(meant))
     return meant

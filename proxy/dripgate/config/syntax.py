@@ -18,6 +18,7 @@ from dripgate.engine.variables import ALIASES, FAMILIES, REGISTRY, find_built_in
 
 _FAMILY_PREFIXES = tuple(family.name for family in FAMILIES)
 _REFERENCE = re.compile(r"\$(?:(\$)|\{([\w.-]+)\}|([0-9]|\w+))?", re.ASCII)
+_BRACKETED_FIELD = re.compile(r"\$\{body_[\w.-]+\[", re.IGNORECASE)
 
 
 def parse_template(text: str, defined: Collection[str] = ()) -> Template:
@@ -31,6 +32,8 @@ def parse_template(text: str, defined: Collection[str] = ()) -> Template:
         if dollar:
             continue
         if not (braced or bare):
+            if _BRACKETED_FIELD.match(text, match.start()):
+                raise BadValueError("has a field with brackets; write it as ${body_user.email}")
             raise BadValueError("has a $ with no variable; write $name or ${name}, or $$ for a $")
         variable = _variable(braced or bare, defined)
         if bare and variable.name.startswith(_FAMILY_PREFIXES) and variable.name not in defined:
@@ -62,11 +65,20 @@ def _variable(written: str, defined: Collection[str]) -> Variable:
 
     family, _, member = name.partition("_")
     near_family = member and closest(f"{family}_", _FAMILY_PREFIXES)
-    meant = closest(f"${name}", _variable_names(defined)) or (
-        near_family and f"${near_family}{member}"
+    meant = (
+        _response_variable_for(name)
+        or closest(f"${name}", _variable_names(defined))
+        or (near_family and f"${near_family}{member}")
     )
     known = [*_variable_names(()), *(f"${family}NAME" for family in _FAMILY_PREFIXES), "a map"]
     raise BadValueError(f"has an unknown variable; use {one_of(known)}", did_you_mean(meant))
+
+
+def _response_variable_for(name: str) -> str | None:
+    """Returns what stands here for one of nginx's other variables of the response."""
+    if name.startswith("sent_http_"):
+        return f"$upstream_{name.removeprefix('sent_')}"
+    return "$status" if name == "upstream_status" else None
 
 
 def _variable_names(defined: Collection[str]) -> list[str]:
