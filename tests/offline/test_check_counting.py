@@ -58,7 +58,7 @@ def test_a_file_that_uses_everything_is_described_and_gets_no_warning(tmp_path):
             A request reserves nothing and needs only 1 to be left, so parallel ones all pass.
             It settles to 1 when the response starts.
             It counts only when $status is 404, and otherwise settles to 0.
-            Settling can put a key in debt, and it is refused until that has drained.
+            Settling can put a key in debt, and it is refused until it has room again.
             Requests over the limit get 429.
             An address that is refused once is banned on every route for 1 h.
             IPv4 addresses in the same /24 count as one.

@@ -407,3 +407,8 @@ def test_a_map_keeps_its_meaning_under_the_name_of_such_a_variable(convert, name
     said = explain(result.config, "/b", "GET", [], "192.0.2.1")
     assert f'Its key is "b", from ${name}.' in said
     assert "the body" not in said
+
+
+@pytest.mark.parametrize("name", ["status", "upstream_http_x_id"])
+def test_a_variable_of_the_response_is_said_to_come_too_late(convert, name):
+    assert f"${name} is known only after the response" in convert(limited_by(f"${name}")).notes

@@ -77,6 +77,7 @@ def test_usage_stands_in_for_an_estimate_that_the_log_lacks_and_it_says_so(simul
     figures = summary["zones"]["z"]
     assert (figures["total_cost"], figures["refused"], figures["advice"]) == (4900, 1, None)
     assert "its figures are rough" in summary["notes"][0]
+    assert "may refuse more requests or fewer" in summary["notes"][0]
     assert "add llm_estimate to a JSON log" in simulator.run(log, config=zone(TOKENS)).stdout
 
 

@@ -45,7 +45,7 @@ def describe_cost(config: Config, use: ZoneUse) -> Iterator[str]:
         conditions = describe_conditions(config, zone.count_unless, ", or when ")
         yield f"It settles to 0 when {conditions}."
     if _may_exceed(use.cost, use.reserve):
-        yield "Settling can put a key in debt, and it is refused until that has drained."
+        yield "Settling can put a key in debt, and it is refused until it has room again."
 
 
 def _cost_at_admission(config: Config, use: ZoneUse) -> Iterator[str]:

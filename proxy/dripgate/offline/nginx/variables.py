@@ -14,7 +14,7 @@ from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
 from dripgate.config.syntax import parse_pattern
 from dripgate.engine.patterns import LiteralPattern, captures_of
-from dripgate.engine.variables import is_reserved
+from dripgate.engine.variables import Phase, find_built_in, is_reserved
 from dripgate.offline.nginx.regexes import escaped, translate_regex
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, ImportReport, UntranslatableError
 
@@ -73,6 +73,8 @@ class VariableTranslator:
             return self._map(name)
         if is_reserved(name := _SYNONYMS.get(name, name)):
             return name
+        if (found := find_built_in(name)) and found.phase == Phase.RESPONSE:
+            raise UntranslatableError(f"${name} is known only after the response")
         raise UntranslatableError(f"dripgate has no ${name}")
 
     def _map(self, name: str) -> str:

@@ -18,8 +18,8 @@ def on_figures(policy: Policy, name: str, costs: Costs, logged_fields: Set[str])
     if _guesses_estimates(name, costs, logged_fields):
         yield (
             f"Zone {name} reserves $llm_estimate, which the log lacks, so its figures are rough. "
-            "Each request reserved what it went on to use. The proxy's estimates are mostly "
-            "higher, and it would refuse more."
+            "Each request reserved what it went on to use. The proxy reserves its estimate, "
+            "so it may refuse more requests or fewer."
         )
     if count := costs.admitted_unanswered[name]:
         yield (
