@@ -247,3 +247,11 @@ def test_a_ban_by_hand_is_not_replayed_and_it_says_so(simulator):
     summary = simulator.summary(json_line(status=403, limit_status=None, ban="192.0.2.0/24"))
     assert summary["requests"]["passed"] == 1
     assert "a ban by hand" in summary["notes"][0]
+
+
+@pytest.mark.parametrize("status", [400, "400", "413"])
+def test_a_request_that_reached_no_limit_is_not_counted_though_its_status_is_quoted(
+    simulator, status
+):
+    log = [json_line(status=status, limit_status=None)] * 2 + [json_line(status=200)]
+    assert simulator.outcomes(log, config=zone(TWO)) == [None, None, PASSED]

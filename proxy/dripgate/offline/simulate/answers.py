@@ -62,10 +62,10 @@ class AnswerReader:
         self.logged_fields.update(name for name in self._variables if name in fields)
         costs = _costs(fields.get("costs"), self._zones)
         self.logged_fields.update(map(costs_field, costs))
-        return Answer(self._response(fields), costs, _count(fields.get(LLM_ESTIMATE.name)))
+        return Answer(self._response(fields), costs, whole_number(fields.get(LLM_ESTIMATE.name)))
 
     def _response(self, fields: dict[str, Any]) -> Response | None:
-        status = _count(fields.get("status")) or 0
+        status = whole_number(fields.get("status")) or 0
         if "limit_status" in fields:
             was_refused = fields["limit_status"] in (None, REJECTED)
         else:
@@ -81,7 +81,7 @@ class AnswerReader:
 
 
 def _usage(fields: dict[str, Any], status: int) -> Usage | None:
-    total, inputs, outputs = (_count(fields.get(each.name)) for each in LLM_USAGE)
+    total, inputs, outputs = (whole_number(fields.get(each.name)) for each in LLM_USAGE)
     if total is None and inputs is None and outputs is None:
         # As in the proxy, an error costs nothing. A success would be estimated from its text.
         return NO_USAGE if status >= 400 else None
@@ -92,10 +92,10 @@ def _usage(fields: dict[str, Any], status: int) -> Usage | None:
 def _costs(logged: object, zones: Set[str]) -> dict[str, int]:
     if not isinstance(logged, dict):
         return {}
-    return {zone: cost for zone in zones if (cost := _count(logged.get(zone))) is not None}
+    return {zone: cost for zone in zones if (cost := whole_number(logged.get(zone))) is not None}
 
 
-def _count(value: object) -> int | None:
+def whole_number(value: object) -> int | None:
     """Reads a whole number, also from text. Anything else, such as nginx's `-`, is None."""
     text = str(value).removesuffix(".0")
     is_count = text.isascii() and text.isdigit() and len(text) < len(str(MAX_COST))

@@ -14,7 +14,7 @@ from typing import Any
 
 from dripgate.engine.address import Address, TrustedProxies, parse_address
 from dripgate.engine.ticket import DELAYED, REJECTED_DRY_RUN
-from dripgate.offline.simulate.answers import Answer, AnswerReader
+from dripgate.offline.simulate.answers import Answer, AnswerReader, whole_number
 
 Headers = Sequence[tuple[str, str]]
 
@@ -161,7 +161,7 @@ class LineParser:
         outcome = fields.get("limit_status", "unknown")
         is_early_error = (
             outcome is None
-            and fields.get("status") in EARLY_ERROR_STATUSES
+            and whole_number(fields.get("status")) in EARLY_ERROR_STATUSES
             and "deny" not in fields
         )
         delayed_ms = (
