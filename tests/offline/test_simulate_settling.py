@@ -255,3 +255,16 @@ def test_a_request_that_reached_no_limit_is_not_counted_though_its_status_is_quo
 ):
     log = [json_line(status=status, limit_status=None)] * 2 + [json_line(status=200)]
     assert simulator.outcomes(log, config=zone(TWO)) == [None, None, PASSED]
+
+
+@pytest.mark.parametrize(
+    ("limits", "refused_by", "total_cost"),
+    [("[z, account]", "account", 0), ("[z, account]", "z", 2), ("z", "account", 2)],
+)
+def test_what_a_zone_that_is_left_out_refused_costs_the_others_nothing(
+    simulator, limits, refused_by, total_cost
+):
+    zones = f"z: {{key: $remote_addr, {FAILURES}}}, account: {{key: $body_email, {FAILURES}}}"
+    log = [json_line(status=429, limit_status=REJECTED, zone=refused_by)] * 5
+    summary = simulator.summary(log, config=f"zones: {{{zones}}}\nlimits: {limits}\n")
+    assert summary["zones"]["z"]["total_cost"] == total_cost

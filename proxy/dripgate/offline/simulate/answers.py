@@ -28,6 +28,8 @@ class Answer(NamedTuple):
     # By zone, as in dripgate's own log.
     costs: Mapping[str, int]
     llm_estimate: int | None = None
+    # The zone that refused the request when the log was written.
+    refused_by: str | None = None
 
 
 def costs_field(zone: str) -> str:
@@ -62,7 +64,9 @@ class AnswerReader:
         self.logged_fields.update(name for name in self._variables if name in fields)
         costs = _costs(fields.get("costs"), self._zones)
         self.logged_fields.update(map(costs_field, costs))
-        return Answer(self._response(fields), costs, whole_number(fields.get(LLM_ESTIMATE.name)))
+        estimate = whole_number(fields.get(LLM_ESTIMATE.name))
+        refused_by = str(fields.get("zone")) if fields.get("limit_status") == REJECTED else None
+        return Answer(self._response(fields), costs, estimate, refused_by)
 
     def _response(self, fields: dict[str, Any]) -> Response | None:
         status = whole_number(fields.get("status")) or 0

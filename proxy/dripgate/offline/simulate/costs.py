@@ -19,8 +19,9 @@ NO_ANSWER = Answer(None, {})
 
 
 class Costs:
-    def __init__(self, policy: Policy, logged_fields: Set[str]) -> None:
-        """`policy` has only the zones that the log can inform."""
+    def __init__(self, policy: Policy, logged_fields: Set[str], left_out: Set[str]) -> None:
+        """`policy` has only the zones that the log can inform. `left_out` names the others."""
+        self._left_out = left_out
         # Zones that settle to the log's `costs`, as it lacks what they would work a cost out from.
         self.as_logged = {
             name for name in policy.zones if gaps.settles_as_logged(policy, name, logged_fields)
@@ -39,7 +40,7 @@ class Costs:
 
     def add_estimate(self, request: Request, answer: Answer | None) -> None:
         """Sets `$llm_estimate`. Where the line has none, the real usage stands in for it."""
-        response, costs, estimate = answer or NO_ANSWER
+        response, costs, estimate, _ = answer or NO_ANSWER
         if not estimate:
             used = [costs[name] for name in self.reading_estimates & costs.keys()]
             if response and response.usage:
@@ -81,6 +82,9 @@ class Costs:
         assert use.pricing is not None
         if not charge.is_reservation:
             return charge.cost
+        if answer.refused_by in self._left_out:
+            # That zone would refuse it again, and a refused request costs nothing.
+            return 0
         if charge.zone.name in self.as_logged:
             return answer.costs.get(charge.zone.name)
         if answer.response is not None:

@@ -131,8 +131,9 @@ class Replay:
         logged_fields: Set[str] = frozenset(),
     ) -> None:
         max_delayed = config.max_delayed * (config.workers or 1)
+        left_out = {name for name in policy.zones if name not in zones and policy.uses_of(name)}
         policy = _with_only(policy, zones, unjudged_rules, max_delayed)
-        self.costs = Costs(policy, logged_fields)
+        self.costs = Costs(policy, logged_fields, left_out)
         self._needs_estimates = bool(self.costs.reading_estimates)
         self.store = private_store(policy.zone_specs)
         self._limiter = Limiter(policy, self.store)
