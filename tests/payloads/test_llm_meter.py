@@ -106,6 +106,23 @@ def test_a_stream_that_ends_in_an_error_is_not_charged_by_its_opening_event():
     assert metered([*llm.anthropic_stream(TEXT).events[:8], error]) == (37, 51, 88)
 
 
+@pytest.mark.parametrize("output_tokens", [0, 1])
+def test_text_that_follows_a_streams_last_report_is_not_free(output_tokens):
+    opening = sse({"usage": {"prompt_tokens": 4, "completion_tokens": output_tokens}})
+    rest = llm.chat_stream(TEXT, has_usage=False).events
+    assert metered([opening, *rest]) == (4, output_tokens + 100, output_tokens + 104)
+
+
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_a_prompt_that_is_reported_as_no_tokens_is_not_free(is_complete):
+    usage = {"input_tokens": 0, "output_tokens": 1}
+    events = [
+        sse({"type": "message_start", "message": {"usage": usage}}),
+        sse({"type": "message_delta", "usage": {"output_tokens": 9}}),
+    ]
+    assert metered(events, is_complete=is_complete) == (PROMPT, 9, PROMPT + 9)
+
+
 def test_running_totals_are_not_added():
     events = [
         sse({"choices": [{"delta": {"content": "word" * 10}}], "usage": {"completion_tokens": n}})
@@ -143,6 +160,8 @@ def test_escapes_do_not_inflate_the_text():
         ('{"prompt_tokens": 4, "completion_tokens": 0}', (4, 0, 4)),
         ('{"prompt_tokens": 4, "completion_tokens": 5, "total_tokens": 20}', (4, 5, 20)),
         ('{"prompt_tokens": 4.0, "input_tokens": 4, "output_tokens": 5}', (4, 5, 9)),
+        ('{"prompt_tokens": 4, "completion_tokens": 0, "output_tokens": 5}', (4, 5, 9)),
+        ('{"prompt_tokens": 0, "input_tokens": 4, "output_tokens": 5}', (4, 5, 9)),
         ('{"prompt_tokens": 1e999, "completion_tokens": 5}', (10**9, 5, 10**9 + 5)),
         *(
             (useless, (PROMPT, 2, PROMPT + 2))

@@ -76,7 +76,7 @@ class UsageMeter:
         if self._is_success:
             if input_tokens is None:
                 input_tokens = self._prompt_tokens
-            if output_tokens is None or scanner.is_output_provisional or not is_complete:
+            if output_tokens is None or scanner.has_text_after_last_report() or not is_complete:
                 text_bytes = scanner.unreported_text_bytes() + self._unread_bytes
                 output_tokens = (output_tokens or 0) + tokens_in(text_bytes)
         input_tokens, output_tokens = input_tokens or 0, output_tokens or 0

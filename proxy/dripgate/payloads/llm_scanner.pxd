@@ -13,13 +13,13 @@ cdef bytes DONE
 @cython.final
 cdef class AnswerScanner:
     cdef readonly ReportedCounts counts
-    cdef readonly bint has_ended, is_output_provisional
+    cdef readonly bint has_ended
     cdef Py_ssize_t _depth, _value_depth, _done_bytes, _kept_from
     cdef int _kind
     cdef bytes _name, _kept
     cdef bint _is_in_string, _is_escaped, _is_in_wrapper
-    cdef bint _has_report, _is_opening_event, _is_last_event
-    cdef Py_ssize_t _text_bytes, _delta_bytes, _reported_text_bytes
+    cdef bint _has_report, _is_last_event
+    cdef Py_ssize_t _text_bytes, _delta_bytes, _reported_text_bytes, _text_bytes_at_last_report
     cdef long long _reported_output
 
     @cython.locals(at=Py_ssize_t, size=Py_ssize_t)

@@ -47,8 +47,6 @@ LAST_EVENTS = frozenset(
         (b"done", b"true"),
     ]
 )
-# Its count of output is only that of the answer so far.
-OPENING_EVENT = (b"type", b'"message_start"')
 
 _decode = json.JSONDecoder().raw_decode
 
@@ -63,7 +61,6 @@ class AnswerScanner:
         "_is_in_string",
         "_is_in_wrapper",
         "_is_last_event",
-        "_is_opening_event",
         "_kept",
         "_kept_from",
         "_kind",
@@ -71,29 +68,27 @@ class AnswerScanner:
         "_reported_output",
         "_reported_text_bytes",
         "_text_bytes",
+        "_text_bytes_at_last_report",
         "_value_depth",
         "counts",
         "has_ended",
-        "is_output_provisional",
     )
 
     def __init__(self) -> None:
         self.counts = ReportedCounts()
         # Whether the stream has said that it is over.
         self.has_ended = False
-        # Whether the last report was in the event that opens a stream.
-        self.is_output_provisional = False
         # The brackets that are open: now, and where the current member's value began.
         self._depth = self._value_depth = 0
         self._kind = NAME
         self._name = b""
         self._is_in_string = self._is_escaped = self._is_in_wrapper = False
-        self._has_report = self._is_opening_event = self._is_last_event = False
+        self._has_report = self._is_last_event = False
         # How much of `[DONE]` has just been read.
         self._done_bytes = 0
         # The name or field being read: its part in earlier pieces, and its start in this one.
         self._kept, self._kept_from = b"", -1
-        self._text_bytes = self._delta_bytes = 0
+        self._text_bytes = self._delta_bytes = self._text_bytes_at_last_report = 0
         # The highest count of output that was reported, and the text that had passed by then.
         self._reported_output = self._reported_text_bytes = 0
 
@@ -110,6 +105,9 @@ class AnswerScanner:
                 at += 1
         if self._kept_from >= 0:
             self._kept, self._kept_from = self._take_kept(data, size), 0
+
+    def has_text_after_last_report(self) -> bool:
+        return self._all_text_bytes() != self._text_bytes_at_last_report
 
     def unreported_text_bytes(self) -> int:
         """The model's text since the count of output last rose."""
@@ -200,7 +198,6 @@ class AnswerScanner:
     def _on_field(self, name: bytes, value: bytes) -> None:
         if name in (b"type", b"done"):
             self._is_last_event |= (name, value) in LAST_EVENTS
-            self._is_opening_event |= (name, value) == OPENING_EVENT
         elif value != b"null":
             try:
                 report, _ = _decode(value.decode())
@@ -211,9 +208,9 @@ class AnswerScanner:
 
     def _end_event(self) -> None:
         if self._has_report:
-            self.is_output_provisional = self._is_opening_event
+            self._text_bytes_at_last_report = self._all_text_bytes()
             output = self.counts.sum_of(OUTPUT_COUNTS) or 0
             if output > self._reported_output:
                 self._reported_output, self._reported_text_bytes = output, self._all_text_bytes()
         self.has_ended |= self._is_last_event
-        self._has_report = self._is_opening_event = self._is_last_event = False
+        self._has_report = self._is_last_event = False

@@ -45,7 +45,8 @@ class ReportedCounts:
 
     def totals(self) -> tuple[int | None, int | None, int]:
         """The input and the output, each None if unknown, and the total or 0."""
-        input_tokens, output_tokens = self.sum_of(INPUT_COUNTS), self.sum_of(OUTPUT_COUNTS)
+        # No prompt is empty, so 0 is a backend's way to say that it has not counted.
+        input_tokens, output_tokens = self.sum_of(INPUT_COUNTS) or None, self.sum_of(OUTPUT_COUNTS)
         total = self.sum_of(TOTAL_COUNTS) or 0
         if not (input_tokens or output_tokens or total):
             # A backend that does not count may report zeros, which no real answer uses.
@@ -58,15 +59,15 @@ class ReportedCounts:
         return input_tokens, output_tokens, total
 
     def sum_of(self, rows: tuple[tuple[str, ...], ...]) -> int | None:
-        """By the first row of which anything was reported. None if there is no such row."""
-        total = None
+        """By the row with the highest sum. None if no count in any row was reported."""
+        highest = None
         for row in rows:
+            total = 0
             for name in row:
                 if name in self._counts:
-                    total = (total or 0) + self._counts[name]
-            if total is not None:
-                break
-        return total
+                    total += self._counts[name]
+                    highest = max(highest or 0, total)
+        return highest
 
 
 def tokens_in(text_bytes: int) -> int:
