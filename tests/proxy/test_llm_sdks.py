@@ -39,13 +39,15 @@ ASKING = {"model": "m", "messages": [{"role": "user", "content": PROMPT}], "max_
 class Sdks:
     """Both clients, with one key. Neither takes a proxy from the environment."""
 
-    def __init__(self, url, key, **options):
+    def __init__(self, url, key, hooks=(), **options):
+        """Each of `hooks` is called with a response whose body is yet to be read."""
+        http = {"trust_env": False, "event_hooks": {"response": list(hooks)}}
         options = {"base_url": url, "api_key": key, "max_retries": 0, "timeout": 30, **options}
         self.openai = openai.AsyncOpenAI(
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=False), **options
+            http_client=openai.DefaultAsyncHttpxClient(**http), **options
         )
         self.anthropic = anthropic.AsyncAnthropic(
-            http_client=anthropic.DefaultAsyncHttpxClient(trust_env=False), **options
+            http_client=anthropic.DefaultAsyncHttpxClient(**http), **options
         )
 
     def chat(self, **changes):
@@ -165,6 +167,42 @@ async def test_they_are_charged_the_usage_that_they_read(node, model, sdks):
                 total += await call(sdk)
                 await comes_to(node, store, "key", total)
     assert {each.header("accept-encoding") for each in model.requests} == {"identity"}
+
+
+async def test_an_answer_cut_at_every_byte_is_not_held_back_and_costs_the_same(node, model, sdks):
+    """The backend sends each byte only when the SDK has received the one before."""
+    arrivals = asyncio.Queue()
+
+    async def watch(response):
+        class Watched(type(response.stream)):
+            async def __aiter__(self):
+                async for piece in super().__aiter__():
+                    arrivals.put_nowait(piece)
+                    yield piece
+
+        response.stream.__class__ = Watched
+
+    def in_step(answer):
+        async def reply(wire):
+            is_plain = len(answer.events) == 1
+            *first, last = llm.cut(answer.body, range(len(answer.body)))
+            frame = bytes if is_plain else llm.chunk
+            wire.send(llm.head(answer.content_type, len(answer.body) if is_plain else None))
+            for byte in first:
+                wire.send(frame(byte))
+                assert await arrivals.get() == byte
+            wire.send(last if is_plain else llm.chunk(last) + llm.LAST_CHUNK)
+
+        return reply
+
+    for store in STORES:
+        sdk, total = sdks(node, path=f"/{store}", hooks=[watch]), 0
+        for call in (chat, chat_stream, anthropic_message, anthropic_stream):
+            answer = getattr(llm, call.__name__)(['é\\"}'])
+            model.reply = in_step(answer)
+            total += await call(sdk)
+            await comes_to(node, store, "key", total)
+            assert arrivals.get_nowait() == answer.body[-1:]
 
 
 async def test_an_abandoned_stream_and_one_without_usage_are_not_free(node, model, sdks):
