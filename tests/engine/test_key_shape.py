@@ -1,8 +1,11 @@
 """Which spellings share a key: `$bearer_token`, `ignore_case` and `ipv4_prefix`."""
 
+import sys
+
 import pytest
 
 from dripgate.config import ConfigError, parse_config
+from dripgate.engine.key_shape import PADDING
 from tests.support.clock import START_MS
 
 
@@ -37,7 +40,12 @@ def test_two_different_credentials_are_refused(limiter, other):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("ann", "ANN"), ("ann", "+ann%09"), ("stra%C3%9Fe", "STRASSE"), ("%C3%A9", "E%CC%81")],
+    [
+        *[("ann", each) for each in ("ANN", "+ann%09", "%01ann%1B", "%EF%BB%BF+ann%E2%80%8B")],
+        *[("mike", each) for each in ("m%C4%B1ke", "M%C4%B0KE")],
+        *[("stra%C3%9Fe", each) for each in ("STRASSE", "STRA%E1%BA%9EE")],
+        ("%C3%A9", "E%CC%81"),
+    ],
 )
 def test_ignore_case_joins_the_spellings_of_a_name(limiter, first, second):
     for setting, outcome in (("true", "REJECTED"), ("false", "PASSED")):
@@ -45,6 +53,10 @@ def test_ignore_case_joins_the_spellings_of_a_name(limiter, first, second):
         assert limits.decide(0, f"/?u={first}").outcome == "PASSED"
         assert limits.decide(0, f"/?u={second}").outcome == outcome
         assert limits.decide(0, "/?u=bob").outcome == "PASSED"
+
+
+def test_ignore_case_trims_all_white_space():
+    assert set(filter(str.isspace, map(chr, range(sys.maxunicode)))) <= set(PADDING)
 
 
 def test_ignore_case_leaves_conditions_alone(limiter):

@@ -38,8 +38,12 @@ def is_utf8(content_type: str) -> bool:
 
 def folded_name(name: str) -> str:
     """One spelling of a name. C ends it at a NUL, and Go, Java and .NET may ignore its case."""
-    name = name.partition("\0")[0]
-    if name.isascii():
-        return name.lower()
+    return without_case(name.partition("\0")[0])
+
+
+def without_case(text: str) -> str:
+    """The same for two texts that are equal in upper case, or in lower case."""
+    if text.isascii():
+        return text.lower()
     # The dotless and the dotted I of Turkish both count as an i.
-    return name.upper().casefold().replace("i\N{COMBINING DOT ABOVE}", "i")
+    return text.casefold().upper().casefold().replace("i\N{COMBINING DOT ABOVE}", "i")
