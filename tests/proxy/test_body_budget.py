@@ -1,9 +1,11 @@
 """The memory that a worker's held bodies share."""
 
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
+from dripgate.engine import body_variables
 from dripgate.frontends import body_reader
 from dripgate.frontends.held_body import BLOCK_BYTES
 from tests.support.wire import OK, request, until
@@ -79,6 +81,33 @@ async def test_a_delayed_body_counts_and_can_be_displaced(serve, backend, clock)
     clock.advance(1000)
     assert (await proxy.ask(upload(b"a", 0))).status == 200
     assert len(backend.requests) == 3
+
+
+@pytest.mark.parametrize("status", [503, 499], ids=["displaced", "left"])
+async def test_a_body_that_ends_while_redis_decides_is_refunded(
+    serve, backend, redis, prefix, monkeypatch, status
+):
+    store = f"redis: {{url: '{redis.url}', prefix: {prefix}, timeout: 10s, on_failure: closed}}\n"
+    zones = SETTINGS.replace("1r/s, burst: 5", "1r/h")
+    proxy = await serve(f"{zones}{store}limits: [address, account]")
+    state, parse = proxy.worker.state, Mock(wraps=body_variables.Body)
+    monkeypatch.setattr(body_variables, "Body", parse)
+    wire, other = await start_upload(proxy, b"a", 15, GREEDY), await proxy.connect(b"", MODEST)
+    other.send((data := upload(b"b", 4))[: BLOCK_BYTES + 200])
+    await until(lambda: state.body_blocks.count(MODEST))
+    with redis.frozen():
+        wire.send(b"x")
+        await until(lambda: parse.called)
+        if status == 499:
+            wire.close()
+            await until(lambda: state.counters.requests["/", 499])
+        other.send(data[BLOCK_BYTES + 200 :])
+        await until(lambda: state.counters.requests["/", status])
+    assert await status_after(other) == 200
+    # A client that leaves has paid for its head.
+    assert (await proxy.ask(upload(b"a", 0), GREEDY)).status == 200
+    assert await proxy.statuses(2, source=GREEDY) == [200 if status == 503 else 429, 429]
+    assert (len(state.body_blocks), len(backend.requests)) == (0, 3 if status == 503 else 2)
 
 
 async def test_a_body_counts_until_the_backend_has_taken_it(serve, backend):
