@@ -5,8 +5,10 @@ from functools import partial
 
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
+from dripgate.engine.request import Request
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.held_body import HeldBody
+from dripgate.frontends.parse_queue import ParseQueue
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
 from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
@@ -27,11 +29,24 @@ def budget_bytes_of(config: Config) -> int:
     return max(MIN_BUDGET_BYTES, MIN_BODIES_IN_BUDGET * max(sizes, default=0))
 
 
+def holder_of(request: Request) -> str:
+    """Whose share of the worker's memory and time a body takes."""
+    return request.address.grouped(IPV6_PREFIX)
+
+
 class BodyReader:
     """What the requests of one route have in common."""
 
-    def __init__(self, config: Config, route: Route, budget_bytes: int, state: WorkerState) -> None:
+    def __init__(
+        self,
+        config: Config,
+        route: Route,
+        budget_bytes: int,
+        parse_queue: ParseQueue,
+        state: WorkerState,
+    ) -> None:
         self.state = state
+        self.parse_queue = parse_queue
         self.timeout_ms = config.timeouts_of(route).body_ms
         inspected_bytes = route.max_inspected_bytes or config.max_inspected_bytes
         self.max_bytes = min(inspected_bytes, config.max_body_bytes_of(route) or inspected_bytes)
@@ -52,7 +67,7 @@ class BodyReader:
         if head.body_bytes <= 0 and not head.is_chunked:
             on_read(b"")
             return
-        holder = request.address.grouped(IPV6_PREFIX)
+        holder = holder_of(request)
         on_displaced = partial(client.run, partial(self._give_way, "displaced", holder, on_no_room))
         if is_dry_run:
             # With one holder for all, none is ever displaced.
@@ -65,7 +80,7 @@ class BodyReader:
         client.held_body = held
         if not client.has_whole_request():
             client.ask_for_body(head)
-        reading = exchange.responder = BodyReading(self, exchange, held, on_read, on_full)
+        reading = exchange.responder = BodyReading(self, exchange, holder, held, on_read, on_full)
         reading.on_request_body()
 
     def _give_way(self, reason: str, holder: str, on_no_room: Callable[[], None]) -> None:
@@ -81,18 +96,20 @@ class BodyReader:
 class BodyReading:
     """The exchange's responder, until the body has been read."""
 
-    __slots__ = ("_exchange", "_held", "_on_full", "_on_read", "_reader")
+    __slots__ = ("_exchange", "_held", "_holder", "_on_full", "_on_read", "_reader")
 
     def __init__(
         self,
         reader: BodyReader,
         exchange: Exchange,
+        holder: str,
         held: HeldBody,
         on_read: OnRead,
         on_full: Callable[[], None],
     ) -> None:
         self._reader = reader
         self._exchange = exchange
+        self._holder = holder
         self._held = held
         self._on_read = on_read
         self._on_full = on_full
@@ -106,10 +123,16 @@ class BodyReading:
         self._exchange.responder, client.read_left_ms = None, FOREVER_MS
         if held.size_bytes > max_bytes:
             self._on_read(too_large_to_read(max_bytes))
-        elif has_room:
-            self._on_read(held.whole())
-        else:
+        elif not has_room:
             self._on_full()
+        elif (queue := self._reader.parse_queue).is_paused(self._holder):
+            self._exchange.timer = queue.add(self._holder, partial(client.run, self._hand_over))
+        else:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        self._exchange.timer = None
+        self._on_read(self._held.whole())
 
     def on_client_writable(self) -> None:
         pass

@@ -24,7 +24,7 @@ cdef class Gateway:
     cdef list _answers
     cdef dict _body_readers
     cdef long long _body_budget_bytes
-    cdef object _odd_names
+    cdef object _odd_names, _parse_queue
 
     cdef handle(self, ClientConnection client, RequestHead head)
 

@@ -13,12 +13,13 @@ from dripgate.engine.body_variables import are_dry_runs
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.request import BadRequestError, Response
 from dripgate.engine.ticket import Ticket
-from dripgate.frontends.body_reader import NO_ROOM, BodyReader, budget_bytes_of
+from dripgate.frontends.body_reader import NO_ROOM, BodyReader, budget_bytes_of, holder_of
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.intake import read_request
 from dripgate.frontends.limit_headers import HEADER_STYLES, retry_after
 from dripgate.frontends.pacing import Pacer
+from dripgate.frontends.parse_queue import ParseQueue
 from dripgate.frontends.proxy.forward import Forwarder, Forwarding
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
@@ -54,6 +55,7 @@ class Gateway:
         self._refusals = Refusals(config, self._limit_headers)
         self._answers = _answers_for(config, limiter, state)
         self._body_budget_bytes = budget_bytes_of(config)
+        self._parse_queue = ParseQueue(state.clock)
         # By a route's index, from the first request that needs one.
         self._body_readers: dict[int, BodyReader] = {}
 
@@ -121,8 +123,8 @@ class Gateway:
         assert ticket.route is not None
         index = ticket.route.index
         if (reader := self._body_readers.get(index)) is None:
-            config, budget_bytes = self.config, self._body_budget_bytes
-            reader = BodyReader(config, config.routes[index], budget_bytes, self._state)
+            route, budget_bytes = self.config.routes[index], self._body_budget_bytes
+            reader = BodyReader(self.config, route, budget_bytes, self._parse_queue, self._state)
             self._body_readers[index] = reader
         reader.read(
             exchange,
@@ -134,9 +136,11 @@ class Gateway:
     def _check_body(
         self, exchange: Exchange, ticket: Ticket, body: bytes | UnreadableBodyError
     ) -> None:
-        assert exchange.request is not None
+        request, now_ms = exchange.request, self._state.clock.now_ms()
+        assert request is not None
         exchange.limit_lines = b""
-        self.limiter.check_body(exchange.request, ticket, body, self._state.clock.now_ms())
+        self.limiter.check_body(request, ticket, body, now_ms)
+        self._parse_queue.charge(holder_of(request), self._state.clock.now_ms() - now_ms)
         if ticket.is_pending:
             ticket.on_decided = partial(exchange.client.run, partial(self._act, exchange, ticket))
         else:
