@@ -106,7 +106,9 @@ def test_a_block_list_is_read_however_it_was_saved(pattern, saved):
 
 
 @pytest.mark.parametrize("content", ["", "\ufeff", "# nothing today\n\n"])
-def test_an_empty_list_matches_nothing(pattern, content):
+def test_an_empty_list_matches_nothing_and_gets_a_warning(pattern, load, content):
+    (warning,) = warnings_for(load(content))
+    assert warning.endswith('list.txt:1: "list.txt" lists no pattern, so it matches nothing.')
     assert matching(pattern(content, "http_user_agent"), ["", "192.0.2.1", "curl"]) == []
 
 
@@ -232,8 +234,25 @@ def test_no_message_shows_a_line_that_may_be_a_credential(error, load):
     )
 
 
-@pytest.mark.parametrize(("line", "words"), [(r"~(a+)\1", "backtrack"), ("~é+", "matches bytes")])
-def test_a_doubtful_regex_gets_a_warning(load, line, words):
+def test_an_ordinary_list_gets_no_warning(load):
+    lines = ["192.0.2.1;12", "192.0.2.2 ; 192.0.2.9 is its twin", "192.0.2.3 # ; 192.0.2.9"]
+    lines += ['""', '\\"tag"', 'Bot "1"', "~'a'"]
+    assert not warnings_for(load(ADDRESSES + "\n".join(lines), rule_on("$http_user_agent")))
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (r"~(a+)\1", "backtrack"),
+        ("~é+", "matches bytes"),
+        ('"Mozilla/5.0 (KHTML, like Gecko)"', "only with its quotes"),
+        ("- '~*badbot'", "only with its quotes"),
+        ('"BadBot",', "only with its quotes"),
+        ("192.0.2.0;192.0.2.255;NL", "only its first address"),
+        ("192.0.2.1; 2001:db8::/32", "only its first address"),
+    ],
+)
+def test_a_doubtful_line_gets_a_warning(load, line, words):
     (warning,) = warnings_for(load(line, rule_on("$http_user_agent")))
     assert "list.txt:1: " in warning
     assert words in warning

@@ -27,9 +27,13 @@ MAX_BAD_LINES = 5
 
 # After an address, lists put a count of reports, a comment, or both.
 _ADDRESS_LINE = re.compile(r"([0-9A-Fa-f:.]++)(?:/([0-9]{1,3}))?(?:\s++[0-9]+)?\s*+(?:[#;].*)?")
+# A spreadsheet's row, or a list that is joined by semicolons.
+_NEXT_FIELD = re.compile(r"[^#;]*+;\s*+([0-9A-Fa-f:./]++)\s*+(?:;|$)")
 # Other text, such as a user agent, may hold `;` and `#`. There a comment needs a `#` on its own.
 _COMMENT = re.compile(r"\s#(?:\s|$)")
 _MAY_BE_COMMENT = re.compile(r"\s(?:#|;\s)")
+# As a spreadsheet saves text that has a comma, or as it is pasted from YAML or JSON.
+_QUOTED = re.compile(r"""(?:- +)?(["']).+\1,?""")
 
 
 def read_pattern_file(table: Table, subject: str | None, scope: Scope) -> FilePattern:
@@ -56,6 +60,9 @@ class _PatternFileReader:
     def read(self) -> FilePattern:
         count = self._count_within_limits()
         self._add_lines()
+        if not count:
+            name = self._file.node(1, self._file.name)
+            self._scope.problems.warn(name, "lists no pattern, so it matches nothing")
         try:
             patterns = self._builder.build()
         except ValueError:
@@ -84,6 +91,9 @@ class _PatternFileReader:
         for number, line in self._file.entries():
             if len(line) <= MAX_LINE_LENGTH and (found := _plain_range(line)):
                 self._builder.add_range(*found)
+                if ";" in line and (field := _NEXT_FIELD.match(line)) and _plain_range(field[1]):
+                    reason = 'is only its first address, as ";" starts a comment; give one a line'
+                    self._warn(number, line, reason)
                 continue
             try:
                 self._add(number, line)
@@ -111,6 +121,8 @@ class _PatternFileReader:
                 self._builder.add_literal(literal.text)
         if text[0] != "\\" and _MAY_BE_COMMENT.search(text):
             self._warn(number, line, 'is all one pattern; only " # " starts a comment after text')
+        if _QUOTED.fullmatch(text):
+            self._warn(number, line, "matches only with its quotes; drop them, or start with a \\")
 
     def _add_network(self, network: Network) -> None:
         number = int(network.network_address)
