@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dripgate.admin import bans
+from dripgate.admin import bans, keys
 from dripgate.config import parse_config, policy_of
 from dripgate.errors import OperatorError
 from dripgate.runtime import records
@@ -41,6 +41,25 @@ async def test_past_the_bound_a_new_ban_is_refused_and_none_is_evicted(runtime, 
     runtime.clock.advance(1000)
     await ban(runtime, 3)
     assert await listed(runtime) == ["10.0.0.2", "10.0.0.3"]
+
+
+async def test_lifting_a_range_names_the_narrower_bans_that_stay(runtime):
+    for each in "10.0.0.7", "10.0.0.0/25", "10.0.0.0/24", "10.0.1.0", "::a00:1":
+        await bans.ban(runtime, ip_network(each), 1000, "")
+    answer = await bans.lift(runtime, ip_network("10.0.0.0/24"))
+    assert answer["warnings"] == ["Narrower bans stay until each is lifted: 10.0.0.7 and 1 more."]
+    assert await listed(runtime) == ["10.0.0.0/25", "10.0.0.7", "10.0.1.0", "::a00:1"]
+    assert (await bans.lift(runtime, ip_network("10.0.2.0/24")))["warnings"] == []
+
+
+async def test_the_list_has_the_newest_bans(runtime, monkeypatch):
+    monkeypatch.setattr(keys, "MAX_LISTED_BANS", 2)
+    for host in 1, 2, 3, 1:
+        await ban(runtime, host)
+        runtime.clock.advance(10)
+    answer = await bans.list_bans(runtime)
+    assert [each["address"] for each in answer["addresses"]] == ["10.0.0.1", "10.0.0.3"]
+    assert answer["total_addresses"] == 3
 
 
 async def test_a_ban_that_cannot_be_stored_is_an_error_and_is_not_listed(runtime, monkeypatch):

@@ -3,13 +3,14 @@
 import asyncio
 from heapq import nlargest
 from ipaddress import ip_network
+from operator import attrgetter
 from typing import Any
 
 from dripgate.admin import keys
 from dripgate.admin.ban_terms import BadBanError
 from dripgate.admin.runtime import Runtime
 from dripgate.engine.address import Address, Network
-from dripgate.engine.address_bans import BY_HAND
+from dripgate.engine.address_bans import BY_HAND, parse_range
 from dripgate.engine.everywhere import everywhere_uses, range_of
 from dripgate.errors import OperatorError
 from dripgate.limits.units import describe_duration
@@ -67,6 +68,9 @@ async def lift(runtime: Runtime, network: Network) -> dict[str, Any]:
     for each in remaining:
         left = describe_duration(_rounded(each["left_ms"]))
         warnings.append(f"{name} is still banned, as part of {each['address']}, for {left}.")
+    if inside := await _inside(runtime, network, now_ms):
+        more = f" and {len(inside) - 1:,} more" if inside[1:] else ""
+        warnings.append(f"Narrower bans stay until each is lifted: {inside[0]}{more}.")
     return {
         "address": name,
         "lifted": _shown(runtime, lifted, now_ms),
@@ -93,7 +97,8 @@ async def list_bans(runtime: Runtime) -> dict[str, Any]:
     ]
     listed: list[Record] = []
     for bans in by_hand, by_zones:
-        latest = nlargest(keys.MAX_LISTED_BANS, bans, key=lambda each: each.version)
+        # They are nearly in order, so starting from the newest spares the heap most of its work.
+        latest = nlargest(keys.MAX_LISTED_BANS, reversed(bans), key=attrgetter("version"))
         listed += [each for each in latest if each.until_ms > now_ms]
     return {
         "total_addresses": len(by_hand) + len(by_zones),
@@ -120,6 +125,24 @@ def _covering(runtime: Runtime, network: Network, now_ms: int) -> list[Record]:
     names = [_range_around(network, prefix) for prefix in range(network.prefixlen, -1, -1)]
     found = (runtime.records.table.get(group, name) for name in names for group in groups)
     return [each for each in found if each and each.until_ms > now_ms]
+
+
+async def _inside(runtime: Runtime, network: Network, now_ms: int) -> list[str]:
+    """The narrower ranges within this one that are banned."""
+    first = _first_address(network)
+    if not (host_bits := first.bits - network.prefixlen):
+        return []
+
+    def is_inside(ban: Record) -> bool:
+        if ban.until_ms <= now_ms or not (found := parse_range(ban.name)):
+            return False
+        address, prefix = found
+        is_narrower = address.bits == first.bits and prefix > network.prefixlen
+        return is_narrower and address.number >> host_bits == first.number >> host_bits
+
+    table, groups = runtime.records.table, [BY_HAND, *everywhere_uses(runtime.policy)]
+    bans = [each for group in groups for each in table.in_force(group).values()]
+    return await asyncio.to_thread(lambda: [each.name for each in bans if is_inside(each)])
 
 
 async def _lift_in_zones(runtime: Runtime, network: Network, banning: set[str]) -> list[str]:
