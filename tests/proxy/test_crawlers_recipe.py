@@ -60,12 +60,13 @@ async def test_a_page_loads_and_a_scanner_is_banned_everywhere(store, launch, ba
     page = (status_on(wire, f"/assets/{n}.png", VISITOR) for n, wire in enumerate(wires))
     assert await asyncio.gather(*page) == [200] * ASSETS
 
-    start_s, missed = time.monotonic(), 0
+    # In Redis, a request may overtake the settlement of the other worker's last.
+    start_s, missed, most = time.monotonic(), 0, 22 if store else 21
     for wire in cycle(workers):
         if (status := await status_on(wire, f"/missing-{missed}.php", SCANNER)) != 404:
             break
         missed += 1
-        assert missed <= 21 + (time.monotonic() - start_s) / 3
+        assert missed <= most + (time.monotonic() - start_s) / 3
     assert status == 429
     assert missed >= 21
 

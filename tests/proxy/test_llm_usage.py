@@ -115,11 +115,22 @@ async def test_a_client_that_leaves_before_any_answer_keeps_its_reservation(forw
     assert await spent(proxy) == 510
 
 
+async def test_the_access_log_has_the_estimate_that_a_replay_needs(forwarded, tmp_path):
+    log = tmp_path / "access.log"
+    _, client, server = await forwarded(f"limits: tokens\naccess_log: {log}")
+    await llm.send_answer(server, llm.chat_stream())
+    await client.read_message()
+    assert json.loads(await until(log.read_text))["llm_estimate"] == 510
+
+
 @pytest.mark.parametrize(
     ("data", "prompt_tokens"),
     [
         (request(method="POST", body=bytes(400)), 100),
-        (request(method="POST", headers={"Transfer-Encoding": "chunked"}) + chunked(BODY), 1024),
+        (
+            request(method="POST", headers={"Transfer-Encoding": "chunked"}) + chunked(bytes(8000)),
+            2000,
+        ),
     ],
     ids=["sized", "chunked"],
 )

@@ -20,7 +20,8 @@ def _read_conditions(
     node: Node, scope: Scope, known_by: Phase, emptied_never_matches: bool
 ) -> PatternsByVariable:
     conditions: PatternsByVariable = {}
-    for key, value in scope.table(node, "{$request_method: POST}").items():
+    example = "{$status: 401}" if known_by is Phase.RESPONSE else "{$request_method: POST}"
+    for key, value in scope.table(node, example).items():
         with suppress(ReportedError):
             name = scope.parse(key, parse_variable, scope.maps).name
             scope.require_known_by(known_by, key, [name])

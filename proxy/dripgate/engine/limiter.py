@@ -12,6 +12,7 @@ from dripgate.engine.route import CATCH_ALL_SERVER, ActiveRoute
 from dripgate.engine.routing import Router
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse, Selector
 from dripgate.engine.ticket import Ticket
+from dripgate.engine.variables import LLM_ESTIMATE
 from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
 from dripgate.stores.store import BannedKey, Charge, KeyOrFingerprint, Store
 
@@ -98,6 +99,8 @@ class Limiter:
         elif not _is_denied(request, deny, ticket):
             charges = _charges_for(request, uses, ticket)
         if request.body:
+            if request.prompt_tokens is not None:
+                ticket.llm_estimate = int(request.body[LLM_ESTIMATE.name][0])
             request.body = {
                 name: request.body[name] for name in request.body.keys() & route.cost_variables
             }

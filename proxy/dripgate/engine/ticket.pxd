@@ -15,6 +15,7 @@ cdef class Ticket:
     cdef readonly str outcome, refusal, detail
     cdef readonly Receipt cause
     cdef readonly int status
+    cdef public long long llm_estimate
     cdef readonly object ban
     cdef public object on_ban, on_decided
     cdef Store _store

@@ -73,6 +73,7 @@ class Ticket:
         "detail",
         "empty_keys",
         "is_pending",
+        "llm_estimate",
         "now_ms",
         "on_ban",
         "on_decided",
@@ -118,6 +119,8 @@ class Ticket:
         self.awaits_response = False
         # By zone, what an admitted request has cost in the end, where that is not a constant.
         self.costs: dict[str, int] | None = None
+        # Zero unless it was read. A replay of the access log needs it.
+        self.llm_estimate = 0
         # What the zones made of the request. None if it was refused on other grounds.
         self.outcome: Outcome | None = None
         # The receipt of the zone that names the outcome. None when the request passed.

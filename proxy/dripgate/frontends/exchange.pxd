@@ -20,7 +20,7 @@ cdef class Exchange:
     cdef UsageMeter _meter
     cdef public object responder
     cdef readonly int status
-    cdef long long arrived_ms, sent_bytes
+    cdef long long arrived_ms, sent_bytes, uploaded_bytes
     cdef bytes limit_lines
     cdef bint _keeps_alive, _is_chunked, _ends_by_close, _is_ending
 

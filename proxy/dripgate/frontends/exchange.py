@@ -19,8 +19,6 @@ from dripgate.payloads.llm_meter import UsageMeter
 from dripgate.payloads.llm_usage import tokens_in
 
 LAST_CHUNK = b"0\r\n\r\n"
-# Taken for the prompt of a chunked request whose body no limit has read.
-UNSIZED_PROMPT_TOKENS = 1024
 
 
 def as_chunk(data: bytes) -> bytes:
@@ -72,6 +70,7 @@ class Exchange:
         "status",
         "ticket",
         "timer",
+        "uploaded_bytes",
     )
 
     def __init__(
@@ -91,6 +90,8 @@ class Exchange:
         self.pacer: Pacer | None = None
         # While a cost waits for the tokens that a language model's answer has used.
         self._meter: UsageMeter | None = None
+        # Of a body that streams to the backend.
+        self.uploaded_bytes = 0
         # Zero until a response begins.
         self.status = self.sent_bytes = 0
         self._keeps_alive = self._is_chunked = self._ends_by_close = self._is_ending = False
@@ -128,8 +129,7 @@ class Exchange:
         request = self.request
         assert request is not None
         if (prompt_tokens := request.prompt_tokens) is None:
-            is_sized = not self.head.is_chunked
-            prompt_tokens = tokens_in(request.declared_bytes) if is_sized else UNSIZED_PROMPT_TOKENS
+            prompt_tokens = tokens_in(request.declared_bytes or self.uploaded_bytes)
         length = field_value(fields, "content-length") or ""
         return UsageMeter(
             self.status,

@@ -48,7 +48,7 @@ class AccessLog:
         outcome, cause, delay_ms, ending = None, None, 0, b"}\n"
         if ticket is not None:
             outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
-            if ticket.denials or ticket.costs or ticket.ban is not None:
+            if ticket.denials or ticket.costs or ticket.llm_estimate or ticket.ban is not None:
                 ending = _optional_fields(ticket) + ending
         if not target.isascii():
             # Bytes that are not UTF-8 have no spelling in JSON.
@@ -104,4 +104,6 @@ def _optional_fields(ticket: Ticket) -> bytes:
         fields += f',"ban":{_json(ticket.ban.name)}'
     if ticket.costs:
         fields += f',"costs":{json.dumps(ticket.costs, separators=(",", ":"))}'
+    if ticket.llm_estimate:
+        fields += f',"llm_estimate":{ticket.llm_estimate}'
     return fields.encode()

@@ -7,6 +7,6 @@ from dripgate.upstream.backend cimport BackendConnection
 cdef class Upload:
     cdef Exchange _exchange
     cdef BackendConnection _backend
-    cdef long long _max_bytes, _timeout_ms, _sent_bytes
+    cdef long long _max_bytes, _timeout_ms
 
     cpdef bint send_more(self) except -1

@@ -10,7 +10,7 @@ PIECE_BYTES = 64 * 1024
 
 
 class Upload:
-    __slots__ = ("_backend", "_exchange", "_max_bytes", "_sent_bytes", "_timeout_ms")
+    __slots__ = ("_backend", "_exchange", "_max_bytes", "_timeout_ms")
 
     def __init__(
         self, exchange: Exchange, backend: BackendConnection, max_bytes: int, timeout_ms: int
@@ -20,7 +20,6 @@ class Upload:
         self._backend = backend
         self._max_bytes = max_bytes
         self._timeout_ms = timeout_ms
-        self._sent_bytes = 0
         if self._exchange.client.held_body is None:
             self._exchange.client.ask_for_body(self._exchange.head)
 
@@ -32,8 +31,8 @@ class Upload:
         while not backend.congested:
             is_held = held is not None and held.size_bytes > 0
             data = held.take(PIECE_BYTES) if held is not None and is_held else client.take_body()
-            self._sent_bytes += len(data)
-            if 0 < self._max_bytes < self._sent_bytes:
+            exchange.uploaded_bytes += len(data)
+            if 0 < self._max_bytes < exchange.uploaded_bytes:
                 exchange.fail(HttpError(413))
                 return False
             backend.write(as_chunk(data) if is_chunked else data)
