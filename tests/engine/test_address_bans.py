@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from dripgate.engine.address import Address
 from dripgate.engine.address_bans import BY_HAND
-from dripgate.engine.ban_check import WorkerBans
 from dripgate.engine.limiter import Limiter
+from dripgate.engine.worker_records import WorkerRecords
 from dripgate.stores.records import table
 from tests.support.clock import START_MS
 from tests.support.limiter import make_request
@@ -32,7 +32,7 @@ def yaml_with(zone="", ban="everywhere: true"):
 
 
 def sharing(limiter, bans):
-    return Limiter(limiter.policy, limiter.store, bans=bans)
+    return Limiter(limiter.policy, limiter.store, records=bans)
 
 
 def refusals(limiter, count, target="/trap", **options):
@@ -77,7 +77,7 @@ def test_only_conditions_on_the_address_spare_a_neighbour(limiter, conditions, r
 
 
 def test_a_ban_whose_beginning_was_missed_spreads_unless_it_was_lifted(limiter):
-    zones, bans = limiter(yaml_with()), WorkerBans()
+    zones, bans = limiter(yaml_with()), WorkerRecords()
     assert refusals(zones, 2) == [None, "ban"]
     other = sharing(zones, bans)
     assert refusals(other, 1, "/nowhere") == ["no_route"]
@@ -91,13 +91,13 @@ def test_a_ban_whose_beginning_was_missed_spreads_unless_it_was_lifted(limiter):
 
 def test_a_flood_fills_only_its_own_zones_room(limiter, monkeypatch):
     monkeypatch.setattr(table, "MAX_RECORDS", 5)
-    bans = WorkerBans()
+    bans = WorkerRecords()
     zones = sharing(limiter(yaml_with()), bans)
     for host in range(8):
         assert refusals(zones, 3, client=f"10.0.0.{host}") == [None, "ban", "ban"]
     elsewhere = [refusals(zones, 1, "/other", client=f"10.0.0.{host}")[0] for host in range(8)]
     assert elsewhere == ["ban"] * 5 + [None] * 3
-    assert bans.lost == {"z": 3}
+    assert bans.lost_bans == {"z": 3}
     assert bans.replica.write(BY_HAND, "192.0.2.1", "", START_MS + 1, START_MS)
     assert refusals(zones, 1, "/other") == ["ban"]
 
@@ -115,12 +115,12 @@ def test_the_index_finds_the_covering_ban_that_ends_last(changes, number):
     def address(number):
         return Address(str(IPv4Address(number)), number, 32)
 
-    bans, ends_ms = WorkerBans(), {}
+    bans, ends_ms = WorkerRecords(), {}
     for first, prefix, until_ms in changes:
         name = address(first).grouped(128, prefix)
         bans.replica.write(BY_HAND, name, "", until_ms, 0)
         if name == address(number).grouped(128, prefix):
             ends_ms[name] = until_ms
-    index = bans.index.groups.get(BY_HAND)
+    index = bans.bans.groups.get(BY_HAND)
     found = index and index.longest(address(number), 0)
     assert (found.until_ms if found else 0) == max(ends_ms.values(), default=0)

@@ -14,8 +14,8 @@ import pytest
 
 from dripgate.admin import bans
 from dripgate.config import parse_config
-from dripgate.engine.ban_check import WorkerBans
 from dripgate.engine.limiter import Limiter
+from dripgate.engine.worker_records import WorkerRecords
 from dripgate.runtime.records import RecordKeeper
 from dripgate.stores.records.journal import FILE_NAME, Journal
 from tests.support.limiter import LocalLimiter, make_request
@@ -45,9 +45,9 @@ async def running(folder, clock, redis=None):
         await records.open()
         await records.use_redis(config.fleet)
         with closing(Journal(folder, records.signal)) as journal:
-            shared = WorkerBans()
+            shared = WorkerRecords()
             shared.replica.follow(journal, pytest.fail)
-            limiter = Limiter(zones.policy, zones.store, bans=shared)
+            limiter = Limiter(zones.policy, zones.store, records=shared)
             try:
                 yield SimpleNamespace(
                     records=records,

@@ -12,7 +12,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from dripgate.config import parse_config, policy_of
-from dripgate.runtime.messages import Plan
+from dripgate.runtime.messages import WorkerSetup
 from dripgate.runtime.worker import Worker
 from dripgate.stores.local.folder import ZoneFolder
 from tests.support.wire import PATIENCE_S, Caller, request, until
@@ -46,10 +46,10 @@ class Proxy(Caller):
     async def load(self, config):
         policy = policy_of(config)
         self._folder.prepare(policy.zone_specs, self.clock.now_ms())
-        plan = Plan(
+        setup = WorkerSetup(
             config, policy, self._folder.path, self.clock, b"secret", self._node_id, nodes=1
         )
-        await self.worker.apply(plan, [self._bound])
+        await self.worker.apply(setup, [self._bound])
         self._folder.remove_others(policy.zone_specs)
 
     def age(self, elapsed_ms):

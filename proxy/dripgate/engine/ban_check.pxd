@@ -8,9 +8,8 @@ from dripgate.stores.records.replica cimport Replica
 @cython.final
 cdef class BanCheck:
     cdef readonly bint has_zones
-    cdef object _bans
     cdef Replica _replica
-    cdef dict _groups, _indexes, _zones
+    cdef dict _groups, _indexes, _lost, _zones
 
     @cython.locals(index=RangeIndex, after_ms=object)
     cpdef bint is_banned(self, Request request, Ticket ticket) except -1

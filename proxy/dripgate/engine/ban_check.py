@@ -1,32 +1,23 @@
 """Applies address bans under one policy, and enters those that its zones begin."""
 
-from dripgate.engine.address_bans import BY_HAND, AddressBans
+from dripgate.engine.address_bans import BY_HAND
 from dripgate.engine.everywhere import EverywhereZone, everywhere_uses, receipt_for
 from dripgate.engine.policy import Policy
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
 from dripgate.engine.ticket import Ticket
-from dripgate.stores.records.replica import Replica
+from dripgate.engine.worker_records import WorkerRecords
 from dripgate.stores.store import split_key
 
 BY_HAND_STATUS = 403
 
 
-class WorkerBans:
-    """What a worker's limiters share, so that a reload reads and indexes nothing again."""
-
-    def __init__(self) -> None:
-        self.replica = Replica()
-        self.index = AddressBans(self.replica.table)
-        # By zone, the bans that there was no room for since a caller last cleared this.
-        self.lost: dict[str, int] = {}
-
-
 class BanCheck:
-    __slots__ = ("_bans", "_groups", "_indexes", "_replica", "_zones", "has_zones")
+    __slots__ = ("_groups", "_indexes", "_lost", "_replica", "_zones", "has_zones")
 
-    def __init__(self, policy: Policy, readers: Readers, bans: WorkerBans) -> None:
-        self._bans, self._replica, self._indexes = bans, bans.replica, bans.index.groups
+    def __init__(self, policy: Policy, readers: Readers, records: WorkerRecords) -> None:
+        self._replica, self._indexes = records.replica, records.bans.groups
+        self._lost = records.lost_bans
         uses = everywhere_uses(policy)
         # The bans of any other zone are ignored. It may be another node's.
         self._zones = {group: EverywhereZone(use, readers) for group, use in uses.items()}
@@ -70,7 +61,7 @@ class BanCheck:
             value, now_ms = receipt.fingerprint.hex(), ticket.now_ms
             is_written = self._replica.write(group, name, value, now_ms + for_ms, now_ms)
             if receipt.begins_ban and not is_written:
-                self._bans.lost[zone.name] = self._bans.lost.get(zone.name, 0) + 1
+                self._lost[zone.name] = self._lost.get(zone.name, 0) + 1
 
     def _holds(self, group: str, request: Request) -> bool:
         return group == BY_HAND or (group in self._zones and self._zones[group].applies_to(request))

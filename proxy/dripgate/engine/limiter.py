@@ -1,7 +1,7 @@
 """The one sequence by which every request is decided, whoever asks."""
 
 from dripgate.engine.allowances import Allowance, look_up, stored_keys
-from dripgate.engine.ban_check import BanCheck, WorkerBans
+from dripgate.engine.ban_check import BanCheck
 from dripgate.engine.body_variables import are_dry_runs, read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
@@ -13,6 +13,7 @@ from dripgate.engine.routing import Router
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse, Selector
 from dripgate.engine.ticket import Ticket
 from dripgate.engine.variables import LLM_ESTIMATE
+from dripgate.engine.worker_records import WorkerRecords
 from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
 from dripgate.stores.store import BannedKey, Charge, KeyOrFingerprint, Store
 
@@ -34,15 +35,16 @@ class Limiter:
         policy: Policy,
         store: Store,
         delay_queue: DelayQueue | None = None,
-        bans: WorkerBans | None = None,
+        records: WorkerRecords | None = None,
     ) -> None:
-        """Without `bans`, it knows only the address bans that its own zones begin."""
+        """Without `records`, it knows only the address bans that its own zones begin."""
         self.policy = policy
         self.store = store
         self.readers = readers = Readers(policy.maps)
         self._delay_queue = delay_queue or DelayQueue()
         self._max_delayed = policy.max_delayed
-        self._bans = BanCheck(policy, readers, bans or WorkerBans())
+        records = records or WorkerRecords()
+        self._bans = BanCheck(policy, readers, records)
         selectors = {zone: Selector(zone, readers) for zone in policy.zones.values()}
 
         rules = {rule: ActiveDenyRule(rule, readers) for rule in policy.deny_rules}

@@ -10,7 +10,7 @@ from dripgate.runtime.packing import Packed
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkerSetup:
     """All that a worker needs, except the sockets."""
 
     config: Config
@@ -25,16 +25,16 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class PackedPlan:
-    """A plan as the supervisor keeps it. `nodes` is newer than the one inside."""
+class PackedSetup:
+    """A setup as the supervisor keeps it. `nodes` is newer than the one inside."""
 
     packed: Packed
     nodes: int
 
 
 @dataclass(frozen=True)
-class NewPlan:
-    """It comes with descriptors: the packed plan, then the sockets in the order of `listen`."""
+class NewSetup:
+    """It comes with descriptors: the packed setup, then the sockets in the order of `listen`."""
 
     descriptors: int
     nodes: int
@@ -42,7 +42,7 @@ class NewPlan:
 
 @dataclass(frozen=True)
 class Applied:
-    """A worker's answer to a plan."""
+    """A worker's answer to a setup."""
 
     error: str | None
 

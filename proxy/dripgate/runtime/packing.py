@@ -27,7 +27,7 @@ class Packed:
     @classmethod
     def of(cls, content: object) -> "Packed":
         """Blocks."""
-        packed = cls(os.memfd_create("dripgate-plan"))
+        packed = cls(os.memfd_create("dripgate-setup"))
         with open(packed.descriptor, "wb", closefd=False) as file:
             pickle.dump(content, file, pickle.HIGHEST_PROTOCOL)
         return packed

@@ -24,7 +24,7 @@ from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
 from dripgate.runtime.loading import Loaded
 from dripgate.runtime.local_zones import LocalZones
-from dripgate.runtime.messages import PackedPlan, Plan
+from dripgate.runtime.messages import PackedSetup, WorkerSetup
 from dripgate.runtime.packing import Packed
 from dripgate.runtime.records import RecordKeeper
 from dripgate.runtime.reloader import Reloader
@@ -64,7 +64,7 @@ class Supervisor:
         self._log_secret = secrets.token_bytes(32)
         self._node_id = secrets.token_hex(8)
         self._nodes = 1
-        # The plan in force, once there is one.
+        # The setup in force, once there is one.
         self._packed: Packed | None = None
         self._sockets = ListeningSockets()
         self._admin = AdminListener(self)
@@ -150,8 +150,8 @@ class Supervisor:
         # At start-up, bans of other zones are left from an earlier run, or are other nodes'.
         before = self.policy if self._packed or config.fleet else None
         constants = self._zones.folder.path, self.clock, self._log_secret, self._node_id
-        plan = Plan(config, loaded.policy, *constants, self._nodes)
-        packed = await asyncio.to_thread(Packed.of, plan)
+        setup = WorkerSetup(config, loaded.policy, *constants, self._nodes)
+        packed = await asyncio.to_thread(Packed.of, setup)
         async with AsyncExitStack() as stack:
             undo = stack.enter_context(ExitStack())
             sockets, admin_socket = await asyncio.to_thread(self._acquire, config, undo)
@@ -189,20 +189,20 @@ class Supervisor:
     ) -> None:
         try:
             await self.workers.apply(
-                PackedPlan(packed, self._nodes), sockets, _worker_count(config)
+                PackedSetup(packed, self._nodes), sockets, _worker_count(config)
             )
         except OperatorError:
             # At start-up there is nothing to go back to.
             if self._packed:
                 self._needs_worker.set()
                 with suppress(OperatorError):
-                    await self.workers.apply(*self._plan_in_force())
+                    await self.workers.apply(*self._setup_in_force())
             raise
 
-    def _plan_in_force(self) -> tuple[PackedPlan, list[socket.socket], int]:
+    def _setup_in_force(self) -> tuple[PackedSetup, list[socket.socket], int]:
         assert self._packed
-        plan = PackedPlan(self._packed, self._nodes)
-        return plan, self._sockets.current, _worker_count(self.config)
+        setup = PackedSetup(self._packed, self._nodes)
+        return setup, self._sockets.current, _worker_count(self.config)
 
     def _install_signal_handlers(self) -> None:
         loop = asyncio.get_running_loop()
@@ -263,7 +263,7 @@ class Supervisor:
         while not await self._zones.can_be_opened():
             await asyncio.sleep(CHECK_ZONES_EVERY_S)
         async with self._workers_lock:
-            await self.workers.fill(*self._plan_in_force())
+            await self.workers.fill(*self._setup_in_force())
 
     async def _check_zones(self) -> None:
         """Logs what the zones lose, and replaces files that have been deleted or damaged."""
@@ -289,7 +289,7 @@ class Supervisor:
             self._zones.changing_to(self.policy.zone_specs, self.clock.now_ms()),
             self._workers_lock,
         ):
-            await self.workers.apply(*self._plan_in_force())
+            await self.workers.apply(*self._setup_in_force())
 
     async def _log_error_summaries(self) -> None:
         """Logs the errors of all workers together, so that a zone gets only one line a second."""

@@ -1,4 +1,4 @@
-"""A worker: the parts that serve requests, put together from one plan after another."""
+"""A worker: the parts that serve requests, put together from one setup after another."""
 
 import asyncio
 import socket
@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from dripgate.clock import Clock
-from dripgate.engine.ban_check import WorkerBans
 from dripgate.engine.limiter import Limiter
+from dripgate.engine.worker_records import WorkerRecords
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.server import HttpServer
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.sweep import sweep
-from dripgate.runtime.messages import Plan
+from dripgate.runtime.messages import WorkerSetup
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.records.journal import ChangeSignal, Journal
 from dripgate.stores.redis.settings import RedisSettings
@@ -26,7 +26,7 @@ from dripgate.telemetry.report import WorkerReport
 if TYPE_CHECKING:
     from dripgate.stores.redis.client import RedisClient
 
-# How long a plan waits for a Redis that is new to us, so that its first requests find it ready.
+# How long a setup waits for a Redis that is new to us, so that its first requests find it ready.
 REDIS_READY_TIMEOUT_S = 1
 MAINTAIN_EVERY_S = 1
 
@@ -36,12 +36,12 @@ class Worker:
         """Without a `signal`, it shares its address bans with no other process."""
         self.state = WorkerState(clock)
         self.server = HttpServer(self.state)
-        # That of the current plan, if it has a `redis`.
+        # That of the current setup, if it has a `redis`.
         self.redis: RedisClient | None = None
         # The current one is last. Those before it still have requests in flight.
         self._gateways: list[Gateway] = []
         self._local_store: LocalStore | None = None
-        self._bans = WorkerBans()
+        self._records = WorkerRecords()
         self._signal = signal
         self._journal: Journal | None = None
         self._redis_clients: dict[RedisSettings, RedisClient] = {}
@@ -52,17 +52,17 @@ class Worker:
             asyncio.create_task(self._maintain()),
         ]
 
-    async def apply(self, plan: Plan, sockets: Sequence[socket.socket]) -> None:
+    async def apply(self, setup: WorkerSetup, sockets: Sequence[socket.socket]) -> None:
         async with self._changing:
-            local = LocalStore(plan.folder, plan.policy.zone_specs, self._local_store)
-            access_log = self._open_access_log(plan)
-            store, redis = await self._open_store(plan, local)
-            await self._open_journal(plan)
+            local = LocalStore(setup.folder, setup.policy.zone_specs, self._local_store)
+            access_log = self._open_access_log(setup)
+            store, redis = await self._open_store(setup, local)
+            await self._open_journal(setup)
             # It indexes every route and condition, which for long lists takes long.
             limiter = await asyncio.to_thread(
-                Limiter, plan.policy, store, self.state.delay_queue, self._bans
+                Limiter, setup.policy, store, self.state.delay_queue, self._records
             )
-            self._gateways.append(Gateway(plan.config, limiter, access_log, self.state))
+            self._gateways.append(Gateway(setup.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
             await self.server.switch_to(self._gateways[-1], sockets)
 
@@ -74,9 +74,9 @@ class Worker:
         for each in self._redis_clients.values():
             counters.events["redis_fallbacks", ""] += each.fallbacks
             each.fallbacks = 0
-        for zone, count in self._bans.lost.items():
+        for zone, count in self._records.lost_bans.items():
             counters.events["lost_address_bans", zone] += count
-        self._bans.lost.clear()
+        self._records.lost_bans.clear()
 
         upstreams = self._gateways[-1].upstreams if self._gateways else {}
         return WorkerReport(
@@ -104,35 +104,35 @@ class Worker:
                 task.cancel()
             await self._close_all_but([])
 
-    async def _open_journal(self, plan: Plan) -> None:
+    async def _open_journal(self, setup: WorkerSetup) -> None:
         if self._signal and not self._journal:
-            self._journal = Journal(plan.folder, self._signal)
+            self._journal = Journal(setup.folder, self._signal)
             await asyncio.to_thread(
-                self._bans.replica.follow, self._journal, self.state.errors.note
+                self._records.replica.follow, self._journal, self.state.errors.note
             )
 
-    def _open_access_log(self, plan: Plan) -> AccessLog | None:
-        if not (destination := plan.config.access_log):
+    def _open_access_log(self, setup: WorkerSetup) -> AccessLog | None:
+        if not (destination := setup.config.access_log):
             return None
         if self._access_log:
             self._access_log.reopen(destination)
         else:
             self._access_log = LineWriter.open(destination)
-        return AccessLog(plan.policy, self._access_log, plan.log_secret)
+        return AccessLog(setup.policy, self._access_log, setup.log_secret)
 
     async def _open_store(
-        self, plan: Plan, local: LocalStore
+        self, setup: WorkerSetup, local: LocalStore
     ) -> tuple[Store, "RedisClient | None"]:
-        if not (settings := plan.config.fleet):
+        if not (settings := setup.config.fleet):
             return local, None
         # Here, so that a proxy without Redis never imports its client.
         from dripgate.stores.fleet_store import FleetStore
         from dripgate.stores.redis.client import RedisClient
 
         if not (client := self._redis_clients.get(settings)):
-            client = RedisClient(settings, self.state.errors.note, plan.nodes)
+            client = RedisClient(settings, self.state.errors.note, setup.nodes)
             self._redis_clients[settings] = client
-            client.join_fleet(plan.node_id)
+            client.join_fleet(setup.node_id)
             with suppress(TimeoutError):
                 await asyncio.wait_for(client.first_heartbeat.wait(), REDIS_READY_TIMEOUT_S)
         return FleetStore(local, client, self.state.clock), client
@@ -143,7 +143,7 @@ class Worker:
             async with self._changing:
                 busy = [gateway for gateway in self._gateways[:-1] if gateway.in_flight]
                 await self._close_all_but(busy + self._gateways[-1:])
-                self._bans.replica.maintain(self.state.clock.now_ms())
+                self._records.replica.maintain(self.state.clock.now_ms())
             for balancer in self.state.balancers.values():
                 balancer.maintain(self.state.clock.now_ms())
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from dripgate.runtime.channel import Channel
-from dripgate.runtime.messages import Applied, Leaving, NewPlan, PackedPlan, ReportRequest
+from dripgate.runtime.messages import Applied, Leaving, NewSetup, PackedSetup, ReportRequest
 from dripgate.runtime.watchdog import Watchdog
 from dripgate.telemetry.report import WorkerReport
 
@@ -47,10 +47,10 @@ class WorkerHandle:
         # Ends when the process has, and its last message is read.
         self.finished = asyncio.create_task(self._read_messages())
 
-    async def apply(self, plan: PackedPlan, sockets: Sequence[socket.socket]) -> str | None:
-        """Sends a plan to the worker. Returns why it could not be applied, or None."""
-        descriptors = [plan.packed.descriptor, *(each.fileno() for each in sockets)]
-        self._channel.send(NewPlan(len(descriptors), plan.nodes), descriptors)
+    async def apply(self, setup: PackedSetup, sockets: Sequence[socket.socket]) -> str | None:
+        """Sends a setup to the worker. Returns why it could not be applied, or None."""
+        descriptors = [setup.packed.descriptor, *(each.fileno() for each in sockets)]
+        self._channel.send(NewSetup(len(descriptors), setup.nodes), descriptors)
         return (await self._applied.get()).error
 
     async def refresh_report(self) -> None:

@@ -13,7 +13,7 @@ from typing import Protocol
 from dripgate.clock import Clock
 from dripgate.errors import OperatorError
 from dripgate.runtime.channel import Channel
-from dripgate.runtime.messages import PackedPlan
+from dripgate.runtime.messages import PackedSetup
 from dripgate.runtime.watchdog import CHECK_EVERY_MS, Ticker
 from dripgate.runtime.worker_handle import WorkerEvents, WorkerHandle
 from dripgate.telemetry.report import WorkerReport
@@ -68,24 +68,24 @@ class WorkerPool:
         """Whether no worker reports Redis as down. One that is starting or ending is ignored."""
         return all(report.is_redis_up is not False for report in self.reports)
 
-    async def apply(self, plan: PackedPlan, sockets: Sequence[socket.socket], size: int) -> None:
-        """Applies the plan to `size` workers. After an error, only some may have applied it."""
+    async def apply(self, setup: PackedSetup, sockets: Sequence[socket.socket], size: int) -> None:
+        """Applies the setup to `size` workers. After an error, only some may have applied it."""
         handles = self.serving
-        errors = await asyncio.gather(*(handle.apply(plan, sockets) for handle in handles))
+        errors = await asyncio.gather(*(handle.apply(setup, sockets) for handle in handles))
         for handle, error in zip(handles, errors, strict=True):
-            # One that has gone is no failure: its replacement gets the plan.
+            # One that has gone is no failure: its replacement gets the setup.
             if error and not handle.is_leaving:
                 raise OperatorError(
                     f"worker {handle.pid} could not apply the configuration: {error}"
                 )
-        await self.fill(plan, sockets, size)
+        await self.fill(setup, sockets, size)
         for handle in self.serving[size:]:
             handle.terminate()
 
-    async def fill(self, plan: PackedPlan, sockets: Sequence[socket.socket], size: int) -> None:
+    async def fill(self, setup: PackedSetup, sockets: Sequence[socket.socket], size: int) -> None:
         async def start_one() -> None:
             handle = self._spawn()
-            if error := await handle.apply(plan, sockets):
+            if error := await handle.apply(setup, sockets):
                 handle.terminate()
                 raise OperatorError(error)
             handle.has_started = True

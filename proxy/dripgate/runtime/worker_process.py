@@ -17,7 +17,7 @@ import uvloop
 from dripgate.errors import OperatorError
 from dripgate.runtime.channel import Channel
 from dripgate.runtime.collector import collect_when_quiet
-from dripgate.runtime.messages import Applied, Leaving, NewPlan, Plan
+from dripgate.runtime.messages import Applied, Leaving, NewSetup, WorkerSetup
 from dripgate.runtime.packing import Packed
 from dripgate.runtime.threads import use_daemon_threads
 from dripgate.runtime.watchdog import CHECK_EVERY_MS
@@ -38,20 +38,20 @@ class WorkerProcess:
         self._stopping = asyncio.Event()
         self._worker: Worker | None = None
         # The supervisor sends one, and waits for its answer.
-        self._plans: asyncio.Queue[tuple[NewPlan, list[int]]] = asyncio.Queue()
+        self._setups: asyncio.Queue[tuple[NewSetup, list[int]]] = asyncio.Queue()
 
     async def run(self) -> None:
         loop, channel = asyncio.get_running_loop(), self._channel
         loop.add_signal_handler(signal.SIGTERM, self._stopping.set)
         message, descriptors = await channel.receive()
-        assert isinstance(message, NewPlan)
+        assert isinstance(message, NewSetup)
         await self._apply(message, descriptors)
         if not (worker := self._worker):
             return
         loop.set_exception_handler(partial(_note_loop_error, worker))
         jobs = [
             self._read_messages(worker),
-            self._follow_plans(),
+            self._follow_setups(),
             collect_when_quiet(lambda: worker.server.connections),
         ]
         tasks = [asyncio.create_task(job) for job in jobs]
@@ -66,20 +66,20 @@ class WorkerProcess:
                 task.result()
 
     async def _read_messages(self, worker: Worker) -> None:
-        """Goes on while a plan is applied, so that a long reload is not taken for silence."""
+        """Goes on while a setup is applied, so that a long reload is not taken for silence."""
         with suppress(EOFError):
             while True:
                 message, descriptors = await self._channel.receive()
-                if isinstance(message, NewPlan):
-                    self._plans.put_nowait((message, descriptors))
+                if isinstance(message, NewSetup):
+                    self._setups.put_nowait((message, descriptors))
                 else:
                     self._channel.send(worker.report())
 
-    async def _follow_plans(self) -> None:
+    async def _follow_setups(self) -> None:
         while True:
-            await self._apply(*await self._plans.get())
+            await self._apply(*await self._setups.get())
 
-    async def _apply(self, message: NewPlan, descriptors: list[int]) -> None:
+    async def _apply(self, message: NewSetup, descriptors: list[int]) -> None:
         try:
             # The kernel drops those that it has no descriptors for.
             if len(descriptors) < message.descriptors:
@@ -88,11 +88,11 @@ class WorkerProcess:
                 raise OperatorError("it has too many open files")
             with ExitStack() as stack:
                 sockets = [stack.enter_context(socket.socket(fileno=n)) for n in descriptors[1:]]
-                plan = await asyncio.to_thread(Packed(descriptors[0]).unpack)
-                assert isinstance(plan, Plan)
-                self._worker = self._worker or Worker(plan.clock, self._signal)
+                setup = await asyncio.to_thread(Packed(descriptors[0]).unpack)
+                assert isinstance(setup, WorkerSetup)
+                self._worker = self._worker or Worker(setup.clock, self._signal)
                 if not self._stopping.is_set():
-                    await self._worker.apply(replace(plan, nodes=message.nodes), sockets)
+                    await self._worker.apply(replace(setup, nodes=message.nodes), sockets)
         except (OperatorError, OSError) as failure:
             self._channel.send(Applied(str(failure)))
         else:
