@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pytest
 
 from dripgate.config import parse_config, policy_of
-from dripgate.config.algorithms import ALGORITHMS, MAX_EXACT_NUMBER
+from dripgate.config.algorithms import ALGORITHMS
 from dripgate.config.units import parse_byte_rate, parse_duration, parse_rate
 from dripgate.limits import arithmetic
 from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
@@ -22,7 +22,7 @@ from dripgate.limits.bandwidth import MAX_PIECE_BYTES, Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
-from dripgate.limits.rule import MAX_COST, MAX_EXACT
+from dripgate.limits.rule import MAX_COST, MAX_EXACT, MAX_RULE_NUMBER
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
 from dripgate.stores.local.folder import ZoneFolder
@@ -55,12 +55,12 @@ def exact_scale_up(amount, numerator, denominator):
 
 def span(make_rule, least, most):
     """The least and the largest setting whose rule is accepted. Empty if there is none."""
-    if make_rule(least).largest_number > MAX_EXACT_NUMBER:
+    if make_rule(least).largest_number > MAX_RULE_NUMBER:
         return []
     largest = least
     for bit in reversed(range(most.bit_length())):
         tried = largest + (1 << bit)
-        if tried <= most and make_rule(tried).largest_number <= MAX_EXACT_NUMBER:
+        if tried <= most and make_rule(tried).largest_number <= MAX_RULE_NUMBER:
             largest = tried
     return sorted({least, largest})
 

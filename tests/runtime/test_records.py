@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from dripgate.admin import bans, keys
+from dripgate.admin.reach import TooManyRecordsError
 from dripgate.config import parse_config, policy_of
 from dripgate.errors import OperatorError
 from dripgate.runtime import records
@@ -34,7 +35,7 @@ async def test_past_the_bound_a_new_ban_is_refused_and_none_is_evicted(runtime, 
     monkeypatch.setattr(table, "MAX_RECORDS", 2)
     await ban(runtime, 1)
     await ban(runtime, 2)
-    with pytest.raises(bans.TooManyBansError, match="there are 2 bans by hand"):
+    with pytest.raises(TooManyRecordsError, match="there are 2 bans by hand"):
         await ban(runtime, 3, 9000)
     await ban(runtime, 2, 2000)
     assert await listed(runtime) == ["10.0.0.1", "10.0.0.2"]

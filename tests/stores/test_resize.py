@@ -132,7 +132,7 @@ def test_a_write_whose_worker_was_killed_reaches_the_successor(limiter, resized)
     zones.decide(0)
     path = zones.store.zones["z"].paths["keys"]
     with closing(TableReader(path)) as reader:
-        ((fingerprint, (start_ms, _)),) = reader.entries()
+        ((fingerprint, (start_ms, _), _),) = reader.entries()
     slot = zones.store.zones["z"].keys.find(fingerprint)
 
     def leave_a_journal_behind_the_copy():

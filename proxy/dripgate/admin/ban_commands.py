@@ -4,8 +4,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from dripgate.admin.ban_terms import read_range
 from dripgate.admin.calling import NoAnswerError, WrongTokenError, call_admin
+from dripgate.admin.terms import read_range
 from dripgate.config.loading import load_admin
 from dripgate.config.problems import ConfigError
 from dripgate.errors import OperatorError

@@ -7,8 +7,14 @@ from operator import attrgetter
 from typing import Any
 
 from dripgate.admin import keys
-from dripgate.admin.ban_terms import BadBanError
+from dripgate.admin.reach import (
+    TooManyRecordsError,
+    fleet_state,
+    warnings_on_reach,
+    warnings_on_restart,
+)
 from dripgate.admin.runtime import Runtime
+from dripgate.admin.terms import BadTermsError
 from dripgate.engine.address import Address, Network
 from dripgate.engine.address_bans import BY_HAND, parse_range
 from dripgate.engine.everywhere import everywhere_uses, range_of
@@ -18,22 +24,18 @@ from dripgate.stores.records import table as record_table
 from dripgate.stores.records.record import Record
 
 
-class TooManyBansError(OperatorError):
-    pass
-
-
 async def ban(runtime: Runtime, network: Network, for_ms: int, note: str) -> dict[str, Any]:
     """Replaces any ban by hand of the same range."""
     name, records = name_of(network), runtime.records
     if not network.prefixlen:
-        raise BadBanError(
+        raise BadTermsError(
             f"{name} is every IPv{network.version} address. If that is meant, use a deny rule."
         )
     # First, so that this ban follows whatever another node has just done.
     failure = await records.exchange()
     await records.refresh()
     if not records.table.has_room_for(BY_HAND, name):
-        raise TooManyBansError(
+        raise TooManyRecordsError(
             f"there are {record_table.MAX_RECORDS:,} bans by hand, which is the most. "
             "Lift some, or move them to a deny rule's file."
         )
@@ -41,11 +43,10 @@ async def ban(runtime: Runtime, network: Network, for_ms: int, note: str) -> dic
     record = records.table.next_version(BY_HAND, name, note, now_ms + for_ms, now_ms)
     await records.write([record])
     failure = failure or await records.exchange()
-    warnings = _warnings_on_range(runtime, network) + _warnings_on_reach(runtime, failure)
-    if not (runtime.config.state_dir or runtime.config.fleet):
-        warnings.append("Without state_dir or redis, a restart ends this ban.")
+    warnings = _warnings_on_range(runtime, network) + warnings_on_reach(runtime, failure)
+    warnings += warnings_on_restart(runtime, "ban")
     answer = _shown(runtime, [record], now_ms)[0]
-    return answer | {"fleet": _fleet_state(runtime, failure), "warnings": warnings}
+    return answer | {"fleet": fleet_state(runtime, failure), "warnings": warnings}
 
 
 async def lift(runtime: Runtime, network: Network) -> dict[str, Any]:
@@ -61,7 +62,7 @@ async def lift(runtime: Runtime, network: Network) -> dict[str, Any]:
     warnings = await _lift_in_zones(runtime, network, {each.group for each in lifted})
     failure = failure or await records.exchange()
     if lifted:
-        warnings += _warnings_on_reach(runtime, failure)
+        warnings += warnings_on_reach(runtime, failure)
     elif failure:
         warnings.append(f"Redis failed ({failure}), so another node may have a newer ban.")
     remaining = _shown(runtime, _covering(runtime, network, now_ms), now_ms)
@@ -75,7 +76,7 @@ async def lift(runtime: Runtime, network: Network) -> dict[str, Any]:
         "address": name,
         "lifted": _shown(runtime, lifted, now_ms),
         "bans": remaining,
-        "fleet": _fleet_state(runtime, failure),
+        "fleet": fleet_state(runtime, failure),
         "warnings": warnings,
     }
 
@@ -191,20 +192,6 @@ def _warnings_on_range(runtime: Runtime, network: Network) -> list[str]:
             f"To stop that too, ban {_range_around(network, 64)}."
         )
     return warnings
-
-
-def _warnings_on_reach(runtime: Runtime, failure: str | None) -> list[str]:
-    if not failure:
-        return []
-    unless = "" if runtime.config.state_dir else ", unless this node stops first"
-    return [
-        f"Redis failed ({failure}), so for now this holds on this node alone. "
-        f"It reaches the others when Redis is back{unless}."
-    ]
-
-
-def _fleet_state(runtime: Runtime, failure: str | None) -> str | None:
-    return ("pending" if failure else "shared") if runtime.config.fleet else None
 
 
 def _rounded(duration_ms: int) -> int:

@@ -5,7 +5,12 @@ from typing import Any
 
 from dripgate.admin.runtime import Runtime
 from dripgate.engine.address import parse_address
+from dripgate.engine.allowances import stored_keys
 from dripgate.engine.everywhere import everywhere_uses, range_of
+from dripgate.engine.overrides import decode
+from dripgate.engine.policy import ZonePolicy
+from dripgate.stores.local.table_file import WORD_BYTES
+from dripgate.stores.records.record import Record
 from dripgate.stores.store import KeyOrFingerprint
 
 # A fingerprint has eight bytes in a local table, and twelve in Redis.
@@ -21,10 +26,31 @@ def _parse_key(text: str) -> KeyOrFingerprint:
     return bytes.fromhex(found[1]) if (found := KEY_ID.fullmatch(text)) else text
 
 
+def is_local_id(fingerprint: bytes) -> bool:
+    return len(fingerprint) == WORD_BYTES
+
+
+def readings_of(zone: ZonePolicy, text: str) -> list[KeyOrFingerprint]:
+    """All that an operator's text may stand for. An id comes first."""
+    return [
+        key for each in dict.fromkeys([_parse_key(text), text]) for key in stored_keys(zone, each)
+    ]
+
+
+def shown_override(zone: str, record: Record, now_ms: int) -> dict[str, Any]:
+    override = decode(record.value)
+    key_id = f"id-{override.fingerprints[0]}" if override.fingerprints else None
+    about = {"zone": zone, "id": key_id, "label": override.label, **override.written}
+    return about | {"note": override.note, "left_ms": record.until_ms - now_ms}
+
+
 async def look_up(runtime: Runtime, zone: str, key: str) -> dict[str, Any]:
+    await runtime.records.refresh()
+    now_ms = runtime.clock.now_ms()
     async with runtime.open_limiter() as limiter:
-        allowance = await limiter.look_up(zone, _parse_key(key), runtime.clock.now_ms())
+        allowance = await limiter.look_up(zone, _parse_key(key), now_ms, runtime.records.table)
     fields = allowance._asdict()
+    fields["override"] = allowance.override and shown_override(zone, allowance.override, now_ms)
     return {"zone": zone, "id": id_of(fields.pop("fingerprint")), **fields}
 
 

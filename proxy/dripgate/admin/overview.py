@@ -32,7 +32,7 @@ class Overview:
         found = []
         for name, zone in self.config.zones.items():
             local, spec = self._runtime.local_store.zones[name], self.policy.zones[name].spec
-            usage = local.usage(spec.rule, now_ms)
+            usage = local.usage(spec.ranking, now_ms)
             refused = self.totals.most_refused(name, MOST_REFUSED)
             found.append(
                 {

@@ -12,14 +12,15 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from dripgate.admin import bans, keys
-from dripgate.admin.ban_terms import BadBanError, read_range, read_terms
+from dripgate.admin import bans, keys, overrides
 from dripgate.admin.connections import AdminConnection
 from dripgate.admin.guard import check_access
 from dripgate.admin.metrics import Metrics
 from dripgate.admin.overview import take_overview
 from dripgate.admin.page import status_page
+from dripgate.admin.reach import TooManyRecordsError
 from dripgate.admin.runtime import Runtime
+from dripgate.admin.terms import BadTermsError, read_ban_terms, read_range, read_terms
 from dripgate.config.problems import ConfigError
 from dripgate.errors import OperatorError
 from dripgate.limits.units import format_duration
@@ -30,8 +31,13 @@ PUBLIC_PATHS = ("/healthz", "/readyz", "/metrics")
 MAX_BODY_BYTES = 16_384
 BODY_TIMEOUT_S = 10
 KEY_ROUTE = "/zones/{zone}/keys/{key:(?s:.+)}"
+OVERRIDE_ROUTE = "/overrides/{zone}/{key:(?s:.+)}"
 # A range's slash may be plain or encoded.
 BAN_ROUTE = "/bans/{address:(?s:.+)}"
+
+
+class NoSuchZoneError(OperatorError):
+    pass
 
 
 class AdminRoutes:
@@ -49,9 +55,11 @@ class AdminRoutes:
                 raise
             # The page holds no data, and a browser needs it in order to ask for the token.
             return status_page(refusal.status, {"WWW-Authenticate": "Bearer"})
-        except BadBanError as error:
+        except BadTermsError as error:
             return _error(HTTPStatus.BAD_REQUEST, str(error))
-        except bans.TooManyBansError as error:
+        except NoSuchZoneError as error:
+            return _error(HTTPStatus.NOT_FOUND, str(error))
+        except TooManyRecordsError as error:
             return _error(HTTPStatus.CONFLICT, str(error))
         except OperatorError as error:
             return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
@@ -95,7 +103,7 @@ class AdminRoutes:
 
     async def ban(self, request: web.Request) -> web.Response:
         network = read_range(request.match_info["address"])
-        for_ms, note = read_terms(await _body_of(request))
+        for_ms, note, _ = read_ban_terms(await _body_of(request))
         answer = await bans.ban(self._runtime, network, for_ms, note)
         length = format_duration(for_ms)
         log.info("%s was banned for %s, by %s", answer["address"], length, request.remote)
@@ -108,15 +116,34 @@ class AdminRoutes:
         return web.json_response(answer)
 
     async def key(self, request: web.Request) -> web.Response:
-        zone = request.match_info["zone"]
-        # Decoded as a request's own text is. aiohttp would leave bytes that are not UTF-8 encoded.
-        key = unquote(request.rel_url.raw_path.split("/", 4)[4], errors="surrogateescape")
-        if zone not in self._runtime.config.zones:
-            return _error(HTTPStatus.NOT_FOUND, "there is no such zone")
+        zone, key = self._zone_of(request), _key_of(request, segment=4)
         if request.method == "DELETE":
             await keys.reset(self._runtime, zone, key)
             log.info("a key of zone %s was reset, by %s", zone, request.remote)
         return web.json_response(await keys.look_up(self._runtime, zone, key))
+
+    async def list_overrides(self, request: web.Request) -> web.Response:
+        return web.json_response(await overrides.list_overrides(self._runtime))
+
+    async def override(self, request: web.Request) -> web.Response:
+        terms = read_terms(await _body_of(request), "override", overrides.EXAMPLE)
+        zone, key = self._zone_of(request), _key_of(request, segment=3)
+        answer = await overrides.grant(self._runtime, zone, key, terms)
+        length = format_duration(terms.for_ms)
+        log.info("a key of zone %s got an override for %s, by %s", zone, length, request.remote)
+        return web.json_response(answer)
+
+    async def end_override(self, request: web.Request) -> web.Response:
+        zone, key = self._zone_of(request), _key_of(request, segment=3)
+        answer = await overrides.end(self._runtime, zone, key)
+        if answer["ended"]:
+            log.info("an override of zone %s was ended, by %s", zone, request.remote)
+        return web.json_response(answer)
+
+    def _zone_of(self, request: web.Request) -> str:
+        if (zone := request.match_info["zone"]) not in self._runtime.config.zones:
+            raise NoSuchZoneError("there is no such zone")
+        return zone
 
     async def reload(self, request: web.Request) -> web.Response:
         path = self._runtime.path
@@ -148,14 +175,22 @@ async def _mark_busy(request: web.Request, handler: Handler) -> web.StreamRespon
         connection.end_request()
 
 
+def _key_of(request: web.Request, segment: int) -> str:
+    """The rest of the path, decoded as a request's own text is.
+
+    aiohttp would leave bytes that are not UTF-8 encoded.
+    """
+    return unquote(request.rel_url.raw_path.split("/", segment)[segment], errors="surrogateescape")
+
+
 async def _body_of(request: web.Request) -> bytes:
     try:
         async with asyncio.timeout(BODY_TIMEOUT_S):
             return await request.read()
     except web.HTTPRequestEntityTooLarge:
-        raise BadBanError(f"the body is over {MAX_BODY_BYTES:,} bytes") from None
+        raise BadTermsError(f"the body is over {MAX_BODY_BYTES:,} bytes") from None
     except (OSError, web.RequestPayloadError, HttpProcessingError):
-        raise BadBanError("the body did not arrive whole") from None
+        raise BadTermsError("the body did not arrive whole") from None
 
 
 def _differs(path: Path | None, sha256_hex: str | None) -> bool:
@@ -195,6 +230,9 @@ async def make_runner(runtime: Runtime) -> web.AppRunner:
             web.delete(BAN_ROUTE, routes.unban),
             web.get(KEY_ROUTE, routes.key),
             web.delete(KEY_ROUTE, routes.key),
+            web.get("/overrides", routes.list_overrides),
+            web.put(OVERRIDE_ROUTE, routes.override),
+            web.delete(OVERRIDE_ROUTE, routes.end_override),
             web.post("/reload", routes.reload),
         ]
     )

@@ -2,16 +2,24 @@
 
 from functools import reduce
 from operator import or_
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, ValidationInfo
 
 from dripgate.config.amounts import CostAtAdmission
 from dripgate.config.crosschecks import check_delay_or_nodelay
 from dripgate.config.nodes import Node, Table
+from dripgate.config.plans import (
+    PLANS_FIELD,
+    BandwidthPlan,
+    ByteRate,
+    LeakyBucketPlan,
+    Plans,
+    TokenBucketPlan,
+    plans_of,
+)
 from dripgate.config.problems import Problems
-from dripgate.config.section import ReportedError, Scope, parsed_by, scope_of
-from dripgate.config.units import parse_byte_rate
+from dripgate.config.section import ReportedError, Scope, scope_of
 from dripgate.config.values import (
     Count,
     DurationMs,
@@ -35,11 +43,9 @@ from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
+from dripgate.limits.rule import MAX_RULE_NUMBER
 from dripgate.limits.sliding_window import SlidingWindow
 from dripgate.limits.token_bucket import TokenBucket
-
-# Lua's numbers are exact up to 2**53. Half of that leaves room to add a time.
-MAX_EXACT_NUMBER = 1 << 52
 
 
 class LeakyBucketLimit(SettlingLimit):
@@ -58,6 +64,7 @@ class LeakyBucketZone(SettlingZone):
     """nginx's limit_req."""
 
     use_settings = LeakyBucketLimit
+    plan_settings = LeakyBucketPlan
     size_setting = "burst"
     size_offset = 1
 
@@ -65,20 +72,19 @@ class LeakyBucketZone(SettlingZone):
     burst: Count = Field(0, description="How many requests may run ahead of the rate.")
     nodelay: Switch = Field(False, description="Forward the whole burst without waiting.")
     delay: Count = Field(0, description="How much of the burst is forwarded without waiting.")
+    plans: Annotated[Plans, plans_of(LeakyBucketPlan)] = PLANS_FIELD
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         check_delay_or_nodelay(table, problems)
 
     def rule(self) -> LeakyBucket:
-        return LeakyBucket(self.rate, self.burst, self.burst if self.nodelay else self.delay)
+        return LeakyBucket(self.rate).with_amounts(self.amounts())
 
-    def overridden(self, overrides: dict[str, Any]) -> Self:
-        if overrides.get("nodelay"):
-            overrides = {**overrides, "delay": 0}
-        elif "delay" in overrides:
-            overrides = {**overrides, "nodelay": False}
-        return super().overridden(overrides)
+    def with_implied(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if settings.get("nodelay"):
+            return {**settings, "delay": 0}
+        return {**settings, "nodelay": False} if "delay" in settings else settings
 
     def advised_settings(self, value: int) -> dict[str, Any]:
         # Without nodelay, requests are delayed however large the burst is.
@@ -108,11 +114,13 @@ class TokenBucketZone(SettlingZone):
     """Bursts pass at once, and tokens refill at a steady rate."""
 
     use_settings = TokenBucketLimit
+    plan_settings = TokenBucketPlan
     size_setting = "capacity"
 
     rate: RequestRate = Field(description="How fast tokens refill, such as 10r/s or 30r/m.")
     capacity: Positive = Field(description="How many tokens the bucket holds, such as 50.")
     max_wait_ms: WaitMs = Field(0, alias="max_wait", description="How long a request may wait.")
+    plans: Annotated[Plans, plans_of(TokenBucketPlan)] = PLANS_FIELD
 
     def rule(self) -> TokenBucket:
         return TokenBucket(self.rate, self.capacity, self.max_wait_ms)
@@ -162,11 +170,11 @@ class BandwidthZone(Zone):
     """Paces response bodies."""
 
     use_settings = BandwidthLimit
+    plan_settings = BandwidthPlan
 
-    bytes_per_s: Annotated[int, parsed_by(parse_byte_rate, json_schema={"type": "string"})] = Field(
-        alias="rate", description="Bytes a second, such as 512k/s."
-    )
+    bytes_per_s: ByteRate = Field(alias="rate", description="Bytes a second, such as 512k/s.")
     burst_bytes: SizeBytes = Field(0, alias="burst", description="How much goes at full speed.")
+    plans: Annotated[Plans, plans_of(BandwidthPlan)] = PLANS_FIELD
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
@@ -202,7 +210,8 @@ def read_zone(node: Node, scope: Scope) -> Zone:
     if table.given("algorithm") is None:
         _refuse_missing_algorithm(table, scope)
     zone = ALGORITHMS[algorithm_of(table, scope)].model_validate(table, context=scope)
-    check_numbers_are_exact(zone, table, scope)
+    for each in zone.on_each_plan():
+        check_numbers_are_exact(each, table, scope)
     return zone
 
 
@@ -220,7 +229,7 @@ def _refuse_missing_algorithm(table: Table, scope: Scope) -> None:
 
 
 def check_numbers_are_exact(zone: Zone, node: Node, scope: Scope) -> None:
-    if zone.rule().largest_number > MAX_EXACT_NUMBER:
+    if zone.rule().largest_number > MAX_RULE_NUMBER:
         message = "the limit is too large to count exactly. Use a smaller one over a shorter time."
         scope.problems.add_at(node.place, message)
         raise ReportedError

@@ -15,16 +15,18 @@ from dripgate.engine.policy import (
     Amount,
     DenyRule,
     MapPolicy,
+    PlanTable,
     Policy,
     RoutePolicy,
     ZonePolicy,
     ZoneUse,
     phase_of_amount,
     reads_llm_usage,
-    variables_behind,
+    variables_shown_in,
 )
 from dripgate.engine.templates import Variable
 from dripgate.engine.variables import LLM_ESTIMATE, Phase, built_in
+from dripgate.limits.plan_marks import number_plans
 from dripgate.stores.store import ZoneSpec
 
 
@@ -55,7 +57,7 @@ def _reserving_zones(config: Config, maps: Mapping[str, MapPolicy]) -> set[str]:
 
 def _zone(config: Config, name: str, reserves: bool, maps: Mapping[str, MapPolicy]) -> ZonePolicy:
     zone = config.zones[name]
-    rule = zone.rule()
+    rule, plans = zone.rule(), _plan_table(zone)
     spec = ZoneSpec(
         name,
         _identity(zone),
@@ -64,10 +66,14 @@ def _zone(config: Config, name: str, reserves: bool, maps: Mapping[str, MapPolic
         zone.ban_rule(),
         is_fleet_wide=bool(config.fleet and rule.lua_numbers) and zone.store != "local",
         secret_entries=tuple(
-            any(built_in(each).is_secret for each in variables_behind(entry.variables, maps))
+            any(built_in(each).is_secret for each in variables_shown_in(entry.variables, maps))
             for entry in zone.key
         ),
         reserves=reserves,
+        plan_rules={
+            number: rule.with_amounts({**plans.own, **(plans.amounts[plan] or {})})
+            for plan, number in plans.numbers.items()
+        },
     )
     counting = zone.counting()
     return ZonePolicy(
@@ -78,7 +84,16 @@ def _zone(config: Config, name: str, reserves: bool, maps: Mapping[str, MapPolic
         zone.key_shape,
         {**counting.when},
         {**counting.unless},
+        plans,
     )
+
+
+def _plan_table(zone: Zone) -> PlanTable:
+    amounts = {
+        name: zone.amounts_among(plan.amounts()) if plan else None
+        for name, plan in zone.plans.items()
+    }
+    return PlanTable(zone.plan, zone.amounts(), amounts, number_plans(amounts))
 
 
 def _identity(zone: Zone) -> str:
@@ -111,7 +126,10 @@ def _route(
         zone = config.zones[name].overridden(limit.overrides())
         status, counting = route.status or zone.status or config.status, zone.counting()
         reserve = _reserve(counting, maps)
-        uses.append(ZoneUse(zones[name], zone.rule(), counting.cost, zone.dry_run, status, reserve))
+        own = tuple(sorted(zone.amounts_among(limit.overrides()).items()))
+        uses.append(
+            ZoneUse(zones[name], zone.rule(), counting.cost, zone.dry_run, status, reserve, own)
+        )
     return RoutePolicy(
         route.name,
         route.host,

@@ -76,6 +76,12 @@ class Problems:
     def error(self) -> ConfigError:
         return ConfigError("\n".join(_lines(self._found)))
 
+    def without_lines(self) -> str:
+        """Returns them as one text, for settings that come from no file."""
+        return " ".join(
+            f"{place.setting}: {message}".removeprefix(": ") for place, message in self._found
+        )
+
     def warnings(self) -> tuple[str, ...]:
         return tuple(_lines(self._warnings))
 

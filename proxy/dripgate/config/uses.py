@@ -30,13 +30,18 @@ def _check_fits_its_zone(limit: Limit, node: Node, scope: Scope) -> None:
     # The zone's own faults are reported where it is written.
     with suppress(ValueError):
         zone = read_zone(scope.zones[limit.zone], replace(scope, problems=Problems()))
-        zone = zone.overridden(limit.overrides())
-        check_numbers_are_exact(zone, node, scope)
-        quota, (cost, reserve, _, _) = zone.rule().quota, zone.counting()
-        if quota and isinstance(cost, int) and cost > quota.size and reserve in (None, cost):
+        uses = [each.overridden(limit.overrides()) for each in zone.on_each_plan()]
+        for use in uses:
+            check_numbers_are_exact(use, node, scope)
+        # A cost that fits only some plans keeps a route for those.
+        size = max((quota.size for use in uses if (quota := use.rule().quota)), default=None)
+        cost, reserve, _, _ = uses[0].counting()
+        if None in zone.plans.values():
+            return
+        if size and isinstance(cost, int) and cost > size and reserve in (None, cost):
             tables = [each for each in (node, scope.zones[limit.zone]) if isinstance(each, Table)]
             written = next(filter(None, (each.given("cost") for each in tables)))
-            most = f"zone {limit.zone} admits at most {quota.size} at once"
+            most = f"zone {limit.zone} admits at most {size} at once"
             scope.refuse(written, f"can never fit, as {most}; lower the cost or enlarge the zone")
 
 

@@ -10,6 +10,7 @@ from dripgate.config.amounts import Cost, CostAtAdmission, Reserve
 from dripgate.config.conditions import Conditions, ResponseConditions
 from dripgate.config.crosschecks import check_everywhere_has_address
 from dripgate.config.nodes import Node, Table, Text
+from dripgate.config.plans import PLANS_FIELD, LimitPlan, Plan, Plans, PlanSource, plans_of
 from dripgate.config.section import (
     ANY_SCALAR,
     Listed,
@@ -103,6 +104,8 @@ class Zone(Section):
 
     # The settings that an entry of `limits` may have for such a zone.
     use_settings: ClassVar[type[Limit]] = Limit
+    # Those that a plan or an override may have.
+    plan_settings: ClassVar[type[Plan]] = LimitPlan
     # The setting that `simulate` advises on, and how much more than its value passes at once.
     size_setting: ClassVar[str] = "limit"
     size_offset: ClassVar[int] = 0
@@ -132,6 +135,8 @@ class Zone(Section):
         Literal["local", "redis"] | None, parsed_by(parse_choice, "a store", ["local", "redis"])
     ] = Field(None, description="local keeps this zone off the top level's redis.")
     ban: BanSettings | None = Field(None, description="Ban keys that are refused too often.")
+    plan: PlanSource | None = Field(None, description="Names a request's plan, such as $jwt_plan.")
+    plans: Annotated[Plans, plans_of(LimitPlan)] = PLANS_FIELD
 
     @model_validator(mode="before")
     @classmethod
@@ -155,8 +160,24 @@ class Zone(Section):
         return Ban(ban.after, ban.within_ms, ban.for_ms, ban.everywhere) if ban else None
 
     def overridden(self, overrides: dict[str, Any]) -> Self:
-        """Returns a copy of this zone with one use's overrides."""
-        return self.model_copy(update=overrides)
+        """Returns a copy of this zone with the settings of one use, or of one plan."""
+        return self.model_copy(update=self.with_implied(overrides))
+
+    def with_implied(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Adds the settings that these switch off."""
+        return settings
+
+    def amounts(self) -> dict[str, Any]:
+        """Returns all that a plan may replace."""
+        return {name: getattr(self, name) for name in self.plan_settings.model_fields}
+
+    def amounts_among(self, settings: dict[str, Any]) -> dict[str, Any]:
+        names = self.plan_settings.model_fields
+        return {name: value for name, value in self.with_implied(settings).items() if name in names}
+
+    def on_each_plan(self) -> list[Self]:
+        """Returns it with its own amounts, and with those of each plan that has a limit."""
+        return [self, *(self.overridden(plan.amounts()) for plan in self.plans.values() if plan)]
 
     def advised_settings(self, value: int) -> dict[str, Any]:
         """Returns the settings that give `size_setting` this value, with no request delayed."""

@@ -1,13 +1,21 @@
 """What an operator asks of a zone: how a key stands, and its reset."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from dripgate.engine.address import parse_address
+from dripgate.engine.everywhere import range_of
 from dripgate.engine.key_shape import folded
-from dripgate.engine.policy import Policy, ZonePolicy
+from dripgate.engine.overrides import ZoneOverrides, decode
+from dripgate.engine.plans import Terms, terms_of
+from dripgate.engine.policy import Policy, ZonePolicy, ZoneUse
+from dripgate.engine.templates import Variable
+from dripgate.errors import OperatorError
 from dripgate.limits.ban import enforce_ban
-from dripgate.limits.rule import Lifetime, Rule
-from dripgate.stores.store import KeyOrFingerprint, KeyState, Store, stored_key
+from dripgate.limits.rule import Lifetime
+from dripgate.stores.records.record import Record
+from dripgate.stores.records.table import RecordTable
+from dripgate.stores.store import KeyOrFingerprint, KeyState, Store, split_key, stored_key
 
 
 class Allowance(NamedTuple):
@@ -20,40 +28,92 @@ class Allowance(NamedTuple):
     retry_after_ms: int
     reset_ms: int
     banned_for_ms: int
+    # None for the zone's own amounts.
+    plan: str | None
+    override: Record | None
 
 
 async def look_up(
-    policy: Policy, store: Store, zone_name: str, key: KeyOrFingerprint, now_ms: int
+    policy: Policy,
+    store: Store,
+    records: RecordTable,
+    zone_name: str,
+    key: KeyOrFingerprint,
+    now_ms: int,
 ) -> Allowance:
     """Charges nothing. Of the stored keys that `key` may be, returns the most restricted.
 
-    It judges by the first route that uses the zone.
+    It judges by the first route that uses the zone, and by the plan of the key's last request.
     """
     zone = policy.zones[zone_name]
     default_cost = 0 if zone.spec.rule.lifetime is Lifetime.METERED else 1
-    uses = policy.uses_of(zone_name)
-    rule, cost = (uses[0].rule, uses[0].least_needed) if uses else (zone.spec.rule, default_cost)
-    found = [
-        _allowance(await store.inspect(zone.spec, each, now_ms), rule, cost)
-        for each in stored_keys(zone, key)
-    ]
-    return min(found, key=lambda each: (-each.retry_after_ms, each.remaining))
+    unused = ZoneUse(zone, zone.spec.rule, default_cost, dry_run=False, status=429)
+    use, overrides = (
+        [*policy.uses_of(zone_name), unused][0],
+        ZoneOverrides(zone.spec, records, store),
+    )
+    found = []
+    for each in stored_keys(zone, key):
+        state, record = await store.inspect(zone.spec, each, now_ms), overrides.find(each, now_ms)
+        plan = zone.plans.name_of(state.plan_number)
+        terms = terms_of(use, plan, record and decode(record.value))
+        is_known = _is_on_record(state) or record is not None
+        found.append((is_known, _allowance(state, terms, use.least_needed, record)))
+    return min(found, key=lambda each: (-each[1].retry_after_ms, not each[0], each[1].remaining))[1]
+
+
+async def likely_key(
+    zone: ZonePolicy,
+    store: Store,
+    overrides: ZoneOverrides,
+    choices: list[KeyOrFingerprint],
+    now_ms: int,
+) -> tuple[KeyOrFingerprint | None, bool]:
+    """The one that an operator means, and whether the store has seen it.
+
+    That is the first that it has seen or that has an override, or else the first that a request
+    could have. None if no request could have any.
+    """
+    possible = [each for each in choices if _is_possible(zone, each)]
+    with suppress(OperatorError):
+        for each in possible:
+            if _is_on_record(await store.inspect(zone.spec, each, now_ms)):
+                return each, True
+    overridden = [each for each in possible if overrides.find(each, now_ms)]
+    of_addresses = [each for each in possible if isinstance(each, str) and _is_address(zone, each)]
+    return next(iter(overridden + of_addresses + possible), None), False
+
+
+def _is_address(zone: ZonePolicy, key: str) -> bool:
+    """Whether its entry of the zone's list is the client's address."""
+    return zone.key[split_key(key)[0]].parts == (Variable("remote_addr"),)
+
+
+def _is_possible(zone: ZonePolicy, key: KeyOrFingerprint) -> bool:
+    if isinstance(key, bytes) or not _is_address(zone, key):
+        return True
+    text = split_key(key)[1]
+    address = parse_address(text.partition("/")[0])
+    return address is not None and text == range_of(zone, address)
+
+
+def _is_on_record(found: KeyState) -> bool:
+    return any(found.state) or found.plan_number > 0
 
 
 def stored_keys(zone: ZonePolicy, key: KeyOrFingerprint) -> list[KeyOrFingerprint]:
     """Text may be the key under any entry of the zone's list."""
     if isinstance(key, bytes):
         return [key]
-    shape = zone.key_shape
-    texts = [folded(key), key] if shape.ignore_case else [key]
+    texts = [folded(key), key] if zone.key_shape.ignore_case else [key]
     # An operator has the client's address, and the key holds its prefix.
     if address := parse_address(key):
-        texts.insert(0, address.grouped(shape.ipv6_prefix, shape.ipv4_prefix))
+        texts.insert(0, range_of(zone, address))
     return [stored_key(at, text) for at in range(len(zone.key)) for text in dict.fromkeys(texts)]
 
 
-def _allowance(found: KeyState, rule: Rule, cost: int) -> Allowance:
-    fingerprint, state, banned_until_ms, now_ms = found
+def _allowance(found: KeyState, terms: Terms, cost: int, override: Record | None) -> Allowance:
+    (fingerprint, state, banned_until_ms, now_ms, _), rule = found, terms.rule
     as_is, next_request = (
         enforce_ban(verdict, banned_until_ms, now_ms) or verdict
         for verdict in (rule.decide(state, now_ms, 0), rule.decide(state, now_ms, cost))
@@ -66,4 +126,6 @@ def _allowance(found: KeyState, rule: Rule, cost: int) -> Allowance:
         retry_after_ms=0 if next_request.admitted else next_request.wait_ms,
         reset_ms=as_is.reset_ms if ban_ms or rule.owed(state, now_ms) else 0,
         banned_for_ms=ban_ms,
+        plan=terms.plan or None,
+        override=override,
     )

@@ -24,8 +24,7 @@ class Pricing:
     """One use's `cost`, `reserve`, `count_when` and `count_unless`."""
 
     def __init__(self, use: ZoneUse, readers: Readers) -> None:
-        assert use.rule.quota is not None
-        self._zone, self._limit = use.name, use.rule.quota.size
+        self._zone = use.name
         self._cost = _AmountReader(use.cost, readers)
         self._taken = self._cost if use.reserve is None else _AmountReader(use.reserve, readers)
         self._takes_the_cost = use.reserve in (None, use.cost)
@@ -33,7 +32,7 @@ class Pricing:
         self._of_the_request = _request_readers(use, readers)
         self._is_cost_known_before = phase_of_amount(use.cost, readers.maps) < Phase.RESPONSE
 
-    def at_admission(self, request: Request) -> int:
+    def at_admission(self, request: Request, limit: int) -> int:
         """Raises BadRequestError, CostTooHighError or, without the body, NotYetKnownError."""
         # Whatever is wrong with the request must show now, while it can still be refused.
         for read in self._of_the_request:
@@ -41,9 +40,9 @@ class Pricing:
         if self._is_cost_known_before:
             self._cost.of_request(request)
         amount = self._taken.of_request(request, least=1 if self._takes_the_cost else 0)
-        if amount > self._limit and self._takes_the_cost:
-            raise CostTooHighError(self._zone, self._limit)
-        return min(amount, self._limit)
+        if amount > limit and self._takes_the_cost:
+            raise CostTooHighError(self._zone, limit)
+        return min(amount, limit)
 
     def after_response(self, request: Request, reserved: int) -> int:
         """The real cost. Raises NotYetKnownError if it needs the usage, and that is to come."""

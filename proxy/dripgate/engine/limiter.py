@@ -5,7 +5,8 @@ from dripgate.engine.ban_check import BanCheck
 from dripgate.engine.body_variables import are_dry_runs, read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
-from dripgate.engine.policy import Policy
+from dripgate.engine.overrides import ZoneOverrides
+from dripgate.engine.policy import Policy, ZoneUse
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, NotYetKnownError, Request
 from dripgate.engine.route import CATCH_ALL_SERVER, ActiveRoute
@@ -15,6 +16,7 @@ from dripgate.engine.ticket import Ticket
 from dripgate.engine.variables import LLM_ESTIMATE
 from dripgate.engine.worker_records import WorkerRecords
 from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
+from dripgate.stores.records.table import RecordTable
 from dripgate.stores.store import BannedKey, Charge, KeyOrFingerprint, Store
 
 
@@ -46,13 +48,18 @@ class Limiter:
         records = records or WorkerRecords()
         self._bans = BanCheck(policy, readers, records)
         selectors = {zone: Selector(zone, readers) for zone in policy.zones.values()}
+        table = records.replica.table
+        overrides = {zone.name: ZoneOverrides(zone, table, store) for zone in policy.zone_specs}
+
+        def activate(use: ZoneUse) -> ActiveUse:
+            return ActiveUse(use, selectors[use.zone], readers, overrides[use.name])
 
         rules = {rule: ActiveDenyRule(rule, readers) for rule in policy.deny_rules}
         self.deny = tuple([rules[rule] for rule in policy.deny])
 
         # Routes with equal uses share them, so that a thousand routes fit the processor's cache.
         active = {
-            uses: tuple([ActiveUse(use, selectors[use.zone], readers) for use in uses])
+            uses: tuple(map(activate, uses))
             for uses in dict.fromkeys([route.uses for route in policy.routes])
         }
         entries = []
@@ -117,8 +124,12 @@ class Limiter:
         ticket.decide(charges)
         return ticket
 
-    async def look_up(self, zone_name: str, key: KeyOrFingerprint, now_ms: int) -> Allowance:
-        return await look_up(self.policy, self.store, zone_name, key, now_ms)
+    async def look_up(
+        self, zone_name: str, key: KeyOrFingerprint, now_ms: int, records: RecordTable | None = None
+    ) -> Allowance:
+        """`records` has the overrides."""
+        table = RecordTable() if records is None else records
+        return await look_up(self.policy, self.store, table, zone_name, key, now_ms)
 
     async def reset(self, zone_name: str, key: KeyOrFingerprint) -> list[bytes]:
         """Also lifts the zone's own ban. Returns the fingerprints that it may have had."""
@@ -159,7 +170,7 @@ def _charges_for(
         try:
             key = each.selector.key(request)
             if key:
-                charges.append(each.charge(key, request))
+                charges.append(each.charge(key, request, ticket.now_ms))
             elif key is not None:
                 ticket.empty_keys += (each.use.name,)
         except NotYetKnownError:

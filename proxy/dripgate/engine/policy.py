@@ -1,7 +1,8 @@
 """What a limiter enforces: the configuration with every default and override resolved."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from dripgate.engine.key_shape import KeyShape
@@ -9,7 +10,7 @@ from dripgate.engine.patterns import Pattern, PatternTable, captures_of
 from dripgate.engine.routing import Location
 from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import LLM_USAGE, Phase, built_in
-from dripgate.limits.rule import Rule
+from dripgate.limits.rule import Amounts, Rule
 from dripgate.stores.store import ZoneSpec
 
 # By variable: the patterns of which its value must match one.
@@ -69,6 +70,26 @@ class MapPolicy:
 
 
 @dataclass(frozen=True, eq=False)
+class PlanTable:
+    """The amounts that a zone has for different keys."""
+
+    # Says a request's plan. Without it, only an override can name one.
+    source: Template | None
+    own: Amounts
+    # By name, what each plan replaces. None for one that is unlimited.
+    amounts: Mapping[str, Amounts | None]
+    numbers: Mapping[str, int]
+
+    @property
+    def variables(self) -> set[str]:
+        return self.source.variables if self.source else set()
+
+    def name_of(self, number: int) -> str:
+        """Empty for the zone's own amounts, and for a plan that is gone."""
+        return next((name for name, each in self.numbers.items() if each == number), "")
+
+
+@dataclass(frozen=True, eq=False)
 class ZonePolicy:
     """Which requests a zone applies to, and under which key."""
 
@@ -81,6 +102,7 @@ class ZonePolicy:
     # A request that these turn out to exclude costs nothing.
     count_when: Conditions
     count_unless: Conditions
+    plans: PlanTable
 
     @property
     def key_variables(self) -> set[str]:
@@ -102,6 +124,8 @@ class ZoneUse:
     status: int
     # What admission takes until the cost is settled. None if it takes the cost itself, for good.
     reserve: Amount | None = None
+    # Those that the use has of its own, as pairs. They hold whatever the plan.
+    amounts: tuple[tuple[str, object], ...] = ()
 
     @property
     def name(self) -> str:
@@ -161,6 +185,7 @@ class RoutePolicy:
         names = {name for rule in self.deny for name in rule.variables}
         for use in self.uses:
             names |= use.zone.key_variables | use.zone.condition_variables | use.cost_variables
+            names |= use.zone.plans.variables
         return names
 
 
@@ -189,13 +214,24 @@ class Policy:
 
 def variables_behind(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> set[str]:
     """The built-in variables that these names stand for, themselves or through maps."""
+    return _reached(names, maps, attrgetter("variables"))
+
+
+def variables_shown_in(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> set[str]:
+    """Those of them whose own text can end up in the values of these names."""
+    return _reached(names, maps, attrgetter("passed_on"))
+
+
+def _reached(
+    names: Iterable[str], maps: Mapping[str, MapPolicy], read_by: Callable[[MapPolicy], set[str]]
+) -> set[str]:
     seen: set[str] = set()
     pending = set(names)
     while pending:
         name = pending.pop()
         seen.add(name)
         if name in maps:
-            pending |= maps[name].variables - seen
+            pending |= read_by(maps[name]) - seen
     return seen - maps.keys()
 
 

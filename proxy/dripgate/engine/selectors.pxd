@@ -1,8 +1,8 @@
 import cython
 
 from dripgate.engine.conditions cimport all_hold
+from dripgate.engine.plans cimport ActivePlans, Terms
 from dripgate.engine.request cimport Request
-from dripgate.limits.rule cimport Rule
 from dripgate.stores.store cimport Charge, ZoneSpec
 
 cdef class Selector:
@@ -16,12 +16,13 @@ cdef class ActiveUse:
     cdef readonly object use, pricing
     cdef readonly Selector selector
     cdef ZoneSpec zone
-    cdef Rule _rule
+    cdef readonly ActivePlans plans
     cdef long long _cost
     cdef int status
     cdef bint _dry_run
 
-    cdef Charge charge(self, str key, Request request)
+    @cython.locals(terms=Terms, cost=cython.longlong, reserves=cython.bint)
+    cpdef Charge charge(self, str key, Request request, long long now_ms)
 
 cdef class ActiveDenyRule:
     cdef readonly object rule

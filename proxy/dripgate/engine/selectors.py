@@ -1,7 +1,9 @@
 """Whether a zone or a deny rule applies to a request, and what a zone then charges."""
 
 from dripgate.engine.conditions import all_hold, conditions_of
-from dripgate.engine.costs import Pricing
+from dripgate.engine.costs import CostTooHighError, Pricing
+from dripgate.engine.overrides import ZoneOverrides
+from dripgate.engine.plans import ActivePlans
 from dripgate.engine.policy import DenyRule, ZonePolicy, ZoneUse
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
@@ -33,21 +35,30 @@ class Selector:
 class ActiveUse:
     """A use of a zone, ready for requests."""
 
-    __slots__ = ("_cost", "_dry_run", "_rule", "pricing", "selector", "status", "use", "zone")
+    __slots__ = ("_cost", "_dry_run", "plans", "pricing", "selector", "status", "use", "zone")
 
-    def __init__(self, use: ZoneUse, selector: Selector, readers: Readers) -> None:
+    def __init__(
+        self, use: ZoneUse, selector: Selector, readers: Readers, overrides: ZoneOverrides
+    ) -> None:
         self.use = use
         self.selector = selector
+        self.plans = ActivePlans(use, readers, overrides)
         self.pricing = None if use.has_fixed_cost else Pricing(use, readers)
         # Copies, which compiled code reads without a look-up.
         self.zone, self.status = use.zone.spec, use.status
-        self._rule, self._cost, self._dry_run = use.rule, use.least_needed, use.dry_run
+        self._cost, self._dry_run = use.least_needed, use.dry_run
 
-    def charge(self, key: str, request: Request) -> Charge:
-        if self.pricing is None:
-            return Charge(self.zone, key, self._rule, self._cost, self._dry_run)
-        amount, is_reservation = self.pricing.at_admission(request), self.use.reserve is not None
-        return Charge(self.zone, key, self._rule, amount, self._dry_run, is_reservation)
+    def charge(self, key: str, request: Request, now_ms: int) -> Charge:
+        terms = self.plans.terms_for(key, request, now_ms)
+        cost, reserves = self._cost, False
+        if not terms.is_counted:
+            cost = 0
+        elif self.pricing is not None:
+            cost = self.pricing.at_admission(request, terms.most_cost)
+            reserves = self.use.reserve is not None
+        elif cost > terms.most_cost:
+            raise CostTooHighError(self.zone.name, terms.most_cost)
+        return Charge(self.zone, key, terms.rule, cost, self._dry_run, reserves, terms.plan_mark)
 
 
 class ActiveDenyRule:

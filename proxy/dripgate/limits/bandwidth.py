@@ -9,7 +9,7 @@ from typing import Final
 
 from dripgate.limits.arithmetic import ceil_div, scale_down
 from dripgate.limits.clock_step import is_ahead
-from dripgate.limits.rule import Lifetime, Rule, State, Verdict
+from dripgate.limits.rule import Amounts, Lifetime, Rule, State, Verdict
 from dripgate.limits.units import format_size
 
 MILLI = 1000
@@ -27,6 +27,10 @@ class Bandwidth(Rule):
         self.bytes_per_s: Final = bytes_per_s
         self.burst_bytes: Final = burst_bytes
         super().__init__((bytes_per_s, burst_bytes), None, Lifetime.METERED)
+
+    @property
+    def owed_per_cost(self) -> int:
+        return MILLI
 
     @property
     def largest_number(self) -> int:
@@ -57,6 +61,9 @@ class Bandwidth(Rule):
     def owed(self, state: State, now_ms: int) -> int:
         level_millibytes, last_ms = state
         return max(0, level_millibytes - scale_down(max(0, now_ms - last_ms), self.bytes_per_s, 1))
+
+    def with_amounts(self, amounts: Amounts) -> "Bandwidth":
+        return Bandwidth(**amounts)
 
     def describe(self) -> list[str]:
         burst = format_size(self.burst_bytes)

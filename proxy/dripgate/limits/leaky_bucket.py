@@ -13,7 +13,7 @@ from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
 from dripgate.limits.refund_tally import UNKNOWN
-from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Quota, Rule, State, Verdict
+from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Amounts, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_interval, describe_pace, format_rate
 
 MILLI = 1000
@@ -40,6 +40,10 @@ class LeakyBucket(Rule):
         self._period_ms: Final = rate.period_ms
         quota = Quota(burst + 1, self._drain_ms((burst + 1) * MILLI))
         super().__init__((rate, burst, delay), quota)
+
+    @property
+    def owed_per_cost(self) -> int:
+        return MILLI
 
     @property
     def largest_number(self) -> int:
@@ -128,6 +132,10 @@ class LeakyBucket(Rule):
 
     def _drain_ms(self, amount_milli: int) -> int:
         return scale_up(amount_milli, self._period_ms, self._milli_per_period)
+
+    def with_amounts(self, amounts: Amounts) -> "LeakyBucket":
+        delay = amounts["burst" if amounts["nodelay"] else "delay"]
+        return LeakyBucket(amounts["rate"], amounts["burst"], delay)
 
     def resized(self, size: int) -> "LeakyBucket":
         return LeakyBucket(self.rate, size - 1, size - 1)

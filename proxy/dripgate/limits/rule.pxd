@@ -8,6 +8,7 @@ cdef class Verdict:
 
 cdef class Ranking:
     cpdef long long owed(self, tuple state, long long now_ms) except? -1
+    cpdef long long owed_under(self, int plan_mark, tuple state, long long now_ms) except? -1
 
 cdef class Rule(Ranking):
     cdef tuple _arguments

@@ -1,10 +1,13 @@
 """The base class of every algorithm. Code outside `limits` knows a rule only through it."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
 # What is stored for one key: a few integers, all zero for a key never seen.
 State = tuple[int, ...]
+# The settings of a rule that a plan may replace, by name.
+Amounts = Mapping[str, Any]
 
 # Few clients wait longer than this for a response.
 LONG_WAIT_MS = 60_000
@@ -12,6 +15,8 @@ LONG_WAIT_MS = 60_000
 MAX_COST = 10**12
 # Debt stops growing where a rule's numbers would pass this, the last that Lua holds exactly.
 MAX_EXACT = (1 << 53) - 1
+# The bound on a rule's `largest_number`. Half of that leaves room to add a time.
+MAX_RULE_NUMBER = 1 << 52
 
 
 class Lifetime(Enum):
@@ -59,6 +64,10 @@ class Ranking:
     def owed(self, state: State, now_ms: int) -> int:
         """How much the key still owes. Zero means that it would decide like one never seen."""
         raise NotImplementedError
+
+    def owed_under(self, plan_mark: int, state: State, now_ms: int) -> int:
+        """The same, for a key with this mark. See `plan_marks`."""
+        return self.owed(state, now_ms)
 
 
 class Rule(Ranking):
@@ -139,9 +148,18 @@ class Rule(Ranking):
         """One node's part of the limit while Redis is down, with room for this cost."""
         return self
 
+    def with_amounts(self, amounts: Amounts) -> "Rule":
+        """The same algorithm and window, for a plan. `amounts` has all that a plan may replace."""
+        return self.resized(amounts["limit"])
+
     def resized(self, size: int) -> "Rule":
         """This rule with a quota of `size`, all of which passes at once. `simulate` tries these."""
         raise NotImplementedError
+
+    @property
+    def owed_per_cost(self) -> int:
+        """What `owed` counts for a cost of 1."""
+        return 1
 
     @property
     def largest_number(self) -> int:

@@ -11,7 +11,7 @@ from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
 from dripgate.limits.refund_tally import UNKNOWN
-from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Quota, Rule, State, Verdict
+from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Amounts, Quota, Rule, State, Verdict
 from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
 
 
@@ -33,6 +33,10 @@ class TokenBucket(Rule):
     @property
     def _refill_ms(self) -> int:
         return scale_up(self.capacity, self._grains_per_token, self._grains_per_ms)
+
+    @property
+    def owed_per_cost(self) -> int:
+        return self._grains_per_token
 
     @property
     def largest_number(self) -> int:
@@ -111,6 +115,9 @@ class TokenBucket(Rule):
 
     def _refilled_grains(self, elapsed_ms: int) -> int:
         return scale_down(max(0, elapsed_ms), self._grains_per_ms, 1)
+
+    def with_amounts(self, amounts: Amounts) -> "TokenBucket":
+        return TokenBucket(**amounts)
 
     def resized(self, size: int) -> "TokenBucket":
         return TokenBucket(self.rate, size, self.max_wait_ms)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dripgate.config.settings import Config
 from dripgate.engine.patterns import FilePattern, LiteralPattern, Pattern, RangePattern
-from dripgate.engine.policy import Conditions, DenyRule
+from dripgate.engine.policy import Conditions, DenyRule, variables_shown_in
 from dripgate.engine.variables import built_in
 
 
@@ -31,13 +31,7 @@ def describe_conditions(config: Config, conditions: Conditions, separator: str) 
 
 def passed_on_by(config: Config, names: Iterable[str]) -> set[str]:
     """Returns the built-in variables whose text these variables and maps may have."""
-    seen: set[str] = set()
-    pending = set(names)
-    while pending := pending - seen:
-        seen |= pending
-        maps = (config.maps[name].policy for name in pending if name in config.maps)
-        pending = {name for each in maps for name in each.passed_on}
-    return seen - config.maps.keys()
+    return variables_shown_in(names, {name: each.policy for name, each in config.maps.items()})
 
 
 def _describe_pattern(pattern: Pattern, is_hidden: bool) -> str:

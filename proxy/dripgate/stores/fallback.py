@@ -14,6 +14,7 @@ from dripgate.stores.store import (
     Receipt,
     Scope,
     Store,
+    ZoneSpec,
     never_called,
 )
 
@@ -27,14 +28,14 @@ class Fallback:
         self._client = client
         self._clock = clock
         self._share = lru_cache(maxsize=4096)(_share)
+        self._zone_share = lru_cache(maxsize=4096)(ZoneSpec.share)
 
     def decide(self, charges: list[Charge], scope: Scope, in_redis: Surcharge) -> list[Receipt]:
         """`in_redis` gets what a request turns out to cost above its reservation."""
         self._client.fallbacks += 1
         on_failure = self._client.settings.on_failure
         if on_failure != "local":
-            verdict = UNCOUNTED if on_failure == "open" else UNAVAILABLE
-            return [Receipt(charge, b"", verdict, "unavailable") for charge in charges]
+            return [_without_count(charge, on_failure == "open") for charge in charges]
         shares = [self._shared(charge, charge.cost) for charge in charges]
         receipts = self._local.decide(shares, self._clock.now_ms(), scope, never_called)
         for at, each in enumerate(receipts):
@@ -55,7 +56,7 @@ class Fallback:
         rule = self._share(charge.rule, self._client.nodes, 1)
         if rule.quota is not None and room > rule.quota.size:
             rule = self._share(charge.rule, self._client.nodes, room)
-        return charge.replace(rule, charge.cost)
+        return charge.moved_to(self._zone_share(charge.zone, self._client.nodes), rule, charge.cost)
 
 
 class LocalReservation(Store):
@@ -75,6 +76,13 @@ class LocalReservation(Store):
             self._in_redis(self._fleet_wide.replace(self._fleet_wide.rule, amount))
         else:
             self._local.adjust(receipt, amount, now_ms)
+
+
+def _without_count(charge: Charge, is_open: bool) -> Receipt:
+    is_unlimited = charge.rule.quota is None and not charge.zone.reports_usage
+    return Receipt(
+        charge, b"", UNCOUNTED if is_open or is_unlimited else UNAVAILABLE, "unavailable"
+    )
 
 
 def _share(rule: Rule, nodes: int, room: int) -> Rule:

@@ -52,6 +52,10 @@ class FleetStore(Store):
         assert receipt.charged_in is not None
         receipt.charged_in.adjust(receipt, amount, now_ms)
 
+    def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
+        local = self.local.fingerprints(zone, key)
+        return self.redis.fingerprints(zone, key) + local if zone.is_fleet_wide else local
+
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         return await (self.redis if _is_in_redis(zone, key) else self.local).inspect(
             zone, key, now_ms

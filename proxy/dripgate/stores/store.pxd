@@ -1,13 +1,15 @@
 import cython
 
-from dripgate.limits.rule cimport Rule, Verdict
+from dripgate.limits.rule cimport Ranking, Rule, Verdict
 
 cdef class ZoneSpec:
     cdef readonly str name, identity
     cdef readonly long long size_bytes
     cdef readonly Rule rule
     cdef readonly object ban
-    cdef readonly bint is_fleet_wide, reserves
+    cdef readonly bint is_fleet_wide, reports_usage, reserves
+    cdef readonly dict plan_rules
+    cdef readonly Ranking ranking
     cdef readonly tuple secret_entries
 
 @cython.final
@@ -17,8 +19,10 @@ cdef class Charge:
     cdef readonly Rule rule
     cdef readonly long long cost
     cdef readonly bint dry_run, is_reservation
+    cdef readonly int plan_mark
 
     cpdef Charge replace(self, Rule rule, long long cost)
+    cpdef Charge moved_to(self, ZoneSpec zone, Rule rule, long long cost)
     cpdef bint is_within(self, int scope) except -1
 
 cdef class Store

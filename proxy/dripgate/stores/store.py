@@ -1,9 +1,10 @@
 """The interface of every store: a request's charges go in, and a receipt for each comes out."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Final, Literal, NamedTuple, Protocol
 
 from dripgate.limits.ban import Ban
+from dripgate.limits.plan_marks import PlanRanking
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State, Verdict
 
@@ -27,6 +28,9 @@ class ZoneSpec:
         "identity",
         "is_fleet_wide",
         "name",
+        "plan_rules",
+        "ranking",
+        "reports_usage",
         "reserves",
         "rule",
         "secret_entries",
@@ -43,6 +47,8 @@ class ZoneSpec:
         is_fleet_wide: bool,
         secret_entries: tuple[bool, ...],
         reserves: bool = False,
+        plan_rules: Mapping[int, Rule] | None = None,
+        reports_usage: bool = False,
     ) -> None:
         self.name: Final = name
         # A hash of its key and algorithm. State that was stored under another is not this zone's.
@@ -56,16 +62,28 @@ class ZoneSpec:
         self.secret_entries: Final = secret_entries
         # Whether any of its uses makes reservations.
         self.reserves: Final = reserves
+        # By plan number. An unlimited plan has the zone's own rule.
+        self.plan_rules: Final = dict(plan_rules or {})
+        self.ranking: Final = PlanRanking(rule, self.plan_rules)
+        self.reports_usage: Final = reports_usage
 
     def __reduce__(self) -> tuple[Any, ...]:
-        stored = self.name, self.identity, self.size_bytes, self.rule, self.ban
-        return ZoneSpec, (*stored, self.is_fleet_wide, self.secret_entries, self.reserves)
+        return ZoneSpec, self._arguments(self.rule, self.plan_rules)
+
+    def share(self, nodes: int) -> "ZoneSpec":
+        """One node's part of it, while Redis is down."""
+        plan_rules = {number: rule.share(nodes, 1) for number, rule in self.plan_rules.items()}
+        return ZoneSpec(*self._arguments(self.rule.share(nodes, 1), plan_rules))
+
+    def _arguments(self, rule: Rule, plan_rules: Mapping[int, Rule]) -> tuple[Any, ...]:
+        stored = self.name, self.identity, self.size_bytes, rule, self.ban, self.is_fleet_wide
+        return *stored, self.secret_entries, self.reserves, plan_rules, self.reports_usage
 
 
 class Charge:
     """What one request asks of one zone. Immutable."""
 
-    __slots__ = ("cost", "dry_run", "is_reservation", "key", "rule", "zone")
+    __slots__ = ("cost", "dry_run", "is_reservation", "key", "plan_mark", "rule", "zone")
 
     def __init__(
         self,
@@ -75,6 +93,7 @@ class Charge:
         cost: int,
         dry_run: bool,
         is_reservation: bool = False,
+        plan_mark: int = 0,
     ) -> None:
         self.zone: Final = zone
         # As `stored_key` makes it.
@@ -84,21 +103,20 @@ class Charge:
         self.dry_run: Final = dry_run
         # Its receipt may be settled to another cost. One of 0 needs a unit left, and takes none.
         self.is_reservation: Final = is_reservation
+        self.plan_mark: Final = plan_mark
 
     def replace(self, rule: Rule, cost: int) -> "Charge":
-        return Charge(self.zone, self.key, rule, cost, self.dry_run, self.is_reservation)
+        return self.moved_to(self.zone, rule, cost)
+
+    def moved_to(self, zone: ZoneSpec, rule: Rule, cost: int) -> "Charge":
+        return Charge(zone, self.key, rule, cost, self.dry_run, self.is_reservation, self.plan_mark)
 
     def is_within(self, scope: Scope) -> bool:
         return scope == ALL or (scope == ALL_BUT_DRY_RUNS and not self.dry_run)
 
     @property
     def label(self) -> str:
-        """Enough of the key to recognise it by, and too little of a secret one to use."""
-        entry, text = split_key(self.key)
-        if self.zone.secret_entries[entry]:
-            shown = min(4, len(text) // 4)
-            text = "***" + text[len(text) - shown :]
-        return text.encode(errors="replace")[:MAX_LABEL_BYTES].decode(errors="ignore")
+        return label_of(self.zone, self.key)
 
 
 class Receipt:
@@ -147,6 +165,8 @@ class KeyState(NamedTuple):
     state: State
     banned_until_ms: int
     now_ms: int
+    # Of its last request's plan, or 0.
+    plan_number: int
 
 
 class BannedKey(NamedTuple):
@@ -189,6 +209,10 @@ class Store:
         """
         raise NotImplementedError
 
+    def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
+        """Those that this store may give the key. The first is the usual one."""
+        return []
+
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         """Reads a key's state, and charges nothing."""
         raise NotImplementedError
@@ -212,6 +236,15 @@ def stored_key(entry: int, text: str) -> str:
 def split_key(key: str) -> tuple[int, str]:
     """The reverse of `stored_key`."""
     return int(key[0], 16), key[1:]
+
+
+def label_of(zone: ZoneSpec, key: str) -> str:
+    """Enough of a stored key to recognise it by, and too little of a secret one to use."""
+    entry, text = split_key(key)
+    if zone.secret_entries[entry]:
+        shown = min(4, len(text) // 4)
+        text = "***" + text[len(text) - shown :]
+    return text.encode(errors="replace")[:MAX_LABEL_BYTES].decode(errors="ignore")
 
 
 def narrowed(scope: Scope, charge: Charge, verdict: Verdict) -> Scope:

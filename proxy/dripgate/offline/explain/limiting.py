@@ -154,7 +154,7 @@ class Limiting:
         use, zone = each.use, each.use.zone
         try:
             if each.selector.key(self._request) and each.pricing:
-                each.pricing.at_admission(self._request)
+                each.pricing.at_admission(self._request, each.plans.own.most_cost)
         except NotYetKnownError:
             names = zone.key_variables | zone.condition_variables | use.cost_variables
             yield f"Zone {use.name} {self._needs(names)}"

@@ -97,7 +97,7 @@ def _is_too_high(use: ActiveUse, request: Request) -> bool:
     """A ticket does not name the zone that found a cost too high, and a dry run leaves no trace."""
     try:
         if use.selector.key(request) and use.pricing:
-            use.pricing.at_admission(request)
+            use.pricing.at_admission(request, use.plans.own.most_cost)
     except CostTooHighError:
         return True
     except BadRequestError:

@@ -37,7 +37,7 @@ def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
             "holders": (size_bytes // 2, 3, HELD_SLOTS),
         }
     else:
-        shapes = {"keys": (size_bytes, rule.state_length, rule)}
+        shapes = {"keys": (size_bytes, rule.state_length, zone.ranking)}
     if zone.reserves and rule.tallies_refunds:
         shapes["tallies"] = size_bytes // 4, 3, TALLY_RANKING
     if zone.ban:

@@ -90,6 +90,9 @@ class LocalStore(Store):
         fingerprint = self.zones[charge.zone.name].fingerprint_of(charge.key)
         self.adjust(Receipt(charge, fingerprint, UNCOUNTED), charge.cost, now_ms)
 
+    def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
+        return [self.zones[zone.name].fingerprint_of(key)]
+
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         local = self.zones[zone.name]
         async with self._locked(zone.name):

@@ -6,7 +6,7 @@ from dripgate.stores.local.words cimport order_stores, word_of
 
 cdef Py_ssize_t SET_SLOTS, STATUS, TICK, COPIED, JOURNAL, FINGERPRINTS
 cdef Py_ssize_t MAX_CACHED_KEYS, MAX_CACHED_KEY_LENGTH
-cdef long long READY, WRITING, LOW_HALF
+cdef long long READY, WRITING, LOW_HALF, TICK_BITS, TICK_MASK
 
 @cython.final
 cdef class HashTable:
@@ -26,6 +26,11 @@ cdef class HashTable:
     cpdef Py_ssize_t find(self, bytes fingerprint) except -2
 
     cpdef tuple state_in(self, Py_ssize_t slot)
+
+    @cython.locals(mark=int)
+    cpdef int mark_in(self, Py_ssize_t slot) except -1
+
+    cpdef mark(self, Py_ssize_t slot, long long plan_mark)
     cpdef write(self, Py_ssize_t slot, bytes fingerprint, tuple state)
 
     cpdef Py_ssize_t make_room(self, bytes fingerprint, Ranking ranking, long long now_ms) except -2
@@ -50,6 +55,8 @@ cdef class HashTable:
     cdef _set_status(self, long long status)
     cdef Py_ssize_t _find_in_set(self, long long half, long long word) except -2
     cdef _touch(self, Py_ssize_t slot)
+
+    cdef tuple _last_use_of(self, Py_ssize_t slot)
 
     @cython.locals(first=Py_ssize_t, second=Py_ssize_t, slot=Py_ssize_t)
     cdef Py_ssize_t _free_slot(

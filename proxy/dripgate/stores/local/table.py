@@ -42,6 +42,8 @@ JOURNAL = table_file.JOURNAL_AT // table_file.WORD_BYTES
 FINGERPRINTS = table_file.HEADER_BYTES // table_file.WORD_BYTES
 READY = table_file.READY
 WRITING = table_file.WRITING
+TICK_BITS = table_file.TICK_BITS
+TICK_MASK = (1 << table_file.TICK_BITS) - 1
 LOW_HALF = 0xFFFF_FFFF
 
 # Hashing a key costs more than deciding on it, and a client's requests come in runs.
@@ -128,6 +130,15 @@ class HashTable:
         if self._state_length == 3:
             return self._words[at], self._words[at + 1], self._words[at + 2]
         return tuple(self._view[at : at + self._state_length])
+
+    def mark_in(self, slot: int) -> int:
+        """The mark of the key's plan."""
+        mark: int = self._words[self._last_uses + slot] >> TICK_BITS if slot >= 0 else 0
+        return mark
+
+    def mark(self, slot: int, plan_mark: int) -> None:
+        at = self._last_uses + slot
+        self._words[at] = self._words[at] & TICK_MASK | plan_mark << TICK_BITS
 
     def read(self, fingerprint: bytes) -> State:
         return self.state_in(self.find(fingerprint))
@@ -267,13 +278,13 @@ class HashTable:
         if self._words[STATUS]:
             self._catch_up()
         slot = self._slot_of(word)
-        if slot < 0 and (debt := ranking.owed(state, now_ms)):
+        if slot < 0 and (debt := ranking.owed_under(last_use >> TICK_BITS, state, now_ms)):
             candidates: list[Candidate] = []
             slot = self._free_slot(word, ranking, now_ms, candidates)
             if slot < 0:
                 if isinstance(ranking, HeldSlots):
                     return False
-                victim = victim_in_resize(candidates, (debt, last_use, NO_SLOT))
+                victim = victim_in_resize(candidates, (debt, last_use & TICK_MASK, NO_SLOT))
                 slot = victim[2]
                 self.count_loss(is_ban(victim))
         if slot >= 0:
@@ -302,7 +313,11 @@ class HashTable:
 
     def _touch(self, slot: int) -> None:
         self._words[TICK] += 1
-        self._words[self._last_uses + slot] = self._words[TICK]
+        at = self._last_uses + slot
+        self._words[at] = self._words[at] & ~TICK_MASK | self._words[TICK] & TICK_MASK
+
+    def _last_use_of(self, slot: int) -> tuple[int, int]:
+        return self._words[self._last_uses + slot] & TICK_MASK, slot
 
     def _free_slot(self, word: int, ranking: Ranking, now_ms: int, debts: list[Candidate]) -> int:
         """A vacant or expired slot. Failing that, `debts` gets the candidates, stalest first."""
@@ -317,12 +332,12 @@ class HashTable:
                 return second + at
         candidates: list[tuple[int, int]] = []
         for at in range(SET_SLOTS):
-            candidates.append((self._words[self._last_uses + first + at], first + at))
+            candidates.append(self._last_use_of(first + at))
             if second != first:
-                candidates.append((self._words[self._last_uses + second + at], second + at))
+                candidates.append(self._last_use_of(second + at))
         candidates.sort()
         for last_use, slot in candidates:
-            debt = ranking.owed(self.state_in(slot), now_ms)
+            debt = ranking.owed_under(self.mark_in(slot), self.state_in(slot), now_ms)
             if not debt:
                 return slot
             debts.append((debt, last_use, slot))

@@ -5,7 +5,8 @@ a new `FORMAT_VERSION` and a migration. Everything is in words, signed integers 
 
     header        `HEADER_BYTES`: `MAGIC`, the words named below, the hash secret, the journal
     fingerprints  one word a slot; zero is vacant
-    last uses     one word a slot: the table's tick when the key was last read
+    last uses     one word a slot: the low `TICK_BITS` of the table's tick when the key was last
+                  read and, above them, the mark of the key's plan
     states        `state_length` words a slot, each below 2**56
 """
 
@@ -23,6 +24,8 @@ SET_BYTES = SET_SLOTS * WORD_BYTES
 HEADER_BYTES = 512
 MAGIC = b"dripgate"
 FORMAT_VERSION = 1
+# Years of traffic. When they run over, some keys merely look fresher than they are.
+TICK_BITS = 44
 
 # Positions in the header, in words. The checksum covers those before it, and the secret.
 VERSION, SETS, STATE_LENGTH, CHECKSUM, STATUS, TICK, EVICTIONS = range(1, 8)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dripgate.limits.rule import State
 from dripgate.stores.local import table_file
-from dripgate.stores.local.table_file import HEADER_BYTES, WORD_BYTES
+from dripgate.stores.local.table_file import HEADER_BYTES, TICK_BITS, WORD_BYTES
 
 SLOTS_PER_READ = 4096
 
@@ -34,17 +34,18 @@ class TableReader:
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def entries(self, most_slots: int | None = None) -> Iterator[tuple[bytes, State]]:
-        """The fingerprint and state of every key in the first slots, expired or not."""
+    def entries(self, most_slots: int | None = None) -> Iterator[tuple[bytes, State, int]]:
+        """The fingerprint, state and mark of every key in the first slots, expired or not."""
         slots, length = min(self.slots, most_slots or self.slots), self._state_length
         for first in range(0, slots, SLOTS_PER_READ):
             count = min(SLOTS_PER_READ, slots - first)
             fingerprints = self._read_words(first, count)
+            last_uses = self._read_words(self.slots + first, count)
             states = self._read_words(2 * self.slots + first * length, count * length)
             for at, word in enumerate(fingerprints):
                 if word:
                     state = tuple(states[at * length : (at + 1) * length])
-                    yield fingerprints[at : at + 1].tobytes(), state
+                    yield fingerprints[at : at + 1].tobytes(), state, last_uses[at] >> TICK_BITS
 
     def _read_words(self, first: int, count: int) -> memoryview:
         data = os.pread(self._descriptor, count * WORD_BYTES, HEADER_BYTES + first * WORD_BYTES)

@@ -45,7 +45,8 @@ def read_losses(paths: Mapping[str, Path]) -> Losses:
 
 def read_usage(paths: Mapping[str, Path], ranking: Ranking, now_ms: int) -> TableUsage:
     with closing(TableReader(paths["keys"])) as keys:
-        live = sum(bool(ranking.owed(state, now_ms)) for _, state in keys.entries(SAMPLE_SLOTS))
+        sample = keys.entries(SAMPLE_SLOTS)
+        live = sum(bool(ranking.owed_under(mark, state, now_ms)) for _, state, mark in sample)
     return TableUsage(keys.slots, live / min(keys.slots, SAMPLE_SLOTS), read_losses(paths))
 
 

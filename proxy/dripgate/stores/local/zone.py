@@ -9,8 +9,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from dripgate.limits import ban as bans
+from dripgate.limits.plan_marks import plan_number_in
 from dripgate.limits.refund_tally import NO_TALLY, UNKNOWN
-from dripgate.limits.rule import Rule, State, Verdict
+from dripgate.limits.rule import Ranking, State, Verdict
 from dripgate.stores.local.eviction import HELD_SLOTS
 from dripgate.stores.local.inventory import file_id
 from dripgate.stores.local.lock import Lock
@@ -102,10 +103,12 @@ class LocalZone:
         return True
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
-        """Decides without charging. Only a count towards a ban is written."""
+        """Decides without charging. Only the key's plan and a count towards a ban are written."""
         fingerprint = self.keys.fingerprint(charge.key)
         slot = self.keys.find(fingerprint)
         state = self.keys.state_in(slot)
+        if slot >= 0:
+            self.keys.mark(slot, charge.plan_mark)
         if charge.is_reservation:
             verdict = charge.rule.reserve(state, now_ms, charge.cost)
         else:
@@ -124,7 +127,7 @@ class LocalZone:
                 lookup.tally = note_reservation(self.tallies, lookup.fingerprint, drains_ms, now_ms)
         slot = lookup.slot
         if slot < 0:
-            slot = self.keys.make_room(lookup.fingerprint, charge.rule, now_ms)
+            slot = self._make_room(charge, lookup.fingerprint, now_ms)
         self.keys.write(slot, lookup.fingerprint, lookup.verdict.state)
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
@@ -133,7 +136,7 @@ class LocalZone:
         state = self.keys.state_in(slot)
         if amount > 0:
             if slot < 0:
-                slot = self.keys.make_room(fingerprint, charge.rule, now_ms)
+                slot = self._make_room(charge, fingerprint, now_ms)
             self.keys.write(slot, fingerprint, charge.rule.surcharge(state, now_ms, amount))
         elif slot >= 0:
             charged, others = receipt.verdict.state, UNKNOWN
@@ -146,13 +149,20 @@ class LocalZone:
                 refunded = charge.rule.refund(state, charged, -amount)
             self.keys.write(slot, fingerprint, refunded)
 
+    def _make_room(self, charge: Charge, fingerprint: bytes, now_ms: int) -> int:
+        slot = self.keys.make_room(fingerprint, charge.zone.ranking, now_ms)
+        self.keys.mark(slot, charge.plan_mark)
+        return slot
+
     def fingerprint_of(self, key: KeyOrFingerprint) -> bytes:
         """Needs no lock."""
         return self.keys.fingerprint(key) if isinstance(key, str) else key[:WORD_BYTES]
 
     def inspect(self, fingerprint: bytes, now_ms: int) -> KeyState:
         until_ms = bans.banned_until_ms(self.bans.read(fingerprint)) if self.bans else 0
-        return KeyState(fingerprint, self.keys.read(fingerprint), until_ms, now_ms)
+        slot = self.keys.find(fingerprint)
+        plan_number = plan_number_in(self.keys.mark_in(slot))
+        return KeyState(fingerprint, self.keys.state_in(slot), until_ms, now_ms, plan_number)
 
     def reset(self, fingerprint: bytes) -> None:
         for table in self._tables.values():
@@ -165,14 +175,14 @@ class LocalZone:
         with closing(TableReader(self.paths["bans"])) as table:
             return [
                 BannedKey(zone, fingerprint, _label_in(state), bans.banned_until_ms(state))
-                for fingerprint, state in table.entries()
+                for fingerprint, state, _ in table.entries()
                 if bans.banned_until_ms(state) > now_ms
             ]
 
-    def usage(self, rule: Rule, now_ms: int) -> TableUsage:
+    def usage(self, ranking: Ranking, now_ms: int) -> TableUsage:
         """As last read, if the files cannot be. Needs no lock."""
         with suppress(OSError):
-            self._usage = read_usage(self.paths, rule, now_ms)
+            self._usage = read_usage(self.paths, ranking, now_ms)
         return self._usage
 
     def losses(self) -> Losses:
@@ -210,6 +220,7 @@ class InFlightZone(LocalZone):
 
     def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
         self._hold(charge.key, lookup.fingerprint, charge.cost)
+        self.keys.mark(lookup.slot, charge.plan_mark)
         LocalZone.commit(self, charge, lookup, now_ms)
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:

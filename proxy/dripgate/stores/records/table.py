@@ -40,6 +40,7 @@ class RecordTable:
         return self._in_force[group].get(name) or self._ended[group].get(name)
 
     def in_force(self, group: str) -> Mapping[str, Record]:
+        """By name. The mapping follows later changes."""
         return self._in_force[group]
 
     def groups(self) -> list[str]:
@@ -110,7 +111,8 @@ class RecordTable:
         self._due = [
             (each.until_ms if has_end else each.keep_until_ms, each.group, each.name)
             for has_end, groups in ((True, self._in_force), (False, self._ended))
-            for records in groups.values()
+            # A copy, as a thread that builds a limiter may add a group.
+            for records in list(groups.values())
             for each in records.values()
         ]
         heapify(self._due)

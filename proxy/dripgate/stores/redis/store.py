@@ -7,6 +7,7 @@ from typing import Any
 from dripgate.clock import Clock
 from dripgate.errors import OperatorError
 from dripgate.limits.ban import enforce_ban
+from dripgate.limits.plan_marks import plan_number_in
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Lifetime, Rule
 from dripgate.stores.redis import wire
@@ -56,8 +57,17 @@ class DecideJob:
             self.keys.append(key := names.key(charge.zone, fingerprint))
             if charge.zone.ban:
                 self.keys.append(key + wire.BAN_SUFFIX)
+            plan_number = wire.NO_PLANS
+            if charge.zone.plan_rules:
+                self.keys.append(key + wire.PLAN_SUFFIX)
+                plan_number = plan_number_in(charge.plan_mark)
             self._packed += store.pack_charge(
-                charge.rule, charge.zone, charge.dry_run, charge.cost, charge.is_reservation
+                charge.rule,
+                charge.zone,
+                charge.dry_run,
+                charge.cost,
+                charge.is_reservation,
+                plan_number,
             )
         self.tag = self._fingerprints[0][0]
 
@@ -167,7 +177,9 @@ class RedisStore(Store):
             client.list_ban(client.names.key(zone, fingerprint), charge.label, banned_until_ms)
         if charge.rule.lifetime is Lifetime.HELD:
             if flag == wire.CHARGED:
-                packed = self.pack_charge(charge.rule, zone, charge.dry_run, 0, False)
+                packed = self.pack_charge(
+                    charge.rule, zone, charge.dry_run, 0, False, wire.NO_PLANS
+                )
                 key = client.names.key(zone, fingerprint)
                 client.hold(fingerprint[0], key, packed, charge.cost)
         elif not (receipt.verdict.admitted or charge.dry_run):
@@ -201,6 +213,9 @@ class RedisStore(Store):
         on_failed = partial(self._on_lost_surcharge, charge)
         self.client.submit(AdjustJob(fingerprint[0], key, packed, on_failed))
 
+    def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
+        return [self.client.names.fingerprint(key)]
+
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         fingerprint = self._fingerprint_of(key)
         name = self.client.names.key(zone, fingerprint)
@@ -210,7 +225,10 @@ class RedisStore(Store):
         redis_ms, results = wire.unpack_reply(await self._ask(self.client.run_jobs(keys, job)))
         _, banned_until_ms, *state = next(results)
         state = state[: zone.rule.state_length]
-        return KeyState(fingerprint, tuple(state), banned_until_ms, redis_ms)
+        plan = None
+        if zone.plan_rules:
+            plan = await self._ask(self.client.connection.client.get(name + wire.PLAN_SUFFIX))
+        return KeyState(fingerprint, tuple(state), banned_until_ms, redis_ms, wire.first_word(plan))
 
     async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
         fingerprints = [self._fingerprint_of(key) for key in keys]
@@ -268,8 +286,10 @@ class RedisStore(Store):
             raise OperatorError(f"redis failed: {self.client.connection.describe(error)}") from None
 
 
-def _pack_charge(rule: Rule, zone: ZoneSpec, dry_run: bool, cost: int, reserves: bool) -> bytes:
-    return wire.pack_charge(rule, zone.ban, dry_run, cost, reserves)
+def _pack_charge(
+    rule: Rule, zone: ZoneSpec, dry_run: bool, cost: int, reserves: bool, plan_number: int
+) -> bytes:
+    return wire.pack_charge(rule, zone.ban, dry_run, cost, reserves, plan_number)
 
 
 def _pack_amount(charge: Charge, amount: int) -> bytes:

@@ -3,7 +3,7 @@
 A call's arguments are its jobs, end to end, then the worker's id as a holder of leases and their
 length. Each job takes its keys from KEYS in order.
 
-    decide   JOB("D", charges, scope), then each CHARGE; for each, its key, then its ban's key
+    decide   JOB("D", charges, scope), then each CHARGE; for each, its key, its ban's and its plan's
     adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and an ADJUSTED; its key
 
 The reply is NOW, then a RESULT for each charge of each decision. A reservation has a second, whose
@@ -23,8 +23,11 @@ from dripgate.limits.rule import Rule, State
 from dripgate.stores.store import Scope, ZoneSpec
 
 JOB = struct.Struct("<cHB")
-# The algorithm's number, dry run, reservation, cost, the rule's four numbers and the ban's three.
-CHARGE = struct.Struct("<B??8q")
+# The algorithm's number, dry run, reservation, unlimited, the plan's number, cost, the rule's four
+# numbers and the ban's three.
+CHARGE = struct.Struct("<B???h8q")
+# For a charge that has no plan's key.
+NO_PLANS = -1
 # For a refund: the state that the charge left, how much of it is kept, and the tally that it met.
 ADJUSTED = struct.Struct("<6q")
 NOW = struct.Struct("<q")
@@ -33,6 +36,7 @@ RESULT = struct.Struct("<c4q")
 CHARGED, NOT_CHARGED, NEWLY_BANNED, UNREADABLE = b"C", b"-", b"B", b"U"
 
 BAN_SUFFIX = b":ban"
+PLAN_SUFFIX = b":plan"
 # A key's first byte is its hash tag. So zones with the same key share a Cluster slot, and a script.
 TAGS = 256
 
@@ -66,7 +70,7 @@ def batch_script() -> Script:
         f"algorithms[{number}] = (function()\n{lua(f'algorithms/{name}')}end)()"
         for number, name in enumerate(ALGORITHMS)
     ]
-    return script(lua("values"), *algorithms, lua("ban"), lua("refund_tally"), lua("batch"))
+    return script(lua("values"), *algorithms, *map(lua, ("ban", "plan", "refund_tally", "batch")))
 
 
 class KeyNames:
@@ -100,12 +104,18 @@ def pack_decision(charges: int, scope: Scope) -> bytes:
 
 
 def pack_charge(
-    rule: Rule, ban: Ban | None, dry_run: bool, cost: int, is_reservation: bool = False
+    rule: Rule,
+    ban: Ban | None,
+    dry_run: bool,
+    cost: int,
+    is_reservation: bool = False,
+    plan_number: int = NO_PLANS,
 ) -> bytes:
     numbers = (*rule.lua_numbers, 0, 0, 0)[:4]
     ban_numbers = ban.lua_numbers if ban else (0, 0, 0)
     algorithm = ALGORITHMS.index(rule.algorithm)
-    return CHARGE.pack(algorithm, dry_run, is_reservation, cost, *numbers, *ban_numbers)
+    flags = dry_run, is_reservation, rule.quota is None
+    return CHARGE.pack(algorithm, *flags, plan_number, cost, *numbers, *ban_numbers)
 
 
 def pack_adjustment(

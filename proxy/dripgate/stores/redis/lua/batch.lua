@@ -9,16 +9,17 @@ local function next_key()
 end
 
 -- A batch has many charges and few different ones, so each is unpacked once.
-local CHARGE_BYTES, charges = 67, {}
+local CHARGE_BYTES, charges = 70, {}
 local function next_charge()
   local packed = jobs:sub(position, position + CHARGE_BYTES - 1)
   position = position + CHARGE_BYTES
   if not charges[packed] then
-    local number, dry_run, reserves, cost, a, b, c, d, after, within_ms, for_ms =
-      unpack_from('<BBBi8i8i8i8i8i8i8i8', packed)
+    local number, dry_run, reserves, unlimited, plan, cost, a, b, c, d, after, within_ms, for_ms =
+      unpack_from('<BBBBi2i8i8i8i8i8i8i8i8', packed)
     local algorithm = algorithms[number]
     charges[packed] = {
       algorithm = algorithm, dry_run = dry_run == 1, reserves = reserves == 1, cost = cost,
+      is_unlimited = unlimited == 1, plan = plan,
       -- A reservation of 0 is judged as one of 1.
       judge = reserves == 1 and algorithm.reserve or algorithm.charge, needed = max(cost, reserves),
       a = a, b = b, c = c, d = d, after = after, within_ms = within_ms, for_ms = for_ms,
@@ -27,17 +28,30 @@ local function next_charge()
   return charges[packed]
 end
 
+-- The twin of `limits/unlimited.py`.
+local function admit_unlimited(state, charge)
+  local count = charge.algorithm.surcharge or charge.algorithm.charge
+  local charged, expiry_ms = count(state, charge.cost, charge.a, charge.b, charge.c, charge.d)
+  return charged, expiry_ms, true
+end
+
 local function judge()
   local charge, key = next_charge(), next_key()
   local ban_key = charge.after > 0 and next_key()
+  local plan_key = charge.plan >= 0 and next_key()
   local state, ban = load(key), not ban_key or load(ban_key)
   if not (state and ban) then
     return { charge = charge, state = {}, banned_until_ms = 0, flag = 'U' }
   end
   if charge.algorithm.shorten then charge.algorithm.shorten(key, state) end
 
-  local charged, expiry_ms, admitted =
-    charge.judge(state, charge.needed, charge.a, charge.b, charge.c, charge.d)
+  local charged, expiry_ms, admitted
+  if charge.is_unlimited then
+    charged, expiry_ms, admitted = admit_unlimited(state, charge)
+  else
+    charged, expiry_ms, admitted =
+      charge.judge(state, charge.needed, charge.a, charge.b, charge.c, charge.d)
+  end
   local banned_until_ms, begins_ban = 0, false
   if ban_key then
     admitted, banned_until_ms, begins_ban = apply_ban(ban_key, ban, charge, admitted)
@@ -45,6 +59,7 @@ local function judge()
   return {
     charge = charge, key = key, state = state, charged = charged, expiry_ms = expiry_ms,
     admitted = admitted, banned_until_ms = banned_until_ms, flag = begins_ban and 'B' or '-',
+    plan_key = plan_key,
   }
 end
 
@@ -71,6 +86,9 @@ local function decide(count, scope)
         keep(result.key, result.charged, result.expiry_ms)
       end
       result.flag = 'C'
+    end
+    if result.plan_key and (result.flag == 'C' or #state > 0) then
+      note_plan(result.plan_key, charge.plan, result.expiry_ms)
     end
     if charge.algorithm.summary then state = charge.algorithm.summary(state) end
     reply[#reply + 1] = pack(

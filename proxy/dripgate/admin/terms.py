@@ -1,0 +1,64 @@
+"""Reads what an operator asks for in a ban or an override, and for how long."""
+
+import json
+from typing import Any, NamedTuple
+
+from dripgate.config.addresses import parse_network
+from dripgate.config.problems import BadValueError
+from dripgate.config.units import parse_duration
+from dripgate.engine.address import Network
+from dripgate.errors import OperatorError
+
+MAX_NOTE_LENGTH = 200
+MAX_SHOWN_LENGTH = 60
+BAN_EXAMPLE = '{"for": "1h", "note": "scraper"}'
+
+
+class BadTermsError(OperatorError):
+    """The request is at fault."""
+
+
+class RecordTerms(NamedTuple):
+    for_ms: int
+    note: str
+    # The body's other fields.
+    others: dict[str, Any]
+
+
+def read_range(text: str) -> Network:
+    try:
+        network = parse_network(text)
+    except BadValueError as error:
+        raise BadTermsError(f"{quoted(text)} {error.reason}") from None
+    # Without an IPv6 scope, which no client's address has.
+    return type(network)((int(network.network_address), network.prefixlen))
+
+
+def read_ban_terms(body: bytes) -> RecordTerms:
+    terms = read_terms(body, "ban", BAN_EXAMPLE)
+    for name in terms.others:
+        raise BadTermsError(f"{quoted(name)} is not a field of a ban; use for and note")
+    return terms
+
+
+def read_terms(body: bytes, kind: str, example: str) -> RecordTerms:
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise BadTermsError(f"the body must be a JSON object, such as {example}")
+    length, note = fields.pop("for", None), fields.pop("note", None)
+    if length is None:
+        raise BadTermsError(f'the {kind} needs a length in "for", as in {example}')
+    if not isinstance(note, str | None) or len(note or "") > MAX_NOTE_LENGTH:
+        raise BadTermsError(f"the note must be text of at most {MAX_NOTE_LENGTH} characters")
+    try:
+        return RecordTerms(parse_duration(str(length)), note or "", fields)
+    except BadValueError as error:
+        message = f"{quoted(str(length))} {error.reason}. {error.hint}"
+        raise BadTermsError(message.rstrip()) from None
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text[:MAX_SHOWN_LENGTH])

@@ -1,0 +1,79 @@
+"""Which rule a key gets in a zone that has plans or overrides.
+
+Each layer replaces the amounts that it names: the zone's own, the plan's, the override's, and last
+those of the route's use.
+"""
+
+from dripgate.engine.overrides import Override, ZoneOverrides, decode
+from dripgate.engine.policy import ZoneUse
+from dripgate.engine.readers import Readers
+from dripgate.engine.request import Request
+from dripgate.limits.plan_marks import OVERRIDDEN
+from dripgate.limits.rule import MAX_COST, MAX_RULE_NUMBER, Rule
+from dripgate.limits.unlimited import Unlimited
+
+MAX_CACHED_OVERRIDES = 4096
+
+
+class Terms:
+    """What one use of a zone grants a key. Immutable."""
+
+    __slots__ = ("is_counted", "most_cost", "plan", "plan_mark", "rule")
+
+    def __init__(self, rule: Rule, plan: str, plan_mark: int, is_counted: bool) -> None:
+        self.rule = rule
+        # Empty for the zone's own amounts.
+        self.plan = plan
+        self.plan_mark = plan_mark
+        self.is_counted = is_counted
+        self.most_cost = rule.quota.size if rule.quota else MAX_COST
+
+
+def terms_of(use: ZoneUse, named_plan: str = "", override: Override | None = None) -> Terms:
+    """`named_plan` is the request's. One that the zone does not know stands for its own amounts."""
+    table = use.zone.plans
+    plan_mark = table.numbers.get(named_plan, 0) + (OVERRIDDEN if override else 0)
+    plan = named_plan if named_plan in table.amounts else ""
+    if override and override.plan in table.amounts:
+        plan = override.plan
+    of_plan, of_override = table.amounts.get(plan, {}), override.amounts if override else {}
+    if of_plan is None and not of_override:
+        return Terms(Unlimited(use.rule), plan, plan_mark, use.zone.spec.reports_usage)
+    rule = use.rule.with_amounts(
+        {**table.own, **(of_plan or {}), **of_override, **dict(use.amounts)}
+    )
+    if override and rule.largest_number > MAX_RULE_NUMBER:
+        # It was checked against the amounts of its day, and a reload has changed those.
+        return terms_of(use, named_plan)
+    return Terms(rule, plan, plan_mark, True)
+
+
+class ActivePlans:
+    """A use's plans and overrides, ready for requests."""
+
+    __slots__ = ("_by_override", "_by_plan", "_overrides", "_read_plan", "_records", "_use", "own")
+
+    def __init__(self, use: ZoneUse, readers: Readers, overrides: ZoneOverrides) -> None:
+        table = use.zone.plans
+        self._use = use
+        self._overrides, self._records = overrides, overrides.records
+        self._read_plan = readers.template(table.source) if table.source else None
+        self.own = Terms(use.rule, "", 0, True)
+        self._by_plan = {name: terms_of(use, name) for name in table.amounts}
+        # By the request's plan and the override's value.
+        self._by_override: dict[tuple[str, str], Terms] = {}
+
+    def terms_for(self, key: str, request: Request, now_ms: int) -> Terms:
+        terms = self.own
+        if self._read_plan is not None:
+            terms = self._by_plan.get(self._read_plan(request), terms)
+        if self._records and (record := self._overrides.find(key, now_ms)) is not None:
+            return self._overridden(terms.plan, record.value)
+        return terms
+
+    def _overridden(self, plan: str, value: str) -> Terms:
+        if (terms := self._by_override.get((plan, value))) is None:
+            if len(self._by_override) >= MAX_CACHED_OVERRIDES:
+                self._by_override.clear()
+            terms = self._by_override[plan, value] = terms_of(self._use, plan, decode(value))
+        return terms
