@@ -96,6 +96,8 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     word = word[:_MAX_SHOWN_LENGTH].lower()
     by_lower_case = {choice.lower(): choice for choice in choices}
     similar = difflib.get_close_matches(word, by_lower_case, n=_MAX_CANDIDATES)
+    # The same letters first: `plasn` is `plans`, though it is more like `plan`.
+    similar.sort(key=lambda each: sorted(each) != sorted(word))
     if typo_of := next((choice for choice in similar if is_typo_of(word, choice)), None):
         return by_lower_case[typo_of]
     completions = [choice for choice in by_lower_case if choice.startswith(f"{word}_")]

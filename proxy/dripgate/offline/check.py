@@ -22,6 +22,7 @@ from dripgate.engine.variables import built_in, header_behind
 from dripgate.limits.units import format_size
 from dripgate.offline.condition_wording import describe_conditions, describe_deny_rule, passed_on_by
 from dripgate.offline.cost_wording import describe_cost, describe_limit
+from dripgate.offline.plan_wording import describe_plans
 
 # A file may list thousands.
 MAX_PROXIES_SHOWN = 100
@@ -98,9 +99,10 @@ def describe_destination(config: Config, route: Route) -> str:
     return ", ".join(str(server.url) for server in config.upstream_of(route).servers)
 
 
-def describe_use(config: Config, use: ZoneUse) -> list[str]:
+def describe_use(config: Config, use: ZoneUse, lists_plans: bool = True) -> list[str]:
     zone = use.zone
-    sentences = [*describe_limit(config, use), *describe_cost(config, use)]
+    plans = describe_plans(config, use) if lists_plans else ()
+    sentences = [*describe_limit(config, use), *plans, *describe_cost(config, use)]
     if use.dry_run and not use.rule.quota:
         sentences.append("Dry run: nothing is paced, and there is nothing to record.")
     elif use.dry_run:

@@ -52,6 +52,8 @@ def _cost_at_admission(config: Config, use: ZoneUse) -> Iterator[str]:
     if isinstance(use.cost, int):
         if use.cost > 1:
             yield f"Each request here counts as {use.cost}."
+        if use.reserve is None and use.rule.quota and use.cost > use.rule.quota.size:
+            yield "That never fits the zone's own limit, so a key with no plan is always refused."
         return
     if _meaning(config, use.cost):
         yield f"Each request counts as {_explained(config, use.cost)}."

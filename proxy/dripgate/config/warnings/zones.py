@@ -51,11 +51,11 @@ def _is_key_variable(word: str) -> bool:
 
 def _is_always_empty(config: Config, key: Template) -> bool:
     return not any(isinstance(part, str) for part in key.parts) and all(
-        name in config.maps and _fixed_results(config.maps[name]) == {""} for name in key.variables
+        name in config.maps and fixed_results(config.maps[name]) == {""} for name in key.variables
     )
 
 
-def _fixed_results(each: Map) -> set[str] | None:
+def fixed_results(each: Map) -> set[str] | None:
     """Returns every result that a map can give, or None if one depends on a variable."""
     results = {each.default, *(result for _, result in each.entries)}
     if any(result.variables for result in results):
@@ -80,7 +80,7 @@ def about_conditions(config: Config, policy: Policy) -> Iterator[str]:
 
 
 def _about_literals(config: Config, variable: str, patterns: tuple[Pattern, ...]) -> Iterator[str]:
-    results = _fixed_results(config.maps[variable]) if variable in config.maps else None
+    results = fixed_results(config.maps[variable]) if variable in config.maps else None
     for text in (pattern.text for pattern in patterns if isinstance(pattern, LiteralPattern)):
         if results is not None and text not in results:
             if meant := closest(text, results):

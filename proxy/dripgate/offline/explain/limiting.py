@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from dripgate.config.settings import Config
 from dripgate.engine.body_variables import read_body_variables
@@ -15,6 +16,7 @@ from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.engine.templates import Variable
 from dripgate.engine.variables import Phase, built_in
 from dripgate.limits.units import format_size
+from dripgate.limits.unlimited import Unlimited
 from dripgate.offline.check import describe_use
 from dripgate.offline.condition_wording import describe_conditions, describe_deny_rule
 from dripgate.offline.explain.values import Values, quoted
@@ -145,19 +147,34 @@ class Limiting:
         yield from self._values.of_maps(template.variables)
         for condition in each.selector.conditions:
             yield from self._values.of(condition.name)
+        yield from self._about_plan(use.zone, charge)
+        if isinstance(charge.rule, Unlimited):
+            return
         if isinstance(taken := use.cost if use.reserve is None else use.reserve, Variable):
             yield from self._values.of_maps({taken.name})
             yield f"This request {'reserves' if charge.is_reservation else 'costs'} {charge.cost}."
-        yield from (line.strip() for line in describe_use(self._config, use)[1:])
+        described = describe_use(self._config, replace(use, rule=charge.rule), lists_plans=False)
+        yield from (line.strip() for line in described[1:])
+
+    def _about_plan(self, zone: ZonePolicy, charge: Charge) -> Iterator[str]:
+        if not (source := zone.plans.source):
+            return
+        if plan := zone.plans.name_of(charge.plan_mark):
+            unlimited = ", which is unlimited" * (zone.plans.amounts[plan] is None)
+            yield f"Its plan is {quoted(plan)}{unlimited}, from {source.text}."
+            return
+        yield f"It gets the zone's own amounts, as {source.text} names none of the plans."
+        for name in sorted(source.variables):
+            yield from self._values.of(name)
 
     def _skipped(self, each: ActiveUse) -> Iterator[str]:
         use, zone = each.use, each.use.zone
         try:
-            if each.selector.key(self._request) and each.pricing:
-                each.pricing.at_admission(self._request, each.plans.own.most_cost)
+            if key := each.selector.key(self._request):
+                each.charge(key, self._request, self.ticket.now_ms)
         except NotYetKnownError:
             names = zone.key_variables | zone.condition_variables | use.cost_variables
-            yield f"Zone {use.name} {self._needs(names)}"
+            yield f"Zone {use.name} {self._needs(names | zone.plans.variables)}"
             return
         except (BadRequestError, CostTooHighError) as error:
             yield from (f"Zone {use.name} is skipped.", f"It is a dry run, and {error}.")
@@ -184,7 +201,7 @@ class Limiting:
         return f"needs the body, for {' and '.join(in_body)}."
 
     def _summary(self) -> str:
-        charges = self.ticket.charges
+        charges = [each for each in self.ticket.charges if not isinstance(each.rule, Unlimited)]
         enforced = ", ".join(charge.zone.name for charge in charges if not charge.dry_run)
         if self.ticket.needs_body():
             so_far = f"It is limited by {enforced}. The rest" if enforced else "What applies"

@@ -50,9 +50,19 @@ class Advisor:
         written = (use.cost if use.reserve is None else use.reserve for use in uses)
         self._most_written = max([1, *(each for each in written if isinstance(each, int))])
         self._most_taken = self._most_written
+        # The plans that differ from the zone's own amounts, and how many requests were on them.
+        plans = policy.zones[name].plans
+        self._other_plans = {
+            plans.numbers[plan] for plan, each in plans.amounts.items() if each != {}
+        }
+        self._on_other_plans = 0
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         self._batch: list[Row] = []
         self._batches = 0
+
+    @property
+    def saw_only_plans(self) -> bool:
+        return bool(self._on_other_plans) and not (self._batches or self._batch)
 
     def close(self) -> None:
         self._spool.close()
@@ -60,6 +70,9 @@ class Advisor:
     def add(
         self, charge: Charge, time_ms: int, service_ms: int, costs: dict[str, int] | None
     ) -> None:
+        if charge.plan_mark in self._other_plans:
+            self._on_other_plans += 1
+            return
         index, taken, settled = self._rule_indexes[charge.rule], charge.cost, None
         if costs:
             self._most_taken = max(self._most_taken, taken)
@@ -91,6 +104,10 @@ class Advisor:
             choices.append(Choice(float(percent), value, self._yaml(value), *trials[value]))
         setting = self._settings.size_setting
         notes = self._settings.advice_notes(self._limits)
+        if count := self._on_other_plans:
+            notes.append(
+                f"This is for the zone's own amounts. Requests on plans are left out: {count:,}."
+            )
         if self._spec.ban and self._spec.ban.everywhere:
             notes.append("The requests hit are the zone's own. Its bans would refuse others too.")
         if self._most_taken > self._most_written:

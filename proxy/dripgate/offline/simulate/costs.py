@@ -60,7 +60,8 @@ class Costs:
             if each.pricing is None:
                 continue
             if not (receipt := receipts.get(name)):
-                self.too_high[name] += ticket.refusal != "denied" and _is_too_high(each, request)
+                if ticket.refusal != "denied":
+                    self.too_high[name] += _is_too_high(each, request, ticket.now_ms)
                 continue
             charge, is_admitted = receipt.charge, receipt.charged_in is not None
             cost = self._settled(each, charge, request, answer)
@@ -68,8 +69,7 @@ class Costs:
                 cost = charge.cost
                 self.unanswered[name] += 1
                 self.admitted_unanswered[name] += is_admitted
-            if charge.is_reservation and charge.cost != each.use.reserve:
-                assert charge.rule.quota is not None
+            if charge.is_reservation and charge.cost != each.use.reserve and charge.rule.quota:
                 self.capped[name] += charge.cost == charge.rule.quota.size
             self.totals[name] += cost * is_admitted
             costs[name] = cost
@@ -93,11 +93,11 @@ class Costs:
         return None
 
 
-def _is_too_high(use: ActiveUse, request: Request) -> bool:
+def _is_too_high(use: ActiveUse, request: Request, now_ms: int) -> bool:
     """A ticket does not name the zone that found a cost too high, and a dry run leaves no trace."""
     try:
-        if use.selector.key(request) and use.pricing:
-            use.pricing.at_admission(request, use.plans.own.most_cost)
+        if key := use.selector.key(request):
+            use.charge(key, request, now_ms)
     except CostTooHighError:
         return True
     except BadRequestError:

@@ -24,7 +24,7 @@ def variables_of(policy: Policy, name: str) -> set[str]:
     """Returns the built-in variables that a zone reads, on any of its routes."""
     zone = policy.zones[name]
     names = zone.key_variables | zone.condition_variables | _cost_variables(policy, name)
-    return variables_behind(names, policy.maps)
+    return variables_behind(names | zone.plans.variables, policy.maps)
 
 
 def variables_of_rule(policy: Policy, rule: DenyRule) -> set[str]:
@@ -160,7 +160,7 @@ def may_miss_a_hashed_query(policy: Policy, matched: set[str], logged_fields: Se
 
 
 def matched_by(policy: Policy, name: str) -> set[str]:
-    """Returns the variables whose real text a zone needs: for its conditions, maps and costs."""
+    """Returns the variables whose real text a zone needs: for conditions, maps, costs, plans."""
     zone = policy.zones[name]
     maps, pending = policy.maps, zone.key_variables
     used: set[str] = set()
@@ -169,7 +169,7 @@ def matched_by(policy: Policy, name: str) -> set[str]:
         pending = {variable for each in pending for variable in maps[each].variables}
     sources = {variable for each in used for variable in maps[each].source.variables}
     names = zone.condition_variables | sources | _cost_variables(policy, name)
-    return variables_behind(names, maps)
+    return variables_behind(names | zone.plans.variables, maps)
 
 
 def _lacks(variable: str, logged_fields: Set[str]) -> bool:

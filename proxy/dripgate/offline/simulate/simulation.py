@@ -59,6 +59,10 @@ def simulate(
         for name, advisor in advisors.items():
             zone = summary.zones[name]
             zone.advice_withheld = cost_notes.why_no_advice(name, costs, simulation.logged_fields)
+            if advisor.saw_only_plans:
+                zone.advice_withheld = (
+                    "it is for the zone's own amounts, and every request had a plan"
+                )
             if not zone.advice_withheld:
                 zone.advice = advisor.advise(lambda share: on_advice(share / len(advisors)))
             if zone.advice:
