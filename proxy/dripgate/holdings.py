@@ -26,6 +26,10 @@ class Holdings:
     def count(self, holder: Hashable) -> int:
         return len(self._units_of.get(holder, ()))
 
+    def units(self) -> list[Unit]:
+        """All of them, the oldest first."""
+        return list(self._holder_of)
+
     def holder_of(self, unit: Unit) -> Hashable:
         return self._holder_of[unit]
 

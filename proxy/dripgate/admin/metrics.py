@@ -12,6 +12,7 @@ from dripgate.admin.overview import Overview
 from dripgate.config.settings import Config
 from dripgate.engine.policy import Policy
 from dripgate.telemetry.counters import BUCKETS_S, Histogram
+from dripgate.tokens.terms import TokenFault
 
 # The route of a request that matched none.
 NO_ROUTE = "none"
@@ -33,6 +34,7 @@ class Metrics(Collector):
         yield from self._of_requests()
         yield from self._of_upstreams()
         yield from self._of_redis()
+        yield from self._of_tokens()
         yield from self._of_process()
 
     def _of_zones(self) -> Iterator[Metric]:
@@ -139,6 +141,25 @@ class Metrics(Collector):
             yield _counter(
                 "redis_fallbacks", "Decisions left to on_failure.", [[redis["fallbacks"]]]
             )
+
+    def _of_tokens(self) -> Iterator[Metric]:
+        if not self._overview.config.jwt:
+            return
+        events = self._counters.events
+        faults = [(fault.value, events[f"jwt_{fault}", ""]) for fault in TokenFault]
+        verified, turned_away = events["jwt_verified", ""], events["jwt_turned_away", ""]
+        yield _counter("jwt_verified", "Good tokens that were not yet cached.", [[verified]])
+        yield _counter("jwt_failures", "Requests whose token gave no claims.", faults, "reason")
+        if not (jwks := self._overview.totals.jwks):
+            return
+        fetches = [(result, events[f"jwks_{result}", ""]) for result in ("success", "failure")]
+        yield _counter("jwks_fetches", "Fetches of the issuer's keys.", fetches, "result")
+        yield _counter("jwks_turned_away", "Requests that could not wait.", [[turned_away]])
+        yield _gauge("jwks_up", "0 if the last fetch failed.", [[not jwks.has_failed]])
+        yield _gauge("jwks_keys", "The issuer's keys in use.", [[jwks.keys]])
+        if jwks.fetched_ms is not None:
+            age_s = max(0, self._overview.now_ms - jwks.fetched_ms) / 1000
+            yield _gauge("jwks_age_seconds", "Time since those were fetched.", [[age_s]])
 
     def _of_process(self) -> Iterator[Metric]:
         status, events = self._status, self._counters.events

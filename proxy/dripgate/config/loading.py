@@ -52,6 +52,7 @@ def _config_from(data: bytes, origin: Path, before_reading: Callable[[Path], Non
         maps=[name.lower() for name in _section(root, "maps")],
         zones=_section(root, "zones"),
         before_reading=before_reading,
+        has_jwt=isinstance(root, Table) and root.given("jwt") is not None,
     )
     try:
         config = Config.model_validate(root, context=scope)

@@ -19,7 +19,7 @@ from dripgate.config.section import ReportedError, Scope, Section, scope_of
 from dripgate.config.syntax import parse_pattern, parse_template
 from dripgate.config.values import TemplateText, parse_path
 from dripgate.engine.patterns import Pattern, RangePattern, captures_of
-from dripgate.engine.policy import MapEntries, MapPolicy, phase_of
+from dripgate.engine.policy import MapEntries, MapPolicy, claims_behind, phase_of
 from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import is_reserved
 
@@ -146,6 +146,10 @@ def _read_maps(node: Node, info: ValidationInfo) -> dict[str, Map]:
     if not scope.problems:
         policies = {name: each.policy for name, each in maps.items()}
         scope.map_phases.update({name: phase_of([name], policies) for name in maps})
+        scope.claim_maps.update(name for name in maps if claims_behind([name], policies))
+        for name in maps:
+            with suppress(ReportedError):
+                scope.require_jwt_for(keys[name], name)
     return maps
 
 

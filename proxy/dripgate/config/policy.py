@@ -36,7 +36,9 @@ def policy_of(config: Config) -> Policy:
     zones = {name: _zone(config, name, name in reserving, maps) for name in config.zones}
     deny = _deny_rules(config.deny, "deny")
     routes = tuple(_route(config, route, deny, zones, maps) for route in config.routes)
-    return Policy(routes, zones, maps, config.max_delayed, deny)
+    return Policy(
+        routes, zones, maps, config.max_delayed, deny, jwt=config.jwt.policy if config.jwt else None
+    )
 
 
 def _deny_rules(rules: tuple[Deny, ...], place: str) -> tuple[DenyRule, ...]:
@@ -130,6 +132,7 @@ def _route(
         uses.append(
             ZoneUse(zones[name], zone.rule(), counting.cost, zone.dry_run, status, reserve, own)
         )
+    headers = route.request_headers.set.values() if route.request_headers else ()
     return RoutePolicy(
         route.name,
         route.host,
@@ -139,6 +142,7 @@ def _route(
         route.stripped_prefix,
         top_level_deny + _deny_rules(route.deny, f"{route.name} deny"),
         route.max_inspected_bytes or config.max_inspected_bytes,
+        frozenset(name for value in headers for name in value.variables),
     )
 
 

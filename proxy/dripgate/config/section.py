@@ -31,7 +31,7 @@ from dripgate.config.problems import (
     one_of,
 )
 from dripgate.engine.patterns import FilePattern
-from dripgate.engine.variables import Phase, built_in
+from dripgate.engine.variables import CLAIMS, Phase, built_in
 
 T = TypeVar("T")
 
@@ -62,6 +62,9 @@ class Scope:
     zones: dict[str, Node]
     # When each map's value is known. `maps` is read before whatever uses it, and fills this in.
     map_phases: dict[str, Phase] = field(default_factory=dict)
+    has_jwt: bool = False
+    # The maps that read a claim. It is filled in with `map_phases`.
+    claim_maps: set[str] = field(default_factory=set)
     # Is told of each file of patterns or values, even one that turns out to be missing or wrong.
     before_reading: Callable[[Path], None] = lambda _: None
     # What `{file: PATH}` has read so far, and the pattern made of that for each variable.
@@ -91,11 +94,20 @@ class Scope:
         """Refuses a variable whose value comes too late for this setting."""
         for name in sorted(variables):
             is_map = name in self.maps
+            if not is_map:
+                self.require_jwt_for(node, name)
             known = self.map_phases.get(name, Phase.HEAD) if is_map else built_in(name).phase
             if known > phase:
                 subject = f"has the map ${name}, which" if is_map else f"has ${name}, which"
                 is_alone = node == f"${name}" and not is_map
                 self.refuse(node, _TOO_LATE[known] if is_alone else f"{subject} {_TOO_LATE[known]}")
+
+    def reads_claim(self, name: str) -> bool:
+        return name in self.claim_maps if name in self.maps else built_in(name) is CLAIMS
+
+    def require_jwt_for(self, node: Node, name: str) -> None:
+        if not self.has_jwt and self.reads_claim(name):
+            self.refuse(node, "reads a token's claim; add a top-level jwt, to verify tokens")
 
     def table(self, node: Node, example: str) -> Table:
         if not isinstance(node, Table):

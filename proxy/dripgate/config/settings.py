@@ -18,6 +18,7 @@ from dripgate.config.crosschecks import (
     check_stores_exist,
 )
 from dripgate.config.deny import DenyRules
+from dripgate.config.jwt import Jwt
 from dripgate.config.maps import Maps
 from dripgate.config.nodes import Node, Table
 from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
@@ -171,6 +172,7 @@ class Config(Section):
         Field({}, description="Backends, by name.")
     )
     maps: Maps = Field({}, description="Variables that are derived from others, by name.")
+    jwt: Jwt | None = Field(None, description="How tokens are verified, for $jwt_CLAIM.")
     zones: Annotated[dict[Name, AnyZone], Named("{per_ip: {key: $remote_addr, rate: 10r/s}}")] = (
         Field({}, description="Limits and their state, by name.")
     )
@@ -211,6 +213,7 @@ class Config(Section):
         """The other files that a reload reads again."""
         return {
             *self._list_files,
+            *filter(None, [self.jwt.key_source.path if self.jwt else None]),
             *(each.values_file.path for each in self.maps.values() if each.values_file),
             *(each.tls.ca.path for each in self.upstreams.values() if each.tls.ca),
             *(path for each in self.listen if each.tls for path in (each.tls.cert, each.tls.key)),

@@ -17,7 +17,7 @@ from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import ALIASES, FAMILIES, REGISTRY, find_built_in
 
 _FAMILY_PREFIXES = tuple(family.name for family in FAMILIES)
-_REFERENCE = re.compile(r"\$(?:(\$)|\{([\w.-]+)\}|([0-9]|\w+))?", re.ASCII)
+_REFERENCE = re.compile(r"\$(?:(\$)|\{([\w.-]+|(?i:jwt_)[^\s{}$]+)\}|([0-9]|\w+))?", re.ASCII)
 _BRACKETED_FIELD = re.compile(r"\$\{body_[\w.-]+\[", re.IGNORECASE)
 
 
@@ -56,6 +56,8 @@ def _variable(written: str, defined: Collection[str]) -> Variable:
     name = ALIASES.get(written.lower(), written.lower())
     if name.startswith("cookie_"):
         name = "cookie_" + written[len("cookie_") :]
+    elif name.startswith("jwt_") and name not in defined:
+        name = "jwt_" + written[len("jwt_") :]
     elif name.startswith(("http_", "upstream_http_")):
         name = name.replace("-", "_")
     if name == "body_bytes_sent" and name not in defined:
@@ -89,6 +91,11 @@ def _variable_names(defined: Collection[str]) -> list[str]:
 def _refuse_cut_name(name: str, after_name: str) -> None:
     if name.startswith("body_") and re.fullmatch(r"[.\[]\w", after_name):
         raise BadValueError("has a nested field with no braces; write it as ${body_user.email}")
+    if name.startswith("jwt_") and re.fullmatch(r"[.:-][A-Za-z]|:/", after_name):
+        raise BadValueError(
+            "has a claim whose end is unclear; write ${jwt_org.id} or ${jwt_cognito:groups} for a "
+            "name with punctuation, or ${jwt_sub}:text for text after a claim"
+        )
     # nginx reads $http_x-api-key as the header X and some text: one bucket for everybody.
     if re.fullmatch(r"-[A-Za-z]", after_name):
         raise BadValueError(

@@ -6,6 +6,7 @@ from dripgate.engine.route cimport ActiveRoute
 from dripgate.engine.routing cimport Router
 from dripgate.engine.selectors cimport ActiveDenyRule, ActiveUse
 from dripgate.engine.ticket cimport Ticket
+from dripgate.engine.token_reader cimport TokenReader
 from dripgate.stores.store cimport Store
 
 cdef class Limiter:
@@ -15,8 +16,10 @@ cdef class Limiter:
     cdef object _delay_queue, _max_delayed
     cdef BanCheck _bans
     cdef Router _router
+    cdef readonly TokenReader tokens
+    cdef bint _deny_reads_claims
 
-    @cython.locals(route=ActiveRoute)
+    @cython.locals(route=ActiveRoute, reads_claims=bint)
     cpdef Ticket check(self, Request request, long long now_ms)
 
     cpdef check_body(self, Request request, Ticket ticket, body, long long now_ms)

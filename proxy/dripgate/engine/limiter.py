@@ -6,13 +6,14 @@ from dripgate.engine.body_variables import are_dry_runs, read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.overrides import ZoneOverrides
-from dripgate.engine.policy import Policy, ZoneUse
+from dripgate.engine.policy import Policy, ZoneUse, claims_behind
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, NotYetKnownError, Request
 from dripgate.engine.route import CATCH_ALL_SERVER, ActiveRoute
 from dripgate.engine.routing import Router
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse, Selector
 from dripgate.engine.ticket import Ticket
+from dripgate.engine.token_reader import TokenReader
 from dripgate.engine.variables import LLM_ESTIMATE
 from dripgate.engine.worker_records import WorkerRecords
 from dripgate.payloads.body import UnreadableBodyError, too_large_to_read
@@ -24,12 +25,14 @@ class Limiter:
     __slots__ = (
         "_bans",
         "_delay_queue",
+        "_deny_reads_claims",
         "_max_delayed",
         "_router",
         "deny",
         "policy",
         "readers",
         "store",
+        "tokens",
     )
 
     def __init__(
@@ -56,6 +59,9 @@ class Limiter:
 
         rules = {rule: ActiveDenyRule(rule, readers) for rule in policy.deny_rules}
         self.deny = tuple([rules[rule] for rule in policy.deny])
+        self.tokens = TokenReader(policy, readers) if policy.jwt else None
+        in_deny = [name for rule in policy.deny for name in rule.variables]
+        self._deny_reads_claims = bool(claims_behind(in_deny, policy.maps))
 
         # Routes with equal uses share them, so that a thousand routes fit the processor's cache.
         active = {
@@ -74,6 +80,11 @@ class Limiter:
         route = self._router.find(request.host, request.uri)
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
         request.server_name = CATCH_ALL_SERVER if route is None else route.server_name
+        reads_claims = self._deny_reads_claims if route is None else route.reads_claims
+        if reads_claims and request.claims is None and self.tokens is not None:
+            ticket.needs_claims = not self.tokens.attach_claims(request, now_ms)
+            if ticket.needs_claims:
+                return ticket
         deny = self.deny if route is None else route.deny
         if deny and _is_denied(request, deny, ticket):
             return ticket

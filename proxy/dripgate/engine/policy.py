@@ -9,9 +9,10 @@ from dripgate.engine.key_shape import KeyShape
 from dripgate.engine.patterns import Pattern, PatternTable, captures_of
 from dripgate.engine.routing import Location
 from dripgate.engine.templates import Template, Variable
-from dripgate.engine.variables import LLM_USAGE, Phase, built_in
+from dripgate.engine.variables import CLAIMS, LLM_USAGE, Phase, built_in
 from dripgate.limits.rule import Amounts, Rule
 from dripgate.stores.store import ZoneSpec
+from dripgate.tokens.terms import TokenTerms
 
 # By variable: the patterns of which its value must match one.
 Conditions = Mapping[str, tuple[Pattern, ...]]
@@ -178,6 +179,8 @@ class RoutePolicy:
     # The top level's, then its own.
     deny: tuple[DenyRule, ...]
     max_inspected_bytes: int
+    # The variables and maps in the headers that it sets for the backend.
+    header_variables: frozenset[str] = frozenset()
 
     @property
     def variables(self) -> set[str]:
@@ -189,6 +192,12 @@ class RoutePolicy:
         return names
 
 
+class JwtPolicy(NamedTuple):
+    terms: TokenTerms
+    # Where a request has its token.
+    source: Template
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     # In the order of the configuration's own.
@@ -198,6 +207,15 @@ class Policy:
     max_delayed: int
     # The top level's, which also hold where no route matches.
     deny: tuple[DenyRule, ...] = ()
+    jwt: JwtPolicy | None = None
+
+    @property
+    def claim_names(self) -> set[str]:
+        """The claims that any route or rule reads."""
+        names = [route.variables | route.header_variables for route in self.routes]
+        return claims_behind(
+            set().union(*names, *[each.variables for each in self.deny]), self.maps
+        )
 
     @property
     def zone_specs(self) -> list[ZoneSpec]:
@@ -233,6 +251,12 @@ def _reached(
         if name in maps:
             pending |= read_by(maps[name]) - seen
     return seen - maps.keys()
+
+
+def claims_behind(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> set[str]:
+    """The claims that these variables and maps read, by their names without `jwt_`."""
+    behind = variables_behind(names, maps)
+    return {CLAIMS.member(name) for name in behind if built_in(name) is CLAIMS}
 
 
 def phase_of(names: Iterable[str], maps: Mapping[str, MapPolicy]) -> Phase:

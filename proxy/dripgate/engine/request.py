@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from dripgate.engine.address import Address
 from dripgate.payloads.llm_usage import Usage
+from dripgate.tokens.claims import Claims
 
 AUTHORITY = re.compile(r"((?:[\w~-]+\.)*[\w~-]+|\[[0-9a-f:.]+\])\.?(?::\d{0,5})?", re.ASCII)
 MAX_AUTHORITY_LENGTH = 260
@@ -41,6 +42,7 @@ class Request:
         "address",
         "args",
         "body",
+        "claims",
         "declared_bytes",
         "headers",
         "host",
@@ -79,6 +81,8 @@ class Request:
         # The prompt's part of `$llm_estimate`, if that has been read.
         self.prompt_tokens: int | None = None
         self.response: Response | None = None
+        # Those of its token. None until a route needs them.
+        self.claims: Claims | None = None
         if "#" in target:
             raise BadRequestError("the target has a fragment")
         path, self.args = target, ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dripgate.engine.policy import MapPolicy, RoutePolicy, variables_behind
+from dripgate.engine.policy import MapPolicy, RoutePolicy, claims_behind, variables_behind
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.engine.variables import Phase, built_in
 from dripgate.limits.rule import Lifetime
@@ -22,6 +22,7 @@ class ActiveRoute:
         "max_body_bytes",
         "max_inspected_bytes",
         "name",
+        "reads_claims",
         "server_name",
         "stripped_prefix",
         "uses",
@@ -49,6 +50,7 @@ class ActiveRoute:
         self.has_variable_costs = False in [use.has_fixed_cost for use in policy.uses]
         behind = variables_behind(policy.variables, maps)
         self.body_variables = [name for name in behind if built_in(name).phase == Phase.BODY]
+        self.reads_claims = bool(claims_behind(behind | policy.header_variables, maps))
         # What is kept of a body after the decision.
         of_costs = [name for use in policy.uses for name in use.cost_variables]
         self.cost_variables = variables_behind(of_costs, maps)

@@ -16,6 +16,7 @@ cdef class Ticket:
     cdef readonly Receipt cause
     cdef readonly int status
     cdef public long long llm_estimate
+    cdef public bint needs_claims
     cdef readonly object ban
     cdef public object on_ban, on_decided
     cdef Store _store

@@ -74,6 +74,7 @@ class Ticket:
         "empty_keys",
         "is_pending",
         "llm_estimate",
+        "needs_claims",
         "now_ms",
         "on_ban",
         "on_decided",
@@ -115,6 +116,8 @@ class Ticket:
         self.denials: tuple[DenyRule, ...] = ()
         # The deny rules and uses that cannot be judged without the body.
         self.unjudged: tuple[ActiveDenyRule | ActiveUse, ...] = ()
+        # Nothing is decided: the caller is to verify the token, and to `check` again.
+        self.needs_claims = False
         # Whether a reservation has yet to be settled.
         self.awaits_response = False
         # By zone, what an admitted request has cost in the end, where that is not a constant.

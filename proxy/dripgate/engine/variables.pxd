@@ -1,1 +1,4 @@
-# Compiled as it is, with no types of its own.
+from dripgate.engine.request cimport Request
+from dripgate.tokens.claims cimport Claims
+
+cdef Claims _claims(Request request)

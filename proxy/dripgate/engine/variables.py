@@ -9,7 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from dripgate.engine.request import NotYetKnownError, Request, Response, percent_decode
+from dripgate.engine.request import (
+    BadRequestError,
+    NotYetKnownError,
+    Request,
+    Response,
+    percent_decode,
+)
+from dripgate.tokens.claims import AMBIGUOUS_CLAIMS, NO_CLAIMS, Claims
 
 Reader = Callable[[Request], str]
 ValuesReader = Callable[[Request], Sequence[str]]
@@ -27,8 +34,8 @@ class Phase(IntEnum):
 class BuiltIn:
     """One variable or, if `name` ends in `_`, a family such as `$http_NAME`.
 
-    It has one of `read` and `read_all`. Each takes the name of the family's member, and returns a
-    reader.
+    It has `read` or `read_all`, or both if its value may be a list. Each takes the name of the
+    family's member, and returns a reader.
     """
 
     name: str
@@ -53,6 +60,10 @@ class BuiltIn:
     @property
     def is_family(self) -> bool:
         return self.name.endswith("_")
+
+    @property
+    def has_lists(self) -> bool:
+        return self.read is not None and self.read_all is not None
 
     def member(self, variable: str) -> str:
         return variable.removeprefix(self.name)
@@ -115,6 +126,21 @@ def _bearer_tokens(_: str) -> ValuesReader:
         return words[1] if len(words) > 1 and words[0].lower() == "bearer" else ""
 
     return lambda request: [token_of(each) for each in request.headers.getall("authorization", ())]
+
+
+def _claims(request: Request) -> Claims:
+    claims = request.claims
+    if claims is AMBIGUOUS_CLAIMS:
+        raise BadRequestError("the request has two different tokens")
+    return NO_CLAIMS if claims is None else claims
+
+
+def _claim(member: str) -> Reader:
+    return lambda request: _claims(request).texts.get(member, "")
+
+
+def _claim_members(member: str) -> ValuesReader:
+    return lambda request: _claims(request).members.get(member, ())
 
 
 def _in_body(variable: str) -> ValuesReader:
@@ -209,6 +235,7 @@ BODY_FIELDS = BuiltIn(
     public_members=("model", "stream"),
     may_be_empty=True,
 )
+CLAIMS = BuiltIn("jwt_", _claim, _claim_members, may_be_empty=True)
 LLM_ESTIMATE = BuiltIn(
     "llm_estimate", read_all=lambda _: _in_body("llm_estimate"), phase=Phase.BODY
 )
@@ -227,6 +254,7 @@ REGISTRY = (
         may_be_empty=True,
         header=lambda _: "authorization",
     ),
+    CLAIMS,
     BODY_FIELDS,
     LLM_ESTIMATE,
     BuiltIn(

@@ -12,7 +12,8 @@ cpdef bytes as_chunk(bytes data)
 
 @cython.final
 cdef class Exchange:
-    cdef object _owner, timer, pacer
+    cdef object _owner, pacer
+    cdef public object timer
     cdef readonly ClientConnection client
     cdef readonly RequestHead head
     cdef readonly Request request
@@ -20,11 +21,12 @@ cdef class Exchange:
     cdef UsageMeter _meter
     cdef public object responder
     cdef readonly int status
-    cdef long long arrived_ms, sent_bytes, uploaded_bytes
+    cdef readonly long long arrived_ms
+    cdef long long sent_bytes, uploaded_bytes
     cdef bytes limit_lines
     cdef bint _keeps_alive, _is_chunked, _ends_by_close, _is_ending
 
-    cdef str client_text(self)
+    cpdef str client_text(self)
     cdef bint is_blocked(self) except -1
     cpdef reply(self, Page page, bytes more_lines=*)
     cpdef start_response(self, int status, bytes fields)

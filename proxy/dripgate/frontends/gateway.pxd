@@ -14,7 +14,7 @@ from dripgate.http.heads cimport RequestHead
 from dripgate.telemetry.access_log cimport AccessLog
 
 cdef class Gateway:
-    cdef readonly object config, proxies, upstreams
+    cdef readonly object config, proxies, token_gate, upstreams
     cdef readonly Limiter limiter
     cdef readonly long long in_flight
     cdef AccessLog _access_log
@@ -27,6 +27,11 @@ cdef class Gateway:
     cdef object _odd_names, _parse_queue
 
     cdef handle(self, ClientConnection client, RequestHead head)
+
+    @cython.locals(ticket=Ticket)
+    cdef _decide(self, Exchange exchange, long long now_ms)
+
+    cpdef _decide_with_claims(self, Exchange exchange)
 
     @cython.locals(head=RequestHead)
     cdef refuse_unread(self, ClientConnection client, object error, bint lingers)

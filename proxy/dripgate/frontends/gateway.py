@@ -3,6 +3,7 @@
 Each phase calls the next. One that has to wait, for Redis or for a delay, leaves a callback that
 does so. A request with a local decision runs from `handle` to the backend's socket in one call.
 Where limits need the body, it is read after the first wait, and the request is decided again.
+Where they need the claims of a token that is not cached, it is verified before the decision.
 """
 
 from functools import partial
@@ -23,6 +24,7 @@ from dripgate.frontends.parse_queue import ParseQueue
 from dripgate.frontends.proxy.forward import Forwarder, Forwarding
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
+from dripgate.frontends.token_gate import TokenGate
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
@@ -58,6 +60,9 @@ class Gateway:
         self._parse_queue = ParseQueue(state.clock)
         # By a route's index, from the first request that needs one.
         self._body_readers: dict[int, BodyReader] = {}
+        self.token_gate: TokenGate | None = None
+        if config.jwt and limiter.tokens is not None:
+            self.token_gate = TokenGate(limiter.tokens, config.jwt.key_source.url, state)
 
     def handle(self, client: ClientConnection, head: RequestHead) -> None:
         """Reads the request, and asks the limiter."""
@@ -74,11 +79,21 @@ class Gateway:
         if request.target == "*":
             exchange.reply(SERVER_OPTIONS)
             return
-        ticket = exchange.ticket = self.limiter.check(request, exchange.arrived_ms)
-        if ticket.is_pending:
-            ticket.on_decided = partial(client.run, partial(self._act, exchange, ticket))
+        self._decide(exchange, exchange.arrived_ms)
+
+    def _decide(self, exchange: Exchange, now_ms: int) -> None:
+        assert exchange.request is not None
+        ticket = exchange.ticket = self.limiter.check(exchange.request, now_ms)
+        if ticket.needs_claims:
+            assert self.token_gate is not None
+            self.token_gate.verify(exchange, partial(self._decide_with_claims, exchange))
+        elif ticket.is_pending:
+            ticket.on_decided = partial(exchange.client.run, partial(self._act, exchange, ticket))
         else:
             self._act(exchange, ticket)
+
+    def _decide_with_claims(self, exchange: Exchange) -> None:
+        self._decide(exchange, self._state.clock.now_ms())
 
     def refuse_unread(self, client: ClientConnection, error: HttpError, lingers: bool) -> None:
         """Answers, counts and logs where no request could be read, and closes the connection."""

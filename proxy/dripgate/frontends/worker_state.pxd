@@ -6,4 +6,4 @@ cdef class WorkerState:
     cdef public Counters counters
     cdef readonly set connections
     cdef readonly dict balancers
-    cdef readonly object errors, delay_queue, turns, body_blocks, dry_run_body_blocks
+    cdef readonly object errors, delay_queue, key_wait, turns, body_blocks, dry_run_body_blocks

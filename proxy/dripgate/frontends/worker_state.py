@@ -3,6 +3,7 @@
 from dripgate.clock import Clock
 from dripgate.config.upstreams import Upstream
 from dripgate.engine.delay_queue import DelayQueue
+from dripgate.frontends.key_wait import KeyWait
 from dripgate.frontends.turns import TurnQueue
 from dripgate.holdings import Holdings
 from dripgate.http.connection import Connection
@@ -21,6 +22,7 @@ class WorkerState:
         self.balancers: dict[Upstream, Balancer] = {}
         self.delay_queue = DelayQueue()
         self.turns = TurnQueue()
+        self.key_wait = KeyWait(clock)
         # The memory of the bodies that limits read.
         self.body_blocks, self.dry_run_body_blocks = Holdings(), Holdings()
 

@@ -53,5 +53,10 @@ class Leaving:
 
 
 @dataclass(frozen=True)
+class KeysWanted:
+    """A worker has a token that newer keys may verify. The answer is a `KeyStatus`."""
+
+
+@dataclass(frozen=True)
 class ReportRequest:
     pass

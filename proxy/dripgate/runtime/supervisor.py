@@ -22,6 +22,7 @@ from dripgate.engine.policy import Policy
 from dripgate.errors import OperatorError
 from dripgate.runtime.admin_port import AdminListener
 from dripgate.runtime.cpus import usable_cpus
+from dripgate.runtime.jwks_follower import JwksFollower
 from dripgate.runtime.loading import Loaded
 from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import PackedSetup, WorkerSetup
@@ -59,6 +60,7 @@ class Supervisor:
             on_removed=lambda bans: reset_lifted(bans, self.policy, self.local_store),
         )
         self.workers = WorkerPool(self, self.records.signal.descriptor)
+        self._jwks = JwksFollower(self.clock, self.totals, self.workers.share_keys)
         self._install_signal_handlers()
         self._zones = zones
         self._log_secret = secrets.token_bytes(32)
@@ -166,6 +168,7 @@ class Supervisor:
             self.totals.note_load(config, self.policy, self.clock.now_ms())
             added = self._sockets.switch_to(sockets)
 
+        self._jwks.follow(config)
         await self.records.use_redis(config.fleet)
         await follow_policy(self.records, before, self.policy, self.clock.now_ms())
         await self._admin.switch_to(admin_socket)
@@ -218,6 +221,7 @@ class Supervisor:
         async with self._workers_lock:
             self._sockets.switch_to({})
             await self.workers.stop(self.config.timeouts.drain_ms / 1000)
+        self._jwks.stop()
         await self._admin.close()
         self.totals.errors.flush()
         await self.records.close()
@@ -232,6 +236,9 @@ class Supervisor:
     def on_report(self, report: WorkerReport) -> None:
         self.totals.add(report, self.clock.now_ms())
         self._nodes = report.nodes or self._nodes
+
+    def on_keys_wanted(self) -> None:
+        self._jwks.request()
 
     def on_worker_lost(self, pid: int, how: str) -> None:
         if not self.stopping.is_set():

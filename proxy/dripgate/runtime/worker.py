@@ -10,6 +10,7 @@ from dripgate.clock import Clock
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.worker_records import WorkerRecords
 from dripgate.frontends.gateway import Gateway
+from dripgate.frontends.key_wait import KeyStatus
 from dripgate.frontends.server import HttpServer
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.sweep import sweep
@@ -65,6 +66,12 @@ class Worker:
             self._gateways.append(Gateway(setup.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
             await self.server.switch_to(self._gateways[-1], sockets)
+
+    def use_keys(self, status: KeyStatus) -> None:
+        for gateway in self._gateways:
+            if gateway.token_gate:
+                gateway.token_gate.use_keys(status)
+        self.state.key_wait.update(status)
 
     def report(self) -> WorkerReport:
         state = self.state

@@ -9,8 +9,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from dripgate.frontends.key_wait import KeyStatus
 from dripgate.runtime.channel import Channel
-from dripgate.runtime.messages import Applied, Leaving, NewSetup, PackedSetup, ReportRequest
+from dripgate.runtime.messages import (
+    Applied,
+    KeysWanted,
+    Leaving,
+    NewSetup,
+    PackedSetup,
+    ReportRequest,
+)
 from dripgate.runtime.watchdog import Watchdog
 from dripgate.telemetry.report import WorkerReport
 
@@ -21,6 +29,8 @@ REPORT_TIMEOUT_S = 0.75
 
 class WorkerEvents(Protocol):
     def on_report(self, report: WorkerReport) -> None: ...
+
+    def on_keys_wanted(self) -> None: ...
 
     def on_worker_lost(self, pid: int, how: str) -> None:
         """The worker is ending without having been asked to."""
@@ -52,6 +62,9 @@ class WorkerHandle:
         descriptors = [setup.packed.descriptor, *(each.fileno() for each in sockets)]
         self._channel.send(NewSetup(len(descriptors), setup.nodes), descriptors)
         return (await self._applied.get()).error
+
+    def send_keys(self, status: KeyStatus) -> None:
+        self._channel.send(status)
 
     async def refresh_report(self) -> None:
         """Returns with a report that was made after the call, unless the worker is slow to."""
@@ -107,6 +120,8 @@ class WorkerHandle:
                     self._applied.put_nowait(message)
                 elif isinstance(message, Leaving):
                     self._mark_leaving("was told to stop")
+                elif isinstance(message, KeysWanted):
+                    self._events.on_keys_wanted()
                 elif isinstance(message, WorkerReport):
                     self.report = message
                     self._events.on_report(message)

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from dripgate.clock import Clock
 from dripgate.errors import OperatorError
+from dripgate.frontends.key_wait import KeyStatus
 from dripgate.runtime.channel import Channel
 from dripgate.runtime.messages import PackedSetup
 from dripgate.runtime.watchdog import CHECK_EVERY_MS, Ticker
@@ -34,6 +35,7 @@ class WorkerPool:
         """Each worker inherits the descriptor of the records' `ChangeSignal`."""
         self.handles: dict[int, WorkerHandle] = {}
         self._events = events
+        self._key_status: KeyStatus | None = None
         self._signal_descriptor = signal_descriptor
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
 
@@ -89,6 +91,8 @@ class WorkerPool:
                 handle.terminate()
                 raise OperatorError(error)
             handle.has_started = True
+            if self._key_status:
+                handle.send_keys(self._key_status)
 
         starts = (start_one() for _ in range(size - len(self.serving)))
         for failure in await asyncio.gather(*starts, return_exceptions=True):
@@ -96,6 +100,13 @@ class WorkerPool:
                 raise OperatorError(f"a worker could not start: {failure}")
             if failure:
                 raise failure
+
+    def share_keys(self, status: KeyStatus) -> None:
+        """Tells every worker, and each one that starts later."""
+        self._key_status = status
+        for handle in self.handles.values():
+            if handle.has_started:
+                handle.send_keys(status)
 
     async def refresh_reports(self) -> None:
         await asyncio.gather(*(handle.refresh_report() for handle in self.handles.values()))

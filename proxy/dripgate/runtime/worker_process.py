@@ -15,9 +15,10 @@ from typing import Any
 import uvloop
 
 from dripgate.errors import OperatorError
+from dripgate.frontends.key_wait import KeyStatus
 from dripgate.runtime.channel import Channel
 from dripgate.runtime.collector import collect_when_quiet
-from dripgate.runtime.messages import Applied, Leaving, NewSetup, WorkerSetup
+from dripgate.runtime.messages import Applied, KeysWanted, Leaving, NewSetup, WorkerSetup
 from dripgate.runtime.packing import Packed
 from dripgate.runtime.threads import use_daemon_threads
 from dripgate.runtime.watchdog import CHECK_EVERY_MS
@@ -49,6 +50,7 @@ class WorkerProcess:
         if not (worker := self._worker):
             return
         loop.set_exception_handler(partial(_note_loop_error, worker))
+        worker.state.key_wait.ask = partial(channel.send, KeysWanted())
         jobs = [
             self._read_messages(worker),
             self._follow_setups(),
@@ -72,6 +74,8 @@ class WorkerProcess:
                 message, descriptors = await self._channel.receive()
                 if isinstance(message, NewSetup):
                     self._setups.put_nowait((message, descriptors))
+                elif isinstance(message, KeyStatus):
+                    worker.use_keys(message)
                 else:
                     self._channel.send(worker.report())
 

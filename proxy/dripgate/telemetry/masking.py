@@ -20,4 +20,6 @@ def _in_limits(policy: Policy) -> set[str]:
             zone.condition_variables,
             {*zone.count_when, *zone.count_unless},
         ]
+    if policy.jwt:
+        names.append(policy.jwt.source.variables)
     return variables_behind(set().union(*names), policy.maps)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -19,12 +20,22 @@ KEYS_PERIOD_MS = 5 * 60_000
 _REFUSAL_TOPICS = {"REJECTED": "refused", "REJECTED_DRY_RUN": "(dry run) would have refused"}
 
 
+@dataclass
+class JwksHealth:
+    keys: int = 0
+    # When the keys in use were fetched.
+    fetched_ms: int | None = None
+    has_failed: bool = False
+
+
 class Totals:
     def __init__(self) -> None:
         self.counters = Counters()
         self.errors = ErrorSummary()
         self.loaded_at_ms = 0
         self.reload_error: str | None = None
+        # None unless keys are fetched from a URL.
+        self.jwks: JwksHealth | None = None
         # By period and zone.
         self._refused_keys: defaultdict[tuple[int, str], TopKeys] = defaultdict(TopKeys)
 

@@ -1,0 +1,104 @@
+"""Verifies a token that is not cached, before its request is decided.
+
+Anybody can send junk that takes a signature's check to refuse. So the time of a failure is charged
+to the sender's address, as that of parsing a body is, and the address's next new tokens wait.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from dripgate.engine.token_reader import TokenReader
+from dripgate.frontends.body_reader import holder_of
+from dripgate.frontends.exchange import Exchange
+from dripgate.frontends.key_wait import KEY_FAULTS, KeyStatus
+from dripgate.frontends.limit_headers import retry_after
+from dripgate.frontends.parse_queue import ParseQueue
+from dripgate.frontends.worker_state import WorkerState
+from dripgate.http.errors import HttpError
+from dripgate.tokens.terms import TokenFault, TokenKey
+
+TURNED_AWAY_RETRY_MS = 1000
+
+
+class TokenGate:
+    """What the requests under one configuration have in common."""
+
+    def __init__(self, tokens: TokenReader, jwks_url: str | None, state: WorkerState) -> None:
+        tokens.defers = True
+        self.tokens, self.jwks_url, self.state = tokens, jwks_url, state
+        self.queue = ParseQueue(state.clock)
+        if state.key_wait.status:
+            self.use_keys(state.key_wait.status)
+
+    def use_keys(self, status: KeyStatus) -> None:
+        if status.url == self.jwks_url:
+            self.tokens.use_keys(status.keys)
+
+    def verify(self, exchange: Exchange, on_claims: Callable[[], None]) -> None:
+        """Calls `on_claims` once the request has its claims, unless it ends first."""
+        Verification(self, exchange, on_claims).take_turn()
+
+
+class Verification:
+    __slots__ = ("_exchange", "_fault", "_gate", "_holder", "_on_claims", "_request", "_tried")
+
+    def __init__(self, gate: TokenGate, exchange: Exchange, on_claims: Callable[[], None]) -> None:
+        assert exchange.request is not None
+        self._gate, self._exchange, self._on_claims = gate, exchange, on_claims
+        self._request, self._holder = exchange.request, holder_of(exchange.request)
+        # What is wrong with the token, and the keys with which that was found.
+        self._fault: TokenFault | None = None
+        self._tried: tuple[TokenKey, ...] | None = None
+
+    def take_turn(self) -> None:
+        gate, exchange = self._gate, self._exchange
+        if self._tried is gate.tokens.verifier.keys:
+            self._conclude()
+        elif gate.queue.is_paused(self._holder):
+            exchange.timer = gate.queue.add(self._holder, self._later(self._verify))
+        else:
+            self._verify()
+
+    def _verify(self) -> None:
+        gate, clock = self._gate, self._gate.state.clock
+        now_ms, is_first_try = clock.now_ms(), self._tried is None
+        self._fault, self._tried = None, gate.tokens.verifier.keys
+        # Another request may have brought the same token while this one waited.
+        if not gate.tokens.recall(self._request, now_ms):
+            self._fault = gate.tokens.verify(self._request, now_ms)
+            gate.state.counters.events["jwt_verified", ""] += self._fault is None
+        # New keys end many waits at once, so even the successes among those take turns.
+        if self._fault is not None or not is_first_try:
+            gate.queue.charge(self._holder, clock.now_ms() - now_ms)
+        self._conclude()
+
+    def _conclude(self) -> None:
+        state, exchange, fault = self._gate.state, self._exchange, self._fault
+        url, arrived_ms = self._gate.jwks_url, exchange.arrived_ms
+        exchange.timer = None
+        if fault is None:
+            self._on_claims()
+        elif (
+            url
+            and fault in KEY_FAULTS
+            and state.key_wait.is_worth_waiting(url, self._holder, fault, arrived_ms)
+        ):
+            exchange.timer = state.key_wait.add(
+                self._holder, arrived_ms, self._later(self.take_turn), self._later(self._turn_away)
+            )
+            if exchange.timer is None:
+                self._turn_away()
+        else:
+            state.counters.events[f"jwt_{fault}", ""] += 1
+            state.errors.note(f"jwt: no claims ({fault}) for", exchange.client_text())
+            self._on_claims()
+
+    def _turn_away(self) -> None:
+        """The token may be good. A client retries after 503, but may sign out after 401."""
+        state = self._gate.state
+        state.counters.events["jwt_turned_away", ""] += 1
+        state.errors.note("jwt: the wait for keys refused", self._exchange.client_text())
+        self._exchange.fail(HttpError(503, lines=retry_after(TURNED_AWAY_RETRY_MS)))
+
+    def _later(self, step: Callable[[], None]) -> Callable[[], None]:
+        return partial(self._exchange.client.run, step)
