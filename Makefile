@@ -41,7 +41,8 @@ LOWEST_TESTS := tests/test_bounds.py tests/test_cli.py \
 	tests/admin/test_metrics.py::test_a_route_that_never_matches_is_exported_at_zero \
 	tests/config/test_regex.py tests/config/test_shipped.py tests/fleet/test_access.py \
 	tests/offline/test_import_nginx.py tests/offline/test_simulate_output.py \
-	tests/payloads/test_body.py tests/proxy/test_aiohttp_contract.py tests/proxy/test_responses.py
+	tests/payloads/test_body.py tests/proxy/test_aiohttp_contract.py tests/proxy/test_responses.py \
+	tests/tokens/test_verifying.py::test_each_algorithm_verifies_with_each_form_of_its_key
 
 IMAGE_PYTHON := $(shell sed -n 's/^ARG BASE=python:\([0-9.]*\).*/\1/p' Dockerfile)
 # Environments beside .venv. dripgate runs uncompiled in them.

@@ -113,6 +113,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no room for connections. The error log names who holds them."
 
+      - alert: DripgateJwksUnreachable
+        expr: dripgate_jwks_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch the issuer's keys, so tokens with a new key get no claims. The error log says why."
+
       - alert: DripgateAccessLogDropping
         expr: increase(dripgate_access_log_dropped_lines_total[10m]) > 0
         labels: {severity: warning}

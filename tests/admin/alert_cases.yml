@@ -192,3 +192,17 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="DripgateOutOfConnections", instance="a"}', value: 1}
+
+  - name: keys that cannot be fetched for long, unlike a short outage
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_jwks_up{instance="a"}', values: 1 0x20}
+      - {series: 'dripgate_jwks_up{instance="b"}', values: 1 0 0 1x18}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 3m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="DripgateJwksUnreachable", instance="a"}', value: 1}

@@ -158,7 +158,7 @@ class Metrics(Collector):
         yield _gauge("jwks_up", "0 if the last fetch failed.", [[not jwks.has_failed]])
         yield _gauge("jwks_keys", "The issuer's keys in use.", [[jwks.keys]])
         if jwks.fetched_ms is not None:
-            age_s = max(0, self._overview.now_ms - jwks.fetched_ms) / 1000
+            age_s = max(0, self._overview.now_ms() - jwks.fetched_ms) / 1000
             yield _gauge("jwks_age_seconds", "Time since those were fetched.", [[age_s]])
 
     def _of_process(self) -> Iterator[Metric]:

@@ -25,6 +25,7 @@ class Overview:
         self.config = runtime.config
         self.policy = runtime.policy
         self.totals = runtime.totals
+        self.now_ms = runtime.clock.now_ms
         self._runtime = runtime
 
     def zones(self) -> list[dict[str, Any]]:

@@ -111,9 +111,9 @@ def _parse_public_key(text: Text, scope: Scope) -> KeySource:
 def _parse_secret(text: Text, _: Scope) -> KeySource:
     from dripgate.tokens.key_formats import key_of_secret
 
-    # One from a file often ends in a line break, which the issuer may or may not have kept.
-    spellings = dict.fromkeys([text.strip(), str(text)])
-    return KeySource(_keys(lambda: tuple(key_of_secret(each.encode()) for each in spellings)))
+    if re.search(r'"kty"\s*:', text):
+        raise BadValueError("is a JWK, not a shared secret; save it in a file, and use jwks")
+    return KeySource(_keys(lambda: (key_of_secret(text.strip().encode()),)))
 
 
 def _key_source(parse: Callable[[Text, Scope], KeySource], is_secret: bool = False) -> Read:

@@ -23,6 +23,7 @@ from dripgate.limits.units import format_size
 from dripgate.offline.condition_wording import describe_conditions, describe_deny_rule, passed_on_by
 from dripgate.offline.cost_wording import describe_cost, describe_limit
 from dripgate.offline.plan_wording import describe_plans
+from dripgate.offline.jwt_wording import describe_jwt
 
 # A file may list thousands.
 MAX_PROXIES_SHOWN = 100
@@ -33,6 +34,7 @@ def describe(config: Config) -> str:
     policy = policy_of(config)
     lines = [f"Listens on {addresses}.", _describe_clients(config)]
     lines += _describe_underscores(config, policy)
+    lines += describe_jwt(config.jwt)
     if policy.deny:
         lines += ["", "Before any zone, on every route and where none matches:"]
         lines += _describe_deny_rules(config, policy.deny)

@@ -28,7 +28,13 @@ class Values:
         self._request = request
 
     def is_credential(self, names: Iterable[str]) -> bool:
-        return any(map(_CREDENTIAL.fullmatch, passed_on_by(self._config, names)))
+        passed_on, jwt = passed_on_by(self._config, names), self._config.jwt
+        if jwt and not set(passed_on).isdisjoint(self._token_sources(jwt.source.variables)):
+            return True
+        return any(map(_CREDENTIAL.fullmatch, passed_on))
+
+    def _token_sources(self, names: set[str]) -> set[str]:
+        return {*passed_on_by(self._config, names), "http_authorization"}
 
     def of(self, name: str) -> Iterator[str]:
         """Yields what a variable or a map is for this request."""

@@ -6,6 +6,7 @@ from dripgate.engine.policy import DenyRule, Policy, RoutePolicy, reads_llm_usag
 from dripgate.engine.templates import Variable
 from dripgate.engine.variables import (
     BODY_FIELDS,
+    CLAIMS,
     LLM_ESTIMATE,
     LLM_USAGE,
     Phase,
@@ -107,9 +108,13 @@ def _why_unread(
     reason = f"the log lacks {', '.join(map(_with_its_source, names))}"
     if options := [OPTIONS[each] for each in names if each in OPTIONS]:
         reason += f"; give {' and '.join(options)}"
-    if fields := [each for each in names if built_in(each).phase != Phase.HEAD]:
+    if fields := list(filter(_has_own_field, names)):
         reason += f"; add {' and '.join(fields)} to a JSON log"
     return reason
+
+
+def _has_own_field(variable: str) -> bool:
+    return built_in(variable).phase != Phase.HEAD or built_in(variable) is CLAIMS
 
 
 def _listed(variables: Iterable[str]) -> str:
@@ -121,6 +126,8 @@ def _with_its_source(variable: str) -> str:
         return f"${variable} (a header of the response)"
     if built_in(variable) in LLM_USAGE:
         return f"${variable} (the usage that an answer reports)"
+    if built_in(variable) is CLAIMS:
+        return f"${variable} (a claim of the token)"
     if variable == LLM_ESTIMATE.name:
         return f"${variable} (an estimate from the request's body)"
     return f"${variable}"

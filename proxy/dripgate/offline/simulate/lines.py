@@ -6,7 +6,7 @@ records a client that would have got 400.
 
 import json
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -15,6 +15,8 @@ from typing import Any
 from dripgate.engine.address import Address, TrustedProxies, parse_address
 from dripgate.engine.ticket import DELAYED, REJECTED_DRY_RUN
 from dripgate.offline.simulate.answers import Answer, AnswerReader, whole_number
+from dripgate.offline.simulate.claims import logged_claims
+from dripgate.tokens.claims import NO_CLAIMS
 
 Headers = Sequence[tuple[str, str]]
 
@@ -55,6 +57,7 @@ class Entry:
         "address",
         "answer",
         "authority",
+        "claims",
         "headers",
         "is_whole_second",
         "method",
@@ -87,6 +90,7 @@ class Entry:
         self.service_ms = service_ms
         # Only read if some zone's cost is not a constant.
         self.answer: Answer | None = None
+        self.claims = NO_CLAIMS
 
 
 class LineParser:
@@ -96,10 +100,12 @@ class LineParser:
         wanted_headers: Set[str],
         answers: AnswerReader | None = None,
         keeps_denials: bool = False,
+        claim_names: Collection[str] = (),
     ) -> None:
         """`proxies` finds the client in a combined line. dripgate's own lines already name it."""
         self._proxies = proxies
         self._answers = answers
+        self._claim_names = claim_names
         self._keeps_denials = keeps_denials
         self._keeps_headers = bool(wanted_headers)
         self._reads_trailer = self._keeps_headers or proxies is not None
@@ -182,6 +188,8 @@ class LineParser:
         )
         if self._answers is not None:
             entry.answer = self._answers.of_fields(fields)
+        if self._claim_names:
+            entry.claims = logged_claims(fields, self._claim_names, self.logged_fields)
         if self._keeps_denials and isinstance(rule := fields.get("deny"), str):
             entry.headers = [*entry.headers, (DENIED_BY, rule)]
         if outcome is None and "ban" in fields:

@@ -170,7 +170,9 @@ class Replay:
             authority, target = split_absolute(target)
         host = host_of(authority) if authority else self._host
         headers = CIMultiDict(entry.headers) if entry.headers else NO_HEADERS
-        return Request(entry.address, entry.method, self._scheme, host, target, headers)
+        request = Request(entry.address, entry.method, self._scheme, host, target, headers)
+        request.claims = entry.claims
+        return request
 
 
 def _with_only(

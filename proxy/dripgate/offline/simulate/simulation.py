@@ -81,6 +81,7 @@ class _Simulation:
             gaps.headers_read_by(policy),
             answers if answers.is_needed else None,
             keeps_denials=bool(policy.deny_rules),
+            claim_names=policy.claim_names,
         )
         self._ordering = Ordering(options.window_lines)
         entries = self._ordering.sort([log.entries(parser) for log in logs])
