@@ -19,6 +19,7 @@ from benchmarks import (
     store,
     streaming,
     throughput,
+    tokens,
     uploads,
     waiting,
 )
@@ -37,6 +38,7 @@ OTHERS = {
     "stream": streaming.measure,
     "block-list": block_list.measure,
     "llm": llm.measure,
+    "jwt": tokens.measure,
     "uploads": uploads.measure,
 }
 NAMES = [*BY_CPU_TIME, *OTHERS, "replay"]

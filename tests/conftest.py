@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from scripts import past_commit
 from tests.support.clock import FakeClock
+from tests.support.issuer import Issuer
 from tests.support.limiter import LocalLimiter
 from tests.support.proxies import complete, proxy_command, proxy_in_process
 from tests.support.redis import Server, put_lua_on
@@ -46,6 +47,13 @@ async def backend():
     backend = await Backend().start()
     yield backend
     await backend.stop()
+
+
+@pytest.fixture
+async def issuer():
+    issuer = await Issuer().start()
+    yield issuer
+    await issuer.stop()
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.dodges import METHODS, Attempt, dodges_of
 from tests.support.examples import examples_in, proxies_in, rigged, uses_in
+from tests.support.issuer import token
 
 YEAR_MS = 365 * 86_400_000
 ANY_PAGE = Attempt()
@@ -33,6 +34,7 @@ FAILED_LOGINS = [Trial("failures_per_address", GUESS), Trial("failures_per_accou
 PROMPT = Attempt(
     "/v1/chat", "POST", (("Authorization", "Bearer example-key-1"),), body='{"model": "a"}'
 )
+SIGNED_IN = Attempt(headers=(("Authorization", f"Bearer {token(algorithm='HS256')}"),))
 PREFLIGHTS = Trial("preflights", Attempt(method="OPTIONS"), METHODS)
 # A zone that counts every request by its address, or all together, needs no entry.
 TRIALS = {
@@ -60,6 +62,7 @@ TRIALS = {
         Trial("tokens", with_key("example-key-1")),
         Trial("expensive", PROMPT),
     ],
+    "jwt.md: per_customer": [Trial("per_customer"), Trial("per_customer", SIGNED_IN)],
     "llm.md: per_ip, tokens": [Trial("tokens", PROMPT)],
     "shop.yaml: per_ip, login": [LOGIN],
     "choosing-an-algorithm.md: per_ip, backend, daily, exports": [

@@ -256,11 +256,12 @@ async def test_a_dead_server_and_a_dead_redis_show(node, backend, tmp_path):
 
 
 @pytest.fixture
-async def everything(node, redis, prefix):
+async def everything(node, redis, prefix, issuer):
     """A scrape with every metric in it, and a label that needs escaping."""
     proxy = await node(rf"""
         redis: {{url: "{redis.url}", prefix: {prefix}}}
         deny: [{{when: {{$uri: /denied}}}}]
+        {issuer.setting}
         zones:
           z:
             key: $remote_addr
@@ -270,6 +271,7 @@ async def everything(node, redis, prefix):
         routes: [{{path: '~ ^/"\d*|/', upstream: BACKEND, limits: z}}]
     """)
     await proxy.statuses(2)
+    await proxy.logs("jwt: fetched")
     return await proxy.admin.scrape()
 
 

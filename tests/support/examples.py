@@ -7,6 +7,8 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.issuer import SECRET
+
 
 def root_under_test():
     """The checkout whose `dripgate` command the tests run."""
@@ -49,7 +51,8 @@ def uses_in(section):
 def rigged(settings, zones, cost=1):
     """YAML with the example's matching, in which these zones admit one request of this cost a year.
 
-    The other zones admit everything. A route answers with the name of its upstream.
+    The other zones admit everything. A route answers with the name of its upstream. Tokens are
+    signed with the tests' own secret.
     """
 
     def zone(name, written):
@@ -74,6 +77,7 @@ def rigged(settings, zones, cost=1):
     return yaml.safe_dump(
         {
             "trusted_proxies": ["127.0.0.1", *trusted] if (trusted := proxies_in(settings)) else [],
+            "jwt": {"secret": SECRET, "algorithms": "HS256"} if "jwt" in settings else None,
             "maps": settings.get("maps", {}),
             "zones": {name: zone(name, written) for name, written in settings["zones"].items()},
             "limits": limits(settings),

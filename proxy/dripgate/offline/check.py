@@ -22,8 +22,8 @@ from dripgate.engine.variables import built_in, header_behind
 from dripgate.limits.units import format_size
 from dripgate.offline.condition_wording import describe_conditions, describe_deny_rule, passed_on_by
 from dripgate.offline.cost_wording import describe_cost, describe_limit
-from dripgate.offline.plan_wording import describe_plans
 from dripgate.offline.jwt_wording import describe_jwt
+from dripgate.offline.plan_wording import describe_plans
 
 # A file may list thousands.
 MAX_PROXIES_SHOWN = 100
