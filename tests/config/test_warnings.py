@@ -57,7 +57,7 @@ def test_other_variables_are_not_taken_for_forwarding_headers(key):
 def test_a_capital_m_gets_a_warning_at_its_line(zone, setting):
     [warning] = warnings_about("month", f"key: a, {zone}")
     assert warning.startswith(f"dripgate.yaml:1: {setting}: ")
-    assert "30d" in warning
+    assert ("30d" if setting.endswith(("for", "wait", "within")) else "window: month") in warning
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,8 @@ async def test_a_capital_m_is_a_minute_and_is_warned_of(launch_with_warnings):
           window: {algorithm: fixed_window, key: $remote_addr, limit: 1000, window: 1M}
           rate: {algorithm: token_bucket, key: $remote_addr, rate: 1000r/M, capacity: 1000}
         """,
-        '"1M" is in minutes.*30d',
-        '"1000r/M" is per minute.*window: 30d',
+        '"1M" is in minutes.*window: month',
+        '"1000r/M" is per minute.*window: month',
     )
     assert re.findall(r"w=(\d+)", (await proxy.get()).header("RateLimit-Policy")) == ["60", "60"]
 

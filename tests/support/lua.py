@@ -17,9 +17,10 @@ class LuaKey:
         self.name, self._client = secrets.token_hex(8).encode(), redis.client
         self._sha = self._client.script_load(wire.batch_script().source)
 
-    def ask(self, rule, now_ms, cost=1, ban=None, holder=1, reserves=False):
+    def ask(self, rule, now_ms, cost=1, ban=None, holder=1, reserves=False, skew_ms=0):
         """Whether it was charged, when its ban ends, and its state before."""
         job = wire.pack_decision(1, ALL) + wire.pack_charge(rule, ban, False, cost, reserves)
+        job += wire.pack_calendar(rule, now_ms + skew_ms)
         names = [self.name, self.name + wire.BAN_SUFFIX][: 2 if ban else 1]
         reply = self._client.evalsha(self._sha, len(names), *names, job, holder, LEASE_MS, now_ms)
         self.now_ms, results = wire.unpack_reply(reply)
@@ -32,9 +33,8 @@ class LuaKey:
         self.adjust(rule, now_ms, -cost, charged, holder=holder)
 
     def adjust(self, rule, now_ms, amount, charged=(), kept=0, tally=NO_TALLY, holder=1):
-        job = wire.pack_adjustment(
-            wire.pack_charge(rule, None, False, amount), charged, kept, tally
-        )
+        charge = wire.pack_charge(rule, None, False, amount) + wire.pack_calendar(rule, now_ms)
+        job = wire.pack_adjustment(charge, charged, kept, tally)
         self._client.evalsha(self._sha, 1, self.name, job, holder, LEASE_MS, now_ms)
 
     def drop_tally(self):

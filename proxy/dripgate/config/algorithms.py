@@ -7,6 +7,13 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, ValidationInfo
 
 from dripgate.config.amounts import CostAtAdmission
+from dripgate.config.calendar import (
+    BillingDay,
+    SlidingWindowMs,
+    TimeZone,
+    Window,
+    check_calendar_settings,
+)
 from dripgate.config.crosschecks import check_delay_or_nodelay
 from dripgate.config.nodes import Node, Table
 from dripgate.config.plans import (
@@ -22,7 +29,6 @@ from dripgate.config.problems import Problems
 from dripgate.config.section import ReportedError, Scope, scope_of
 from dripgate.config.values import (
     Count,
-    DurationMs,
     Positive,
     RequestRate,
     SizeBytes,
@@ -39,7 +45,9 @@ from dripgate.config.zones import (
     SettlingZone,
     Zone,
 )
+from dripgate.engine.templates import Variable
 from dripgate.limits.bandwidth import Bandwidth
+from dripgate.limits.calendar_window import UNKNOWN_DAY, CalendarWindow
 from dripgate.limits.concurrency import Concurrency
 from dripgate.limits.fixed_window import FixedWindow
 from dripgate.limits.leaky_bucket import LeakyBucket
@@ -128,21 +136,42 @@ class TokenBucketZone(SettlingZone):
 
 class WindowZone(SettlingZone):
     limit: Positive = Field(description="How many requests a window admits, such as 100.")
-    window_ms: DurationMs = Field(alias="window", description="Its length, such as 1m or 1d.")
 
 
 class SlidingWindowZone(WindowZone):
     """So many requests in any window."""
+
+    window_ms: SlidingWindowMs = Field(alias="window", description="Its length, such as 1m or 1d.")
 
     def rule(self) -> SlidingWindow:
         return SlidingWindow(self.limit, self.window_ms)
 
 
 class FixedWindowZone(WindowZone):
-    """So many requests in each window, counted from the Unix epoch."""
+    """So many requests in each window: the calendar's, or one counted from the Unix epoch."""
 
-    def rule(self) -> FixedWindow:
-        return FixedWindow(self.limit, self.window_ms)
+    window: Window = Field(description="Its length, such as 1m or 1d; or day, week or month.")
+    time_zone: TimeZone = Field("UTC", description="Whose day, week or month, such as Asia/Tokyo.")
+    month_starts_on: BillingDay = Field(1, description="A day from 1 to 31, or a variable.")
+
+    @classmethod
+    def crosscheck(cls, table: Table, problems: Problems) -> None:
+        check_calendar_settings(table, problems)
+
+    def rule(self) -> FixedWindow | CalendarWindow:
+        if isinstance(self.window, int):
+            return FixedWindow(self.limit, self.window)
+        if isinstance(self.month_starts_on, int):
+            return CalendarWindow(self.limit, self.window, self.time_zone, self.month_starts_on)
+        return CalendarWindow(self.limit, self.window, self.time_zone, UNKNOWN_DAY, True)
+
+    @property
+    def stored_as(self) -> str:
+        return self.algorithm if isinstance(self.window, int) else f"calendar {self.window}"
+
+    @property
+    def billing_day(self) -> Variable | None:
+        return None if isinstance(self.month_starts_on, int) else self.month_starts_on
 
 
 class ConcurrencyZone(Zone):

@@ -15,12 +15,12 @@ from dripgate.engine.variables import Phase, find_built_in
 MAX_WRITTEN_AMOUNT = 1_000_000_000
 
 
-def _parse_amount(text: str, least: int, maps: Collection[str]) -> Amount:
+def parse_amount(text: str, least: int, most: int, maps: Collection[str]) -> Amount:
     text = text.strip()
     if text.lower() in maps or find_built_in(text.lower()):
         raise BadValueError("is text, as a variable starts with $", did_you_mean(f"${text}"))
     if "$" not in text:
-        return parse_integer(text, least, MAX_WRITTEN_AMOUNT)
+        return parse_integer(text, least, most)
     match parse_template(text, maps).parts:
         case (Variable() as variable,):
             return variable
@@ -29,7 +29,7 @@ def _parse_amount(text: str, least: int, maps: Collection[str]) -> Amount:
 
 def _amount(least: int, known_by: Phase) -> Read:
     def read(node: Node, scope: Scope) -> Amount:
-        amount = scope.parse(node, _parse_amount, least, scope.maps)
+        amount = scope.parse(node, parse_amount, least, MAX_WRITTEN_AMOUNT, scope.maps)
         if isinstance(amount, Variable):
             scope.require_known_by(known_by, node, [amount.name])
         return amount

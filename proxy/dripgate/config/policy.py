@@ -95,7 +95,7 @@ def _plan_table(zone: Zone) -> PlanTable:
         name: zone.amounts_among(plan.amounts()) if plan else None
         for name, plan in zone.plans.items()
     }
-    return PlanTable(zone.plan, zone.amounts(), amounts, number_plans(amounts))
+    return PlanTable(zone.plan, zone.amounts(), amounts, number_plans(amounts), zone.billing_day)
 
 
 def _identity(zone: Zone) -> str:
@@ -104,7 +104,7 @@ def _identity(zone: Zone) -> str:
         [part if isinstance(part, str) else [part.name] for part in template.parts]
         for template in zone.key
     ]
-    return blake2b(json.dumps([zone.algorithm, keys]).encode(), digest_size=4).hexdigest()
+    return blake2b(json.dumps([zone.stored_as, keys]).encode(), digest_size=4).hexdigest()
 
 
 def limits_of(config: Config, route: Route) -> dict[str, Limit]:

@@ -185,6 +185,9 @@ def _report_unknown(key: Text, known: list[str], problems: Problems) -> str | No
         condition = "when: {$remote_addr: {file: blocked.txt}}"
         problems.add(key, f"belongs in a condition, such as {condition}")
         return None
+    if key in ("time_zone", "month_starts_on", "report_usage") and "algorithm" in known:
+        problems.add(key, "is only for algorithm: fixed_window")
+        return None
     meant = closest(key, known)
     problems.add(key, f"is not a setting here; use {one_of(known)}", did_you_mean(meant))
     return meant

@@ -85,6 +85,19 @@ def parse_byte_rate(text: str) -> int:
     raise BadValueError("is not a rate in bytes (not bits) a second; write 512k/s or 10m/s")
 
 
+def calendar_unit_like(text: str) -> str | None:
+    """Returns the calendar window that text such as `1mo` or `weekly` stands for."""
+    spellings = {
+        "day": "days?|daily",
+        "week": "w|wk|weeks?|weekly",
+        "month": "mon?|months?|monthly",
+    }
+    for unit, words in spellings.items():
+        if re.fullmatch(f"(1 ?)?({words})", text.strip().lower()):
+            return unit
+    return None
+
+
 def _suggested_rate(text: str) -> str | None:
     unit = "(s|sec|second|m|min|minute|h|hr|hour|d|day)"
     match = re.fullmatch(rf"{_NUMBER} ?(?:r|req|requests?)? ?(?:/|per|p) ?{unit}", text)

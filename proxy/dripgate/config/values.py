@@ -76,12 +76,18 @@ def _read_secret(node: Node, scope: Scope) -> SecretStr:
     return SecretStr(scope.parse(node, str))
 
 
+def warn_of_minutes(node: Node, scope: Scope, month: str) -> None:
+    """`month` is how this setting would be given a month."""
+    if isinstance(node, Text) and node.strip().endswith("M"):
+        reason = f"is in minutes, not months; write m for minutes, or {month} for a month"
+        scope.problems.warn(node, reason)
+
+
 def _duration(parse: Callable[[str], int]) -> Read:
     def read(node: Node, scope: Scope) -> int:
         duration_ms = scope.parse(node, parse)
-        if duration_ms and isinstance(node, Text) and node.strip().endswith("M"):
-            reason = "is in minutes, not months; write m for minutes, or 30d for a month"
-            scope.problems.warn(node, reason)
+        if duration_ms:
+            warn_of_minutes(node, scope, "30d")
         return duration_ms
 
     return Read(read, {"type": ["string", "number"]})
@@ -93,7 +99,7 @@ def _read_rate(node: Node, scope: Scope) -> Rate:
         scope.problems.warn(
             node,
             "is per minute, not per month; write r/m for a minute or, for a month, "
-            "algorithm: fixed_window with a limit and window: 30d",
+            "algorithm: fixed_window with a limit and window: month",
         )
     return rate
 

@@ -33,7 +33,7 @@ from dripgate.config.values import (
 from dripgate.engine import policy
 from dripgate.engine.key_shape import KeyShape
 from dripgate.engine.policy import Amount
-from dripgate.engine.templates import Template
+from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import Phase
 from dripgate.limits.ban import Ban
 from dripgate.limits.rule import Rule
@@ -151,6 +151,16 @@ class Zone(Section):
     @property
     def key_shape(self) -> KeyShape:
         return KeyShape(self.ipv4_prefix, self.ipv6_prefix, self.ignore_case)
+
+    @property
+    def stored_as(self) -> str:
+        """Returns what its states mean. A zone that changes this starts afresh."""
+        return self.algorithm
+
+    @property
+    def billing_day(self) -> Variable | None:
+        """Returns the variable, if any, that says on which day a key's month begins."""
+        return None
 
     def counting(self) -> Counting:
         return Counting()

@@ -7,7 +7,8 @@ those of the route's use.
 from dripgate.engine.overrides import Override, ZoneOverrides, decode
 from dripgate.engine.policy import ZoneUse
 from dripgate.engine.readers import Readers
-from dripgate.engine.request import Request
+from dripgate.engine.request import BadRequestError, Request
+from dripgate.limits.calendar_window import parse_billing_day
 from dripgate.limits.plan_marks import OVERRIDDEN
 from dripgate.limits.rule import MAX_COST, MAX_RULE_NUMBER, Rule
 from dripgate.limits.unlimited import Unlimited
@@ -18,7 +19,7 @@ MAX_CACHED_OVERRIDES = 4096
 class Terms:
     """What one use of a zone grants a key. Immutable."""
 
-    __slots__ = ("is_counted", "most_cost", "plan", "plan_mark", "rule")
+    __slots__ = ("by_day", "is_counted", "most_cost", "plan", "plan_mark", "rule")
 
     def __init__(self, rule: Rule, plan: str, plan_mark: int, is_counted: bool) -> None:
         self.rule = rule
@@ -27,6 +28,8 @@ class Terms:
         self.plan_mark = plan_mark
         self.is_counted = is_counted
         self.most_cost = rule.quota.size if rule.quota else MAX_COST
+        # The same terms for each billing day that has been asked for.
+        self.by_day: dict[int, Terms] = {}
 
 
 def terms_of(use: ZoneUse, named_plan: str = "", override: Override | None = None) -> Terms:
@@ -51,13 +54,23 @@ def terms_of(use: ZoneUse, named_plan: str = "", override: Override | None = Non
 class ActivePlans:
     """A use's plans and overrides, ready for requests."""
 
-    __slots__ = ("_by_override", "_by_plan", "_overrides", "_read_plan", "_records", "_use", "own")
+    __slots__ = (
+        "_by_override",
+        "_by_plan",
+        "_overrides",
+        "_read_day",
+        "_read_plan",
+        "_records",
+        "_use",
+        "own",
+    )
 
     def __init__(self, use: ZoneUse, readers: Readers, overrides: ZoneOverrides) -> None:
         table = use.zone.plans
         self._use = use
         self._overrides, self._records = overrides, overrides.records
         self._read_plan = readers.template(table.source) if table.source else None
+        self._read_day = readers.variable(table.billing_day.name) if table.billing_day else None
         self.own = Terms(use.rule, "", 0, True)
         self._by_plan = {name: terms_of(use, name) for name in table.amounts}
         # By the request's plan and the override's value.
@@ -68,8 +81,20 @@ class ActivePlans:
         if self._read_plan is not None:
             terms = self._by_plan.get(self._read_plan(request), terms)
         if self._records and (record := self._overrides.find(key, now_ms)) is not None:
-            return self._overridden(terms.plan, record.value)
-        return terms
+            terms = self._overridden(terms.plan, record.value)
+        return terms if self._read_day is None else self._on_billing_day(terms, request)
+
+    def _on_billing_day(self, terms: Terms, request: Request) -> Terms:
+        assert self._read_day is not None
+        try:
+            day = parse_billing_day(self._read_day(request))
+        except BadRequestError:
+            # It names two days, which is as good as none.
+            return terms
+        if day not in terms.by_day:
+            rule = terms.rule.starting_on(day)
+            terms.by_day[day] = Terms(rule, terms.plan, terms.plan_mark, terms.is_counted)
+        return terms.by_day[day]
 
     def _overridden(self, plan: str, value: str) -> Terms:
         if (terms := self._by_override.get((plan, value))) is None:

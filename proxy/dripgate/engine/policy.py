@@ -80,10 +80,13 @@ class PlanTable:
     # By name, what each plan replaces. None for one that is unlimited.
     amounts: Mapping[str, Amounts | None]
     numbers: Mapping[str, int]
+    # Says on which day a request's month begins, if that differs from key to key.
+    billing_day: Variable | None = None
 
     @property
     def variables(self) -> set[str]:
-        return self.source.variables if self.source else set()
+        of_day = {self.billing_day.name} if self.billing_day else set()
+        return of_day | (self.source.variables if self.source else set())
 
     def name_of(self, number: int) -> str:
         """Empty for the zone's own amounts, and for a plan that is gone."""

@@ -158,7 +158,10 @@ def _with_allowance(members: bytes, start: bytes, receipt: Receipt) -> bytes:
 
 def _policy(zone: str, quota: Quota) -> bytes:
     size, window_ms = quota
-    if not window_ms:
+    if window_ms == 0:
+        # Months differ in length, and `w` is optional.
+        return render((b'"', zone, b'";q=', size))
+    if window_ms is None:
         return render((b'"', zone, b'";q=', size, b';qu="concurrent-requests"'))
     # The window is told in whole seconds, so the quota grows with it: 1 in 10 ms is 100 in 1 s.
     window_s = _seconds(window_ms)

@@ -6,7 +6,7 @@ The state is `(start_ms, count)`.
 from typing import Final
 
 from dripgate.limits.clock_step import is_ahead
-from dripgate.limits.rule import MAX_EXACT, Quota, Rule, State, Verdict
+from dripgate.limits.rule import MAX_EXACT, Period, Quota, Rule, State, Verdict
 from dripgate.limits.units import UNIT_MS, describe_duration, describe_requests
 
 
@@ -55,6 +55,9 @@ class FixedWindow(Rule):
     def owed(self, state: State, now_ms: int) -> int:
         start_ms, count = state
         return count if start_ms >= now_ms - now_ms % self.window_ms else 0
+
+    def period_of(self, state: State, now_ms: int) -> Period:
+        return state[0], state[0] + self.window_ms, state[0] + 2 * self.window_ms
 
     def resized(self, size: int) -> "FixedWindow":
         return FixedWindow(size, self.window_ms)

@@ -6,6 +6,8 @@ from typing import Any, Final, NamedTuple
 
 # What is stored for one key: a few integers, all zero for a key never seen.
 State = tuple[int, ...]
+# When a window starts, when it ends, and when the one after it ends.
+Period = tuple[int, int, int]
 # The settings of a rule that a plan may replace, by name.
 Amounts = Mapping[str, Any]
 
@@ -52,7 +54,7 @@ class Quota(NamedTuple):
     """The limit as clients are told it: `size` in `window_ms`. `size` is also the highest cost."""
 
     size: int
-    # None for requests in flight, which time does not give back.
+    # None for requests in flight, which time does not give back. 0 where the length varies.
     window_ms: int | None
 
 
@@ -75,11 +77,13 @@ class Rule(Ranking):
 
     __slots__ = ("_arguments", "_hash", "lifetime", "quota")
 
-    # Its name in the YAML, and that of its Lua file.
+    # The name of its Lua file.
     algorithm = ""
     state_length = 0
     # Whether `refund_part` has a use for `others`.
     tallies_refunds = False
+    # Whether its Lua twin needs `boundaries_around`.
+    has_calendar = False
 
     def __init__(
         self,
@@ -154,6 +158,18 @@ class Rule(Ranking):
 
     def resized(self, size: int) -> "Rule":
         """This rule with a quota of `size`, all of which passes at once. `simulate` tries these."""
+        raise NotImplementedError
+
+    def starting_on(self, day: int) -> "Rule":
+        """For a calendar month, this rule with a request's own billing day."""
+        raise NotImplementedError
+
+    def boundaries_around(self, now_ms: int) -> tuple[int, ...]:
+        """For a calendar window, when the periods near this time begin."""
+        raise NotImplementedError
+
+    def period_of(self, state: State, now_ms: int) -> Period:
+        """For a fixed window, that which a charge counts in. `state` is as the charge left it."""
         raise NotImplementedError
 
     @property

@@ -73,7 +73,9 @@ class Advisor:
         if charge.plan_mark in self._other_plans:
             self._on_other_plans += 1
             return
-        index, taken, settled = self._rule_indexes[charge.rule], charge.cost, None
+        # Each billing day has a rule of its own.
+        index = self._rule_indexes.setdefault(charge.rule, len(self._rule_indexes))
+        taken, settled = charge.cost, None
         if costs:
             self._most_taken = max(self._most_taken, taken)
             settled = costs[charge.zone.name] if charge.is_reservation else None

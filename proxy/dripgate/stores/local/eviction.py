@@ -7,11 +7,12 @@ from dripgate.limits.rule import Ranking, State
 Candidate = tuple[int, int, int]
 
 
-class HeldSlots(Ranking):
-    """For the tables of a zone of held slots, whose states start with that count.
+class NeverEvicted(Ranking):
+    """For a table that forgets no entry while it owes anything, not even to be resized."""
 
-    Such an entry is never forgotten.
-    """
+
+class HeldSlots(NeverEvicted):
+    """For the tables of a zone of held slots, whose states start with that count."""
 
     def __reduce__(self) -> str:
         return "HELD_SLOTS"

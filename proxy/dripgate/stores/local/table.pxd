@@ -33,6 +33,12 @@ cdef class HashTable:
     cpdef mark(self, Py_ssize_t slot, long long plan_mark)
     cpdef write(self, Py_ssize_t slot, bytes fingerprint, tuple state)
 
+    @cython.locals(start=Py_ssize_t, at=Py_ssize_t)
+    cpdef tuple head_in(self, Py_ssize_t slot, Py_ssize_t length)
+
+    @cython.locals(start=Py_ssize_t, at=Py_ssize_t)
+    cpdef write_head(self, Py_ssize_t slot, tuple head)
+
     cpdef Py_ssize_t make_room(self, bytes fingerprint, Ranking ranking, long long now_ms) except -2
 
     @cython.locals(slot=Py_ssize_t)

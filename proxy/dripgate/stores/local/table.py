@@ -21,7 +21,7 @@ from dripgate.limits.rule import Ranking, State
 from dripgate.stores.local import table_file
 from dripgate.stores.local.eviction import (
     Candidate,
-    HeldSlots,
+    NeverEvicted,
     is_ban,
     victim_for_new_key,
     victim_in_resize,
@@ -145,6 +145,31 @@ class HashTable:
 
     def write(self, slot: int, fingerprint: bytes, state: State) -> None:
         self._write(slot, word_of(fingerprint), state)
+
+    def head_in(self, slot: int, length: int) -> State:
+        """The first words of a long state."""
+        start = self._states + slot * self._state_length
+        return tuple([self._words[start + at] for at in range(length)])
+
+    def write_head(self, slot: int, head: State) -> None:
+        """Replaces the first words of a key's state, and leaves the rest."""
+        start = self._states + slot * self._state_length
+        self._words[JOURNAL] = slot
+        self._words[JOURNAL + 1] = self._words[FINGERPRINTS + slot]
+        for at in range(self._state_length):
+            self._words[JOURNAL + 2 + at] = self._words[start + at]
+        for at in range(len(head)):
+            self._words[JOURNAL + 2 + at] = head[at]
+        self._set_status(WRITING)
+        self._apply_journal()
+
+    def copy_of_slots(self, first: int, count: int) -> tuple[int, bytes, bytes]:
+        """How many slots it has in all, and the fingerprints and the states of these."""
+        self._catch_up()
+        end, length = min(first + count, self.slots), self._state_length
+        fingerprints = self._view[FINGERPRINTS + first : FINGERPRINTS + end]
+        states = self._view[self._states + first * length : self._states + end * length]
+        return self.slots, fingerprints.tobytes(), states.tobytes()
 
     def clear(self, fingerprint: bytes) -> None:
         """Makes the key like one never seen."""
@@ -282,7 +307,7 @@ class HashTable:
             candidates: list[Candidate] = []
             slot = self._free_slot(word, ranking, now_ms, candidates)
             if slot < 0:
-                if isinstance(ranking, HeldSlots):
+                if isinstance(ranking, NeverEvicted):
                     return False
                 victim = victim_in_resize(candidates, (debt, last_use & TICK_MASK, NO_SLOT))
                 slot = victim[2]

@@ -32,6 +32,11 @@ MAX_CACHED_REFUSALS = 20_000
 # For what an operator asks, which may have to connect first.
 OPERATOR_TIMEOUT_MS = 3000
 
+NOT_JUDGED = {
+    wire.UNREADABLE: "a newer value in",
+    wire.OUT_OF_TIME: "its clock and this node's differ by more than a period of",
+}
+
 CacheKey = tuple[str, str, Rule, int]
 
 
@@ -41,7 +46,12 @@ class DecideJob:
     __slots__ = ("_charges", "_fingerprints", "_on_decided", "_packed", "_store", "keys", "tag")
 
     def __init__(
-        self, store: "RedisStore", charges: list[Charge], scope: Scope, on_decided: OnDecided
+        self,
+        store: "RedisStore",
+        charges: list[Charge],
+        now_ms: int,
+        scope: Scope,
+        on_decided: OnDecided,
     ) -> None:
         self._store = store
         self._charges = charges
@@ -69,6 +79,8 @@ class DecideJob:
                 charge.is_reservation,
                 plan_number,
             )
+            if charge.rule.has_calendar:
+                self._packed += wire.pack_calendar(charge.rule, now_ms)
         self.tag = self._fingerprints[0][0]
 
     def pack(self) -> bytes:
@@ -150,7 +162,7 @@ class RedisStore(Store):
     def decide(
         self, charges: list[Charge], now_ms: int, scope: Scope, on_decided: OnDecided
     ) -> DecideJob:
-        job = DecideJob(self, charges, scope, on_decided)
+        job = DecideJob(self, charges, now_ms, scope, on_decided)
         self.client.submit(job)
         return job
 
@@ -169,8 +181,8 @@ class RedisStore(Store):
     ) -> Receipt:
         """Reads the script's result for one charge, and keeps the leases and the cache in step."""
         flag, banned_until_ms, zone, client = result[0], result[1], charge.zone, self.client
-        if flag == wire.UNREADABLE:
-            client.on_error("redis could not judge", f"a newer value in zone {zone.name}", 1)
+        if flag in NOT_JUDGED:
+            client.on_error("redis could not judge", f"{NOT_JUDGED[flag]} zone {zone.name}", 1)
             return Receipt(charge, fingerprint, UNAVAILABLE, "unavailable")
         receipt = self._judge(charge, fingerprint, result, redis_ms)
         if flag == wire.NEWLY_BANNED:
@@ -201,7 +213,7 @@ class RedisStore(Store):
         else:
             charged, kept = receipt.verdict.state, charge.cost + amount
             packed = wire.pack_adjustment(
-                _pack_amount(charge, amount), charged, kept, receipt.tally
+                _pack_amount(charge, amount, now_ms), charged, kept, receipt.tally
             )
             self.client.submit(AdjustJob(fingerprint[0], key, packed))
 
@@ -209,7 +221,7 @@ class RedisStore(Store):
         """Makes a charge without judging it. If Redis fails, it goes to `on_lost_surcharge`."""
         fingerprint = self.client.names.fingerprint(charge.key)
         key = self.client.names.key(charge.zone, fingerprint)
-        packed = wire.pack_adjustment(_pack_amount(charge, charge.cost))
+        packed = wire.pack_adjustment(_pack_amount(charge, charge.cost, self._clock.now_ms()))
         on_failed = partial(self._on_lost_surcharge, charge)
         self.client.submit(AdjustJob(fingerprint[0], key, packed, on_failed))
 
@@ -222,8 +234,11 @@ class RedisStore(Store):
         keys = [name, name + wire.BAN_SUFFIX] if zone.ban else [name]
         # As a dry run that may charge nothing, it counts towards no ban either.
         job = wire.pack_decision(1, NOTHING) + wire.pack_charge(zone.rule, zone.ban, True, 0)
+        job += wire.pack_calendar(zone.rule, now_ms)
         redis_ms, results = wire.unpack_reply(await self._ask(self.client.run_jobs(keys, job)))
-        _, banned_until_ms, *state = next(results)
+        flag, banned_until_ms, *state = next(results)
+        if flag == wire.OUT_OF_TIME:
+            raise OperatorError(f"redis could not judge: {NOT_JUDGED[flag]} zone {zone.name}")
         state = state[: zone.rule.state_length]
         plan = None
         if zone.plan_rules:
@@ -292,9 +307,11 @@ def _pack_charge(
     return wire.pack_charge(rule, zone.ban, dry_run, cost, reserves, plan_number)
 
 
-def _pack_amount(charge: Charge, amount: int) -> bytes:
+def _pack_amount(charge: Charge, amount: int, now_ms: int) -> bytes:
     """Not through the cache, since amounts seldom repeat."""
-    return wire.pack_charge(charge.rule, None, False, amount)
+    return wire.pack_charge(charge.rule, None, False, amount) + wire.pack_calendar(
+        charge.rule, now_ms
+    )
 
 
 def _cache_key(charge: Charge) -> CacheKey:

@@ -6,6 +6,8 @@ length. Each job takes its keys from KEYS in order.
     decide   JOB("D", charges, scope), then each CHARGE; for each, its key, its ban's and its plan's
     adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and an ADJUSTED; its key
 
+The CHARGE of a calendar window is followed by a CALENDAR.
+
 The reply is NOW, then a RESULT for each charge of each decision. A reservation has a second, whose
 first two integers are the tally of refunds that it met.
 """
@@ -18,6 +20,7 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from dripgate.limits.ban import Ban
+from dripgate.limits.calendar import BOUNDARIES
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State
 from dripgate.stores.store import Scope, ZoneSpec
@@ -26,6 +29,8 @@ JOB = struct.Struct("<cHB")
 # The algorithm's number, dry run, reservation, unlimited, the plan's number, cost, the rule's four
 # numbers and the ban's three.
 CHARGE = struct.Struct("<B???h8q")
+# The boundaries around the node's time. Redis picks among them by its own.
+CALENDAR = struct.Struct(f"<{BOUNDARIES}q")
 # For a charge that has no plan's key.
 NO_PLANS = -1
 # For a refund: the state that the charge left, how much of it is kept, and the tally that it met.
@@ -34,6 +39,8 @@ NOW = struct.Struct("<q")
 # A flag, when the key's ban ends, and the state before this request.
 RESULT = struct.Struct("<c4q")
 CHARGED, NOT_CHARGED, NEWLY_BANNED, UNREADABLE = b"C", b"-", b"B", b"U"
+# Redis's time is too far from the node's for the CALENDAR.
+OUT_OF_TIME = b"T"
 
 BAN_SUFFIX = b":ban"
 PLAN_SUFFIX = b":plan"
@@ -116,6 +123,11 @@ def pack_charge(
     algorithm = ALGORITHMS.index(rule.algorithm)
     flags = dry_run, is_reservation, rule.quota is None
     return CHARGE.pack(algorithm, *flags, plan_number, cost, *numbers, *ban_numbers)
+
+
+def pack_calendar(rule: Rule, now_ms: int) -> bytes:
+    """What must follow the rule's CHARGE, if anything."""
+    return CALENDAR.pack(*rule.boundaries_around(now_ms)) if rule.has_calendar else b""
 
 
 def pack_adjustment(

@@ -11,12 +11,13 @@ end
 -- A batch has many charges and few different ones, so each is unpacked once.
 local CHARGE_BYTES, charges = 70, {}
 local function next_charge()
-  local packed = jobs:sub(position, position + CHARGE_BYTES - 1)
-  position = position + CHARGE_BYTES
+  local algorithm = algorithms[jobs:byte(position)]
+  local packed = jobs:sub(position, position + CHARGE_BYTES + (algorithm.calendar_bytes or 0) - 1)
+  position = position + #packed
   if not charges[packed] then
-    local number, dry_run, reserves, unlimited, plan, cost, a, b, c, d, after, within_ms, for_ms =
+    local _, dry_run, reserves, unlimited, plan, cost, a, b, c, d, after, within_ms, for_ms =
       unpack_from('<BBBBi2i8i8i8i8i8i8i8i8', packed)
-    local algorithm = algorithms[number]
+    if algorithm.read_calendar then d = algorithm.read_calendar(packed:sub(CHARGE_BYTES + 1), d) end
     charges[packed] = {
       algorithm = algorithm, dry_run = dry_run == 1, reserves = reserves == 1, cost = cost,
       is_unlimited = unlimited == 1, plan = plan,
@@ -40,8 +41,8 @@ local function judge()
   local ban_key = charge.after > 0 and next_key()
   local plan_key = charge.plan >= 0 and next_key()
   local state, ban = load(key), not ban_key or load(ban_key)
-  if not (state and ban) then
-    return { charge = charge, state = {}, banned_until_ms = 0, flag = 'U' }
+  if not (state and ban and charge.d) then
+    return { charge = charge, state = {}, banned_until_ms = 0, flag = charge.d and 'U' or 'T' }
   end
   if charge.algorithm.shorten then charge.algorithm.shorten(key, state) end
 
@@ -69,7 +70,7 @@ local function decide(count, scope)
   for number = 1, count do
     local result = judge()
     results[number] = result
-    if result.flag == 'U' then
+    if result.flag == 'U' or result.flag == 'T' then
       scope = 0
     elseif not result.admitted then
       scope = min(scope, result.charge.dry_run and 1 or 0)
@@ -108,7 +109,7 @@ local function adjust()
     unpack_from('<i8i8i8i8i8i8', jobs, position)
   local a, b, c, d = charge.a, charge.b, charge.c, charge.d
   local state, algorithm, amount = load(key), charge.algorithm, charge.cost
-  if not state then return end
+  if not (state and d) then return end
   if amount > 0 then
     local surcharged, expiry_ms = algorithm.surcharge(state, amount, a, b, c, d)
     keep(key, algorithm.tallies_refunds and carry_tally(surcharged, state) or surcharged, expiry_ms)

@@ -59,4 +59,6 @@ end
 --   refund(state, charged, cost, a, b, c, d, kept, others)
 --                                                   the refunded state and its expiry
 --   tallies_refunds                                 true for a bucket
+--   period(state, a, b, c, d)                       for a fixed window, as `Rule.period_of`
+--   read_calendar(packed, d), calendar_bytes        for a calendar window, what replaces `d`
 local algorithms = {}

@@ -22,4 +22,8 @@ return {
     local returned = state[1] == charged[1] and cost or 0
     return { state[1], max(0, state[2] - returned) }, state[1] + window_ms
   end,
+
+  period = function(state, _, window_ms)
+    return state[1], state[1] + window_ms, state[1] + 2 * window_ms
+  end,
 }
