@@ -71,6 +71,12 @@ def test_warnings(yaml, expected):
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
 
 
+def test_a_preflight_has_no_claims():
+    yaml = f"{SHARED}{ZONE}cors: {{origins: ['*']}}\ndeny: [{{when: {{$jwt_sub: ''}}}}]"
+    [warning] = [each for each in warnings_for(parse_config(yaml)) if "preflight" in each]
+    assert warning.startswith("deny 1: cors is set")
+
+
 def test_check_describes_the_setting_without_its_secrets():
     assert "HS256, by the shared secret;" in describe(parse_config(SHARED + ZONE))
     assert "fetched from https://127.0.0.1:9/keys;" in describe(parse_config(FETCHED + ZONE))

@@ -1,6 +1,6 @@
 """Zones that charge for a browser's CORS preflights, and deny rules that refuse them all."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 
 from multidict import CIMultiDict
 
@@ -18,7 +18,7 @@ from dripgate.engine.policy import (
 )
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
-from dripgate.engine.variables import BODY_FIELDS, Phase, built_in, header_behind
+from dripgate.engine.variables import BODY_FIELDS, CLAIMS, Phase, built_in, header_behind
 from dripgate.limits.rule import Lifetime
 
 # A preflight has no cookies, credentials or headers of the script's. It may have those that start
@@ -54,7 +54,7 @@ def _charges_for_good(use: ZoneUse, policy: Policy) -> bool:
 
 
 def _denies_every_preflight(rule: DenyRule, policy: Policy) -> bool:
-    behind = variables_behind(rule.variables, policy.maps)
+    behind = _read_from_request(rule.variables, policy)
     if rule.dry_run or not (all(map(_is_known, behind)) and any(map(header_behind, behind))):
         return False
     return _conditions_hold(rule, rule.variables, _preflight(), Readers(policy.maps))
@@ -71,7 +71,7 @@ def _advice(zone: ZonePolicy | DenyRule) -> str:
 def _may_count_preflights(zone: ZonePolicy, policy: Policy) -> bool:
     preflight = _preflight()
     names = zone.key_variables | zone.condition_variables
-    known = {name for name in names if all(map(_is_known, variables_behind([name], policy.maps)))}
+    known = {name for name in names if all(map(_is_known, _read_from_request([name], policy)))}
     readers = Readers(policy.maps)
     return _conditions_hold(zone, known, preflight, readers) and any(
         not key.variables <= known or readers.template(key)(preflight) for key in zone.key
@@ -83,6 +83,14 @@ def _is_only_for_preflights(zone: ZonePolicy, policy: Policy) -> bool:
     known = {"request_method", "http_access_control_request_method"}
     others = (_request(method, {}) for method in COMMON_METHODS if method != "OPTIONS")
     return not any(_conditions_hold(zone, known, request, readers) for request in others)
+
+
+def _read_from_request(names: Iterable[str], policy: Policy) -> set[str]:
+    """Returns the built-in variables behind these names. A claim stands for its token's source."""
+    behind = variables_behind(names, policy.maps)
+    if policy.jwt and (claims := {name for name in behind if built_in(name) is CLAIMS}):
+        return behind - claims | variables_behind(policy.jwt.source.variables, policy.maps)
+    return behind
 
 
 def _is_known(variable: str) -> bool:
