@@ -20,8 +20,8 @@ FLOODER = "203.0.113.9"
 async def start(serve, issuer, clock):
     tasks = []
 
-    async def start(is_ready=True):
-        proxy = await serve(issuer.setting + RULE)
+    async def start(is_ready=True, rule=RULE):
+        proxy = await serve(issuer.setting + rule)
         url, wait = proxy.limiter.policy.jwt.terms.jwks_url, proxy.worker.state.key_wait
         keeper = JwksKeeper(url, frozenset(["ES256"]), None, clock, Totals(), proxy.worker.use_keys)
         wait.ask = keeper.request
@@ -57,6 +57,14 @@ async def test_a_request_before_the_first_fetch_waits_for_it(start, issuer):
     wire = await (await start(is_ready=False)).waiting(token())
     issuer.is_open.set()
     assert (await wire.read_message()).status == 200
+
+
+async def test_a_dry_run_causes_a_fetch_and_does_not_wait_for_it(start, issuer):
+    proxy = await start(rule=RULE.replace("status: 401", "dry_run: true"))
+    issuer.is_open.clear()
+    assert await proxy.status(token("two")) == 200
+    await until(lambda: issuer.fetches == 2)
+    assert proxy.worker.state.key_wait.status.is_fetching
 
 
 async def test_a_new_key_waits_for_the_next_fetch_while_junk_does_not(start, issuer, clock):

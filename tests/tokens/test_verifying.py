@@ -58,7 +58,9 @@ def test_each_algorithm_verifies_with_each_form_of_its_key(algorithm, tmp_path):
     for form in [*forms, f"jwks: {tmp_path / 'keys.json'}"]:
         tokens = reader(f"algorithms: {algorithm}\n{form}")
         assert subject(tokens, token("one", algorithm)) == "ann"
-        assert subject(tokens, forged) == TokenFault.SIGNATURE
+        cut = forged.rpartition(".")[0]
+        for each in forged, f"{cut}.", f"{cut}.AAAA", f"{cut}.{'_' * 4000}":
+            assert subject(tokens, each) == TokenFault.SIGNATURE
 
 
 def test_of_a_chain_only_the_first_certificate_verifies(tmp_path):

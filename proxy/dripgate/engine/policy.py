@@ -1,7 +1,7 @@
 """What a limiter enforces: the configuration with every default and override resolved."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -193,6 +193,10 @@ class RoutePolicy:
             names |= use.zone.key_variables | use.zone.condition_variables | use.cost_variables
             names |= use.zone.plans.variables
         return names
+
+    def without_dry_runs(self) -> "RoutePolicy":
+        uses = tuple(use for use in self.uses if not use.dry_run)
+        return replace(self, uses=uses, deny=tuple(rule for rule in self.deny if not rule.dry_run))
 
 
 class JwtPolicy(NamedTuple):

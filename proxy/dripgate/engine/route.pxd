@@ -8,7 +8,7 @@ cdef class ActiveRoute:
     cdef readonly long long max_body_bytes, max_inspected_bytes
     cdef readonly tuple deny, uses
     cdef readonly object body_variables, cost_variables
-    cdef readonly bint has_variable_costs, is_metered, reads_claims
+    cdef readonly bint enforces_claims, has_variable_costs, is_metered, reads_claims
 
     @cython.locals(each=ActiveUse)
     cpdef ActiveUse use_of(self, str zone)

@@ -16,6 +16,7 @@ class ActiveRoute:
         "body_variables",
         "cost_variables",
         "deny",
+        "enforces_claims",
         "has_variable_costs",
         "index",
         "is_metered",
@@ -51,6 +52,9 @@ class ActiveRoute:
         behind = variables_behind(policy.variables, maps)
         self.body_variables = [name for name in behind if built_in(name).phase == Phase.BODY]
         self.reads_claims = bool(claims_behind(behind | policy.header_variables, maps))
+        self.enforces_claims = self.reads_claims and bool(
+            claims_behind(policy.without_dry_runs().variables | policy.header_variables, maps)
+        )
         # What is kept of a body after the decision.
         of_costs = [name for use in policy.uses for name in use.cost_variables]
         self.cost_variables = variables_behind(of_costs, maps)

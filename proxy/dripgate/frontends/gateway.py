@@ -86,7 +86,8 @@ class Gateway:
         ticket = exchange.ticket = self.limiter.check(exchange.request, now_ms)
         if ticket.needs_claims:
             assert self.token_gate is not None
-            self.token_gate.verify(exchange, partial(self._decide_with_claims, exchange))
+            may_wait = ticket.route is not None and ticket.route.enforces_claims
+            self.token_gate.verify(exchange, may_wait, partial(self._decide_with_claims, exchange))
         elif ticket.is_pending:
             ticket.on_decided = partial(exchange.client.run, partial(self._act, exchange, ticket))
         else:

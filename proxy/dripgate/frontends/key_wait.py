@@ -104,10 +104,13 @@ class KeyWait:
         left_ms = max(0, arrived_ms + MAX_WAIT_MS - self._clock.now_ms())
         waiting = WaitingToken(self._places, self._clock, left_ms, on_keys, on_turned_away)
         self._places.add(holder, waiting)
+        self.want_keys()
+        return waiting
+
+    def want_keys(self) -> None:
         if self.status and not (self.status.is_fetching or self._has_asked):
             self._has_asked = True
             self.ask()
-        return waiting
 
     def _distrust(self, holder: str, now_ms: int) -> None:
         self._distrusted.pop(holder, None)

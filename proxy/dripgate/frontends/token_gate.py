@@ -34,18 +34,33 @@ class TokenGate:
         if status.url == self.jwks_url:
             self.tokens.use_keys(status.keys)
 
-    def verify(self, exchange: Exchange, on_claims: Callable[[], None]) -> None:
-        """Calls `on_claims` once the request has its claims, unless it ends first."""
-        Verification(self, exchange, on_claims).take_turn()
+    def verify(self, exchange: Exchange, may_wait: bool, on_claims: Callable[[], None]) -> None:
+        """Calls `on_claims` once the request has its claims, unless it ends first.
+
+        Only if it `may_wait` is it held for keys, which a dry run must not cause.
+        """
+        Verification(self, exchange, may_wait, on_claims).take_turn()
 
 
 class Verification:
-    __slots__ = ("_exchange", "_fault", "_gate", "_holder", "_on_claims", "_request", "_tried")
+    __slots__ = (
+        "_exchange",
+        "_fault",
+        "_gate",
+        "_holder",
+        "_may_wait",
+        "_on_claims",
+        "_request",
+        "_tried",
+    )
 
-    def __init__(self, gate: TokenGate, exchange: Exchange, on_claims: Callable[[], None]) -> None:
+    def __init__(
+        self, gate: TokenGate, exchange: Exchange, may_wait: bool, on_claims: Callable[[], None]
+    ) -> None:
         assert exchange.request is not None
         self._gate, self._exchange, self._on_claims = gate, exchange, on_claims
         self._request, self._holder = exchange.request, holder_of(exchange.request)
+        self._may_wait = may_wait
         # What is wrong with the token, and the keys with which that was found.
         self._fault: TokenFault | None = None
         self._tried: tuple[TokenKey, ...] | None = None
@@ -74,24 +89,29 @@ class Verification:
 
     def _conclude(self) -> None:
         state, exchange, fault = self._gate.state, self._exchange, self._fault
-        url, arrived_ms = self._gate.jwks_url, exchange.arrived_ms
         exchange.timer = None
-        if fault is None:
-            self._on_claims()
-        elif (
-            url
-            and fault in KEY_FAULTS
-            and state.key_wait.is_worth_waiting(url, self._holder, fault, arrived_ms)
-        ):
-            exchange.timer = state.key_wait.add(
-                self._holder, arrived_ms, self._later(self.take_turn), self._later(self._turn_away)
-            )
-            if exchange.timer is None:
-                self._turn_away()
-        else:
+        if fault is not None:
+            if self._may_keys_help(fault):
+                if self._may_wait:
+                    self._wait_for_keys()
+                    return
+                state.key_wait.want_keys()
             state.counters.events[f"jwt_{fault}", ""] += 1
             state.errors.note(f"jwt: no claims ({fault}) for", exchange.client_text())
-            self._on_claims()
+        self._on_claims()
+
+    def _may_keys_help(self, fault: TokenFault) -> bool:
+        url, wait = self._gate.jwks_url, self._gate.state.key_wait
+        if url is None or fault not in KEY_FAULTS:
+            return False
+        return wait.is_worth_waiting(url, self._holder, fault, self._exchange.arrived_ms)
+
+    def _wait_for_keys(self) -> None:
+        exchange, wait = self._exchange, self._gate.state.key_wait
+        on_keys, on_turned_away = self._later(self.take_turn), self._later(self._turn_away)
+        exchange.timer = wait.add(self._holder, exchange.arrived_ms, on_keys, on_turned_away)
+        if exchange.timer is None:
+            self._turn_away()
 
     def _turn_away(self) -> None:
         """The token may be good. A client retries after 503, but may sign out after 401."""

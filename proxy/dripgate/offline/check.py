@@ -4,7 +4,6 @@ The output ends up in CI logs, so nothing that a credential is compared with is 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from dripgate.config.policy import policy_of
 from dripgate.config.routes import Route
@@ -86,12 +85,7 @@ def _describe_body_reading(policy: Policy, route: RoutePolicy) -> Iterator[str]:
         min(route.max_inspected_bytes, route.max_body_bytes or route.max_inspected_bytes)
     )
     yield f"  The body is read, up to {most}, when a rule or a zone needs {' or '.join(names)}."
-    enforced = replace(
-        route,
-        uses=tuple(use for use in route.uses if not use.dry_run),
-        deny=tuple(rule for rule in route.deny if not rule.dry_run),
-    )
-    if body_variables_of(enforced, policy):
+    if body_variables_of(route.without_dry_runs(), policy):
         yield "  One that is larger, compressed or malformed is then refused."
 
 
