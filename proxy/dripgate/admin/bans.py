@@ -6,7 +6,7 @@ from ipaddress import ip_network
 from operator import attrgetter
 from typing import Any
 
-from dripgate.admin import keys
+from dripgate.admin import keys, resets
 from dripgate.admin.reach import (
     TooManyRecordsError,
     fleet_state,
@@ -150,12 +150,15 @@ async def _lift_in_zones(runtime: Runtime, network: Network, banning: set[str]) 
     """Resets the range's key in each such zone that bans it. Returns what went wrong."""
 
     async def lift_in(zone: str, key: str, is_known: bool) -> str | None:
+        failure = None
         try:
             if is_known or (await keys.look_up(runtime, zone, key))["banned_for_ms"]:
-                await keys.reset(runtime, zone, key)
+                failure = (await resets.reset(runtime, zone, key)).error
         except OperatorError as error:
-            return f"Zone {zone} may still ban it on its own routes, so try again: {error}"
-        return None
+            failure = str(error)
+        if not failure:
+            return None
+        return f"Zone {zone} may still ban it on its own routes, so try again: {failure}"
 
     lifts = [
         lift_in(use.name, key, group in banning)

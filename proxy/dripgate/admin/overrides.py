@@ -4,6 +4,7 @@ from heapq import nlargest
 from typing import Any
 
 from dripgate.admin import keys
+from dripgate.admin.found_keys import KeyFinder
 from dripgate.admin.reach import (
     TooManyRecordsError,
     fleet_state,
@@ -20,14 +21,16 @@ from dripgate.engine.policy import ZonePolicy
 from dripgate.limits.rule import MAX_RULE_NUMBER
 from dripgate.stores.records import table as record_table
 from dripgate.stores.records.record import Record
-from dripgate.stores.store import KeyOrFingerprint, label_of
+from dripgate.stores.store import KeyOrFingerprint, Store, label_of
 
 EXAMPLE = '{"limit": 5000, "for": "7d"} or {"plan": "pro", "for": "7d"}'
 MAX_LISTED = 1000
 
 
-async def grant(runtime: Runtime, zone_name: str, text: str, terms: RecordTerms) -> dict[str, Any]:
-    """Replaces any override that the key has."""
+async def grant(
+    runtime: Runtime, zone_name: str, text: str, terms: RecordTerms, looked_up: str = ""
+) -> dict[str, Any]:
+    """Replaces any override that the key has. If `text` is an id, `looked_up` may have its key."""
     zone, records = runtime.policy.zones[zone_name], runtime.records
     override = _read_override(runtime, zone, terms)
     # First, so that this override follows whatever another node has just done.
@@ -36,7 +39,7 @@ async def grant(runtime: Runtime, zone_name: str, text: str, terms: RecordTerms)
     now_ms = runtime.clock.now_ms()
     async with runtime.open_limiter() as limiter:
         overrides = ZoneOverrides(zone.spec, records.table, limiter.store)
-        choices = keys.readings_of(zone, text)
+        choices = _choices(runtime, limiter.store, zone, text, looked_up)
         key, is_known = await likely_key(zone, limiter.store, overrides, choices, now_ms)
         if key is None:
             raise BadTermsError(f"the keys of zone {zone_name} are addresses, and this is not one")
@@ -66,13 +69,14 @@ async def grant(runtime: Runtime, zone_name: str, text: str, terms: RecordTerms)
     return answer | {"fleet": fleet_state(runtime, failure), "warnings": warnings}
 
 
-async def end(runtime: Runtime, zone_name: str, text: str) -> dict[str, Any]:
+async def end(runtime: Runtime, zone_name: str, text: str, looked_up: str = "") -> dict[str, Any]:
     zone, records = runtime.policy.zones[zone_name], runtime.records
     failure = await records.exchange()
     await records.refresh()
     async with runtime.open_limiter() as limiter:
         overrides = ZoneOverrides(zone.spec, records.table, limiter.store)
-        found = [each for key in keys.readings_of(zone, text) for each in overrides.all_of(key)]
+        choices = _choices(runtime, limiter.store, zone, text, looked_up)
+        found = [each for key in choices for each in overrides.all_of(key)]
     now_ms, found = runtime.clock.now_ms(), list(dict.fromkeys(found))
     await records.write(_removals(runtime, found, now_ms))
     failure = failure or await records.exchange()
@@ -96,6 +100,14 @@ async def list_overrides(runtime: Runtime) -> dict[str, Any]:
     newest = nlargest(MAX_LISTED, reversed(found), key=lambda each: each.version)
     listed = [keys.shown_override(zones[each.group], each, now_ms) for each in newest]
     return {"total": len(found), "overrides": listed}
+
+
+def _choices(
+    runtime: Runtime, store: Store, zone: ZonePolicy, text: str, looked_up: str
+) -> list[KeyOrFingerprint]:
+    """An id gives way to its key, where that is known: a key is the same on every node."""
+    found = KeyFinder(runtime, store).behind_id(zone, text, looked_up)
+    return [found.key] if found and isinstance(found.key, str) else keys.readings_of(zone, text)
 
 
 def _read_override(runtime: Runtime, zone: ZonePolicy, terms: RecordTerms) -> Override:

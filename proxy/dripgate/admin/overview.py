@@ -3,11 +3,12 @@
 from importlib.metadata import version
 from typing import Any, get_args
 
-from dripgate.admin.keys import id_of
+from dripgate.admin.readings import id_of
 from dripgate.admin.runtime import Runtime
 from dripgate.engine.address_bans import BY_HAND
 from dripgate.engine.everywhere import everywhere_uses
 from dripgate.engine.ticket import Outcome
+from dripgate.telemetry.server_states import state_of
 
 MOST_REFUSED = 20
 VERSION = version("dripgate")
@@ -70,7 +71,6 @@ class Overview:
     def status(self) -> dict[str, Any]:
         workers, events = self._runtime.workers, self.totals.counters.events
         reports = workers.reports
-        down = {server for report in reports for server in report.servers_down}
         return {
             "version": VERSION,
             "ready": self._runtime.is_ready,
@@ -81,12 +81,7 @@ class Overview:
             "loaded_at": self.totals.loaded_at_ms / 1000,
             "reload_error": self.totals.reload_error,
             "servers": [
-                {
-                    "upstream": name,
-                    "url": (url := str(server.url)),
-                    "up": (name, url) not in down,
-                    "failures": events["upstream_failures", url],
-                }
+                self._server(name, str(server.url))
                 for name, upstream in self.config.upstreams_in_use.items()
                 for server in upstream.servers
             ],
@@ -97,4 +92,15 @@ class Overview:
                 "on_failure": self.config.fleet.on_failure,
                 "fallbacks": events["redis_fallbacks", ""],
             },
+        }
+
+    def _server(self, upstream: str, url: str) -> dict[str, Any]:
+        reports = self._runtime.workers.reports
+        views = [view for report in reports if (view := report.servers.get((upstream, url)))]
+        return {
+            "upstream": upstream,
+            "url": url,
+            "up": all(view.is_in_use for view in views),
+            "failures": self.totals.counters.events["upstream_failures", url],
+            **state_of(views, self._runtime.clock.now_ms())._asdict(),
         }

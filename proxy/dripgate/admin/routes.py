@@ -12,15 +12,22 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from dripgate.admin import bans, keys, overrides
+from dripgate.admin import bans, keys, look_up, overrides, resets
 from dripgate.admin.connections import AdminConnection
-from dripgate.admin.guard import check_access
+from dripgate.admin.guard import changes_nothing, check_access, is_read_only
 from dripgate.admin.metrics import Metrics
 from dripgate.admin.overview import take_overview
 from dripgate.admin.page import status_page
 from dripgate.admin.reach import TooManyRecordsError
 from dripgate.admin.runtime import Runtime
-from dripgate.admin.terms import BadTermsError, read_ban_terms, read_range, read_terms
+from dripgate.admin.terms import (
+    BadTermsError,
+    read_ban_terms,
+    read_range,
+    read_terms,
+    read_text,
+    take_text,
+)
 from dripgate.config.problems import ConfigError
 from dripgate.errors import OperatorError
 from dripgate.limits.units import format_duration
@@ -84,17 +91,19 @@ class AdminRoutes:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def status(self, request: web.Request) -> web.Response:
-        return web.json_response((await take_overview(self._runtime)).status())
+        access = {"read_only": is_read_only(request, self._runtime.config.admin)}
+        return web.json_response((await take_overview(self._runtime)).status() | access)
 
     async def zones(self, request: web.Request) -> web.Response:
         return web.json_response({"zones": (await take_overview(self._runtime)).zones()})
 
     async def list_bans(self, request: web.Request) -> web.Response:
         try:
-            answer, status = await keys.list_bans(self._runtime), HTTPStatus.OK
+            answer = await keys.list_bans(self._runtime)
         except OperatorError as error:
             # Address bans are known without Redis, and an operator may need them most just then.
-            answer, status = {"error": str(error)}, HTTPStatus.SERVICE_UNAVAILABLE
+            answer = {"error": str(error)}
+        status = HTTPStatus.SERVICE_UNAVAILABLE if "error" in answer else HTTPStatus.OK
         return web.json_response(answer | await bans.list_bans(self._runtime), status=status)
 
     async def look_up_address(self, request: web.Request) -> web.Response:
@@ -117,10 +126,24 @@ class AdminRoutes:
 
     async def key(self, request: web.Request) -> web.Response:
         zone, key = self._zone_of(request), _key_of(request, segment=4)
-        if request.method == "DELETE":
-            await keys.reset(self._runtime, zone, key)
-            log.info("a key of zone %s was reset, by %s", zone, request.remote)
         return web.json_response(await keys.look_up(self._runtime, zone, key))
+
+    async def reset(self, request: web.Request) -> web.Response:
+        text = await _looked_up_text(request)
+        zone, key = self._zone_of(request), _key_of(request, segment=4)
+        result = await resets.reset(self._runtime, zone, key, text)
+        answer = {"cleared": sorted(result.cleared), "warnings": result.warnings}
+        if result.cleared or not result.error:
+            log.info("a key of zone %s was reset, by %s", zone, request.remote)
+        if result.error:
+            failure = {"error": result.error}
+            return web.json_response(failure | answer, status=HTTPStatus.SERVICE_UNAVAILABLE)
+        return web.json_response(await keys.look_up(self._runtime, zone, key) | answer)
+
+    @changes_nothing
+    async def look_up(self, request: web.Request) -> web.Response:
+        text = read_text(await _body_of(request))
+        return web.json_response(await look_up.look_up(self._runtime, text))
 
     async def list_overrides(self, request: web.Request) -> web.Response:
         return web.json_response(await overrides.list_overrides(self._runtime))
@@ -128,14 +151,15 @@ class AdminRoutes:
     async def override(self, request: web.Request) -> web.Response:
         terms = read_terms(await _body_of(request), "override", overrides.EXAMPLE)
         zone, key = self._zone_of(request), _key_of(request, segment=3)
-        answer = await overrides.grant(self._runtime, zone, key, terms)
+        answer = await overrides.grant(self._runtime, zone, key, terms, take_text(terms.others))
         length = format_duration(terms.for_ms)
         log.info("a key of zone %s got an override for %s, by %s", zone, length, request.remote)
         return web.json_response(answer)
 
     async def end_override(self, request: web.Request) -> web.Response:
+        text = await _looked_up_text(request)
         zone, key = self._zone_of(request), _key_of(request, segment=3)
-        answer = await overrides.end(self._runtime, zone, key)
+        answer = await overrides.end(self._runtime, zone, key, text)
         if answer["ended"]:
             log.info("an override of zone %s was ended, by %s", zone, request.remote)
         return web.json_response(answer)
@@ -193,6 +217,10 @@ async def _body_of(request: web.Request) -> bytes:
         raise BadTermsError("the body did not arrive whole") from None
 
 
+async def _looked_up_text(request: web.Request) -> str:
+    return read_text(body) if (body := await _body_of(request)) else ""
+
+
 def _differs(path: Path | None, sha256_hex: str | None) -> bool:
     if not (path and sha256_hex):
         return False
@@ -229,7 +257,8 @@ async def make_runner(runtime: Runtime) -> web.AppRunner:
             web.put(BAN_ROUTE, routes.ban),
             web.delete(BAN_ROUTE, routes.unban),
             web.get(KEY_ROUTE, routes.key),
-            web.delete(KEY_ROUTE, routes.key),
+            web.delete(KEY_ROUTE, routes.reset),
+            web.post("/look-up", routes.look_up),
             web.get("/overrides", routes.list_overrides),
             web.put(OVERRIDE_ROUTE, routes.override),
             web.delete(OVERRIDE_ROUTE, routes.end_override),

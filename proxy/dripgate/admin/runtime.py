@@ -12,6 +12,7 @@ from dripgate.engine.policy import Policy
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.records.record import Record
 from dripgate.stores.records.table import RecordTable
+from dripgate.telemetry.refusal_log import Refusal, RefusalQuery
 from dripgate.telemetry.report import WorkerReport
 from dripgate.telemetry.totals import Totals
 
@@ -47,6 +48,11 @@ class SharedRecords(Protocol):
         """Waits briefly until this node and Redis have each other's changes, or says why not."""
 
 
+class OtherNodes(Protocol):
+    async def search(self, query: RefusalQuery) -> tuple[list[Refusal], int]:
+        """Their refusals, and how many did not answer. Raises OperatorError if Redis fails."""
+
+
 class Runtime(Protocol):
     # The configuration's file. The demo has none.
     path: Path | None
@@ -65,6 +71,9 @@ class Runtime(Protocol):
 
     @property
     def records(self) -> SharedRecords: ...
+
+    @property
+    def peers(self) -> OtherNodes: ...
 
     @property
     def local_store(self) -> LocalStore: ...

@@ -1,7 +1,7 @@
 """What an operator asks of a zone: how a key stands, and its reset."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dripgate.engine.address import parse_address
 from dripgate.engine.everywhere import range_of
@@ -12,7 +12,8 @@ from dripgate.engine.policy import Policy, ZonePolicy, ZoneUse
 from dripgate.engine.templates import Variable
 from dripgate.errors import OperatorError
 from dripgate.limits.ban import enforce_ban
-from dripgate.limits.rule import Lifetime
+from dripgate.limits.rule import Lifetime, Rule
+from dripgate.limits.unlimited import Unlimited
 from dripgate.stores.records.record import Record
 from dripgate.stores.records.table import RecordTable
 from dripgate.stores.store import KeyOrFingerprint, KeyState, Store, split_key, stored_key
@@ -31,6 +32,57 @@ class Allowance(NamedTuple):
     # None for the zone's own amounts.
     plan: str | None
     override: Record | None
+
+
+class Standing(NamedTuple):
+    """What one use of a zone would do with a key's next request."""
+
+    state: Literal[
+        "refused",
+        "would_be_refused",
+        "refused_if_costly",
+        "over_quota",
+        "waiting",
+        "would_wait",
+        "paced",
+        "would_be_paced",
+        "within_limit",
+        "unlimited",
+        "unknown",
+    ]
+    # Until it would be admitted, or how long it would be held.
+    wait_ms: int
+    # None where the rule has no such figure.
+    limit: int | None
+    used: int | None
+    remaining: int | None
+    reset_ms: int
+
+
+def standing_of(use: ZoneUse, rule: Rule, is_counted: bool, found: KeyState) -> Standing:
+    """`rule` is the use's, with the key's plan and override."""
+    state, now_ms, is_dry = found.state, found.now_ms, use.dry_run
+    is_metered = rule.lifetime is Lifetime.METERED
+    cost = 1 if is_metered else use.least_needed
+    as_is, verdict = rule.decide(state, now_ms, 0), rule.decide(state, now_ms, cost)
+    verdict = enforce_ban(verdict, found.banned_until_ms, now_ms) or verdict
+    reset_ms = as_is.reset_ms if rule.owed(state, now_ms) else 0
+    standing = Standing("within_limit", verdict.wait_ms, None, None, None, reset_ms)
+    if rule.quota:
+        size, remaining = rule.quota.size, as_is.remaining
+        standing = standing._replace(limit=size, used=max(0, size - remaining), remaining=remaining)
+        if cost > size and not is_dry:
+            return standing._replace(state="over_quota", wait_ms=0)
+    if not verdict.admitted:
+        return standing._replace(state="would_be_refused" if is_dry else "refused")
+    if isinstance(rule, Unlimited):
+        used = rule.owed(state, now_ms) // rule.counting.owed_per_cost if is_counted else None
+        return standing._replace(state="unlimited", used=used)
+    if not verdict.wait_ms:
+        return standing
+    if is_metered:
+        return standing._replace(state="would_be_paced" if is_dry else "paced")
+    return standing._replace(state="would_wait" if is_dry else "waiting")
 
 
 async def look_up(
@@ -57,7 +109,7 @@ async def look_up(
         state, record = await store.inspect(zone.spec, each, now_ms), overrides.find(each, now_ms)
         plan = zone.plans.name_of(state.plan_number)
         terms = terms_of(use, plan, record and decode(record.value))
-        is_known = _is_on_record(state) or record is not None
+        is_known = is_on_record(state) or record is not None
         found.append((is_known, _allowance(state, terms, use.least_needed, record)))
     return min(found, key=lambda each: (-each[1].retry_after_ms, not each[0], each[1].remaining))[1]
 
@@ -77,7 +129,7 @@ async def likely_key(
     possible = [each for each in choices if _is_possible(zone, each)]
     with suppress(OperatorError):
         for each in possible:
-            if _is_on_record(await store.inspect(zone.spec, each, now_ms)):
+            if is_on_record(await store.inspect(zone.spec, each, now_ms)):
                 return each, True
     overridden = [each for each in possible if overrides.find(each, now_ms)]
     of_addresses = [each for each in possible if isinstance(each, str) and _is_address(zone, each)]
@@ -97,8 +149,8 @@ def _is_possible(zone: ZonePolicy, key: KeyOrFingerprint) -> bool:
     return address is not None and text == range_of(zone, address)
 
 
-def _is_on_record(found: KeyState) -> bool:
-    return any(found.state) or found.plan_number > 0
+def is_on_record(found: KeyState) -> bool:
+    return any(found.state) or found.plan_number > 0 or found.banned_until_ms > found.now_ms
 
 
 def stored_keys(zone: ZonePolicy, key: KeyOrFingerprint) -> list[KeyOrFingerprint]:

@@ -202,6 +202,7 @@ class Gateway:
         client, now_ms = exchange.client_text(), self._state.clock.now_ms()
         if ticket is not None:
             ticket.settle(now_ms)
+            self._state.refusals.note(ticket, client)
         self._state.counters.count_request(ticket, status, client)
         if self._access_log is not None:
             self._access_log.write(

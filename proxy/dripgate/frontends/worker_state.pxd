@@ -1,9 +1,11 @@
 from dripgate.clock cimport Clock
 from dripgate.telemetry.counters cimport Counters
+from dripgate.telemetry.refusal_batch cimport RefusalBatch
 
 cdef class WorkerState:
     cdef readonly Clock clock
     cdef public Counters counters
+    cdef readonly RefusalBatch refusals
     cdef readonly set connections
     cdef readonly dict balancers
     cdef readonly object errors, delay_queue, key_wait, turns, body_blocks, dry_run_body_blocks

@@ -9,6 +9,7 @@ from dripgate.holdings import Holdings
 from dripgate.http.connection import Connection
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
+from dripgate.telemetry.refusal_batch import RefusalBatch
 from dripgate.upstream.balancer import Balancer
 
 
@@ -17,6 +18,7 @@ class WorkerState:
         self.clock = clock
         self.errors = ErrorSummary()
         self.counters = Counters()
+        self.refusals = RefusalBatch()
         # Every open connection, for the sweep of timeouts.
         self.connections: set[Connection] = set()
         self.balancers: dict[Upstream, Balancer] = {}

@@ -27,6 +27,7 @@ from dripgate.runtime.loading import Loaded
 from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import PackedSetup, WorkerSetup
 from dripgate.runtime.packing import Packed
+from dripgate.runtime.peers import Peers
 from dripgate.runtime.records import RecordKeeper
 from dripgate.runtime.reloader import Reloader
 from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
@@ -65,6 +66,9 @@ class Supervisor:
         self._zones = zones
         self._log_secret = secrets.token_bytes(32)
         self._node_id = secrets.token_hex(8)
+        self.peers = Peers(
+            self._node_id, self.totals.refusals, self.clock, self.workers.refresh_reports
+        )
         self._nodes = 1
         # The setup in force, once there is one.
         self._packed: Packed | None = None
@@ -170,6 +174,7 @@ class Supervisor:
 
         self._jwks.follow(config)
         await self.records.use_redis(config.fleet)
+        await self.peers.use_redis(config.fleet)
         await follow_policy(self.records, before, self.policy, self.clock.now_ms())
         await self._admin.switch_to(admin_socket)
         await self._zones.remove_others(zones)
@@ -224,6 +229,7 @@ class Supervisor:
         self._jwks.stop()
         await self._admin.close()
         self.totals.errors.flush()
+        await self.peers.use_redis(None)
         await self.records.close()
         await self._zones.close()
 

@@ -23,6 +23,7 @@ from dripgate.telemetry.access_log import AccessLog
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.line_writer import LineWriter
 from dripgate.telemetry.report import WorkerReport
+from dripgate.telemetry.server_states import ServerView
 
 if TYPE_CHECKING:
     from dripgate.stores.redis.client import RedisClient
@@ -65,6 +66,7 @@ class Worker:
             )
             self._gateways.append(Gateway(setup.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
+            self.state.refusals.fleet_fingerprint = redis.names.fingerprint if redis else None
             await self.server.switch_to(self._gateways[-1], sockets)
 
     def use_keys(self, status: KeyStatus) -> None:
@@ -89,14 +91,16 @@ class Worker:
         return WorkerReport(
             state.errors.take(),
             counters,
+            state.refusals.take(),
             self.server.connections,
             in_flight=sum(gateway.in_flight for gateway in self._gateways),
             waiting=state.delay_queue.length,
-            servers_down={
-                (name, str(target.pool.url))
+            servers={
+                (name, str(target.pool.url)): ServerView(
+                    target.is_up, target.breaker.seen_ms, target.breaker.failure, target.check_fault
+                )
                 for name, upstream in upstreams.items()
                 for target in state.balancers[upstream].targets
-                if not target.is_up
             },
             is_redis_up=self.redis.is_up if self.redis else None,
             nodes=self.redis.nodes if self.redis else None,

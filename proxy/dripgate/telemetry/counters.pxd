@@ -22,7 +22,7 @@ cdef class TopKeys:
 
 cdef class Counters:
     cdef readonly Tally decisions, requests
-    cdef readonly object events, delays, refused_keys, latencies
+    cdef readonly object events, delays, latencies
     cdef readonly dict latest_clients
     cdef readonly str latest_banned
 
@@ -32,5 +32,4 @@ cdef class Counters:
     @cython.locals(histogram=Histogram)
     cdef observe_latency(self, upstream, double duration_s)
 
-    @cython.locals(keys=TopKeys)
     cdef _count_refusal(self, Receipt receipt, str client)

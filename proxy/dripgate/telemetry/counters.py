@@ -103,7 +103,6 @@ class Counters:
         "latencies",
         "latest_banned",
         "latest_clients",
-        "refused_keys",
         "requests",
     )
 
@@ -116,7 +115,6 @@ class Counters:
         self.events: defaultdict[tuple[str, str], int] = defaultdict(int)
         # By zone.
         self.delays: defaultdict[str, Histogram] = defaultdict(Histogram)
-        self.refused_keys: defaultdict[str, TopKeys] = defaultdict(TopKeys)
         # By upstream.
         self.latencies: defaultdict[str, Histogram] = defaultdict(Histogram)
         # By outcome and zone, the address of the last client that was refused. For the error log.
@@ -166,18 +164,11 @@ class Counters:
         self.decisions.add(zone, outcome, 1)
         # The address, never the key, which may be a secret.
         self.latest_clients[outcome][zone] = client
-        if receipt.reason == "unavailable":
-            return
         if receipt.begins_ban:
             self.events["bans", zone] += 1
-        keys = self.refused_keys[zone]
-        if count := keys.counts.get(receipt.fingerprint):
-            keys.counts[receipt.fingerprint] = count + 1
-        else:
-            keys.enter(receipt.fingerprint, receipt.charge.label, 1)
 
     def add(self, other: "Counters") -> None:
-        """Adds all but the keys and clients, which are not kept for long."""
+        """Adds all but the clients, which are not kept for long."""
         for own, theirs in (self.decisions, other.decisions), (self.requests, other.requests):
             for (subject, label), count in theirs.as_dict().items():
                 own.add(subject, label, count)

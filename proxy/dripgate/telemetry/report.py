@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
+from dripgate.telemetry.fair_share import Subject
+from dripgate.telemetry.refusal_batch import Entry
+from dripgate.telemetry.server_states import ServerView
 
 
 @dataclass(frozen=True)
@@ -12,11 +15,12 @@ class WorkerReport:
 
     errors: ErrorSummary
     counters: Counters
+    refusals: dict[Subject, Entry]
     connections: int
     in_flight: int
     waiting: int
     # Each by its upstream's name and its URL.
-    servers_down: set[tuple[str, str]]
+    servers: dict[tuple[str, str], ServerView]
     # Both None without Redis.
     is_redis_up: bool | None
     nodes: int | None

@@ -10,6 +10,7 @@ from dripgate.config.settings import Config
 from dripgate.engine.policy import Policy
 from dripgate.telemetry.counters import Counters, TopKeys
 from dripgate.telemetry.error_log import ErrorSummary
+from dripgate.telemetry.refusal_log import RefusalLog
 from dripgate.telemetry.report import WorkerReport
 
 K = TypeVar("K")
@@ -32,6 +33,7 @@ class Totals:
     def __init__(self) -> None:
         self.counters = Counters()
         self.errors = ErrorSummary()
+        self.refusals = RefusalLog()
         self.loaded_at_ms = 0
         self.reload_error: str | None = None
         # None unless keys are fetched from a URL.
@@ -51,8 +53,11 @@ class Totals:
             self.errors.note("bans by hand refused", client, count)
 
         period = now_ms // KEYS_PERIOD_MS
-        for zone, keys in report.counters.refused_keys.items():
-            self._refused_keys[period, zone].add(keys)
+        self.refusals.add(report.refusals)
+        for (_, _, zone, _, reason, _), entry in report.refusals.items():
+            count, _, _, _, _, label, fingerprint, _ = entry
+            if reason in ("limit", "ban") and zone:
+                self._refused_keys[period, zone].enter(fingerprint, label, count)
         _keep(self._refused_keys, lambda labels: labels[0] >= period - 1)
 
     def most_refused(self, zone: str, how_many: int) -> list[tuple[bytes, str, int]]:
@@ -63,7 +68,10 @@ class Totals:
                 merged.add(keys)
         return [(each, merged.labels[each], count) for each, count in merged.most(how_many)]
 
-    def forget_key(self, fingerprint: bytes, zone: str) -> None:
+    def forget_key(self, fingerprint: bytes, zone: str, now_ms: int) -> None:
+        """For a key that has been reset. Its refusals stay on record, and their waits end."""
+        for refusal in self.refusals.of_key(zone, [fingerprint]):
+            refusal.until_ms = min(refusal.until_ms, now_ms)
         for (_, name), keys in self._refused_keys.items():
             if name == zone:
                 keys.counts.pop(fingerprint, None)

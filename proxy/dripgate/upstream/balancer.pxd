@@ -7,6 +7,7 @@ cdef class Target:
     cdef readonly Pool pool
     cdef readonly CircuitBreaker breaker
     cdef readonly bint is_healthy
+    cdef readonly object check_fault
     cdef readonly long long weight
     cdef public long long active, credit
 

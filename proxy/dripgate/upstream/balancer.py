@@ -17,13 +17,15 @@ from dripgate.upstream.pool import Pool
 class Target:
     """One server, and what is known of it."""
 
-    __slots__ = ("active", "breaker", "credit", "is_healthy", "pool", "weight")
+    __slots__ = ("active", "breaker", "check_fault", "credit", "is_healthy", "pool", "weight")
 
     def __init__(self, pool: Pool, weight: int, breaker: CircuitBreaker) -> None:
         self.pool = pool
         self.weight = weight
         self.breaker = breaker
         self.is_healthy = True
+        # None until a health check has ended. Then why the last one failed, or empty.
+        self.check_fault: str | None = None
         self.active = self.credit = 0
 
     @property
@@ -35,10 +37,10 @@ class Target:
         # A restarted container may have another address.
         self.pool.resolve()
 
-    def set_healthy(self, is_healthy: bool) -> None:
+    def set_healthy(self, is_healthy: bool, fault: str = "") -> None:
         if is_healthy and not self.is_healthy:
             self.breaker.on_success()
-        self.is_healthy = is_healthy
+        self.is_healthy, self.check_fault = is_healthy, fault
 
 
 class Balancer:
@@ -80,6 +82,7 @@ class Balancer:
         if not ready:
             return None
         chosen = ready[0] if len(ready) == 1 else self._choose_among(ready)
+        chosen.breaker.tried_ms = now_ms
         if chosen.breaker.open_until_ms:
             chosen.on_probe(now_ms)
         return chosen
@@ -89,6 +92,7 @@ class Balancer:
         for target in self.targets:
             is_due = target.breaker.last_resort_at_ms <= now_ms
             if is_due and target.is_healthy and target not in tried:
+                target.breaker.tried_ms = now_ms
                 target.on_probe(now_ms)
                 return target
         return None
@@ -99,13 +103,14 @@ class Balancer:
         if self._has_alternative_to(target):
             target.breaker.on_connected(now_ms)
         else:
-            target.breaker.on_success()
+            target.breaker.close()
 
     def on_failure(self, target: Target, error: UpstreamError, now_ms: int) -> None:
+        target.breaker.seen_ms, target.breaker.failure = now_ms, str(error)
         if isinstance(error, UnreachableError) or self._has_alternative_to(target):
             target.breaker.on_failure(now_ms, isinstance(error, RefusedError))
         else:
-            target.breaker.on_success()
+            target.breaker.close()
 
     def _has_alternative_to(self, target: Target) -> bool:
         return any(other.is_up for other in self.targets if other is not target)

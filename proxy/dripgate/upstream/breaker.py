@@ -19,8 +19,11 @@ class CircuitBreaker:
         "_settings",
         "_slow_ms",
         "_was_refused",
+        "failure",
         "last_resort_at_ms",
         "open_until_ms",
+        "seen_ms",
+        "tried_ms",
     )
 
     def __init__(self, settings: Breaker | None) -> None:
@@ -33,6 +36,10 @@ class CircuitBreaker:
         self._was_refused = False
         # When the next probe may go, and when it may if no other server is left. Zero while closed.
         self.open_until_ms = self.last_resort_at_ms = 0
+        # For operators: when a request last went to the server, when one last showed how it is,
+        # and why that one failed.
+        self.tried_ms = self.seen_ms = 0
+        self.failure = ""
 
     def on_probe(self, now_ms: int) -> None:
         self._stay_open(now_ms)
@@ -44,6 +51,10 @@ class CircuitBreaker:
         self._stay_open(now_ms)
 
     def on_success(self) -> None:
+        self.seen_ms, self.failure = self.tried_ms, ""
+        self.close()
+
+    def close(self) -> None:
         self._failures = self.open_until_ms = self.last_resort_at_ms = 0
 
     def on_failure(self, now_ms: int, was_refused: bool) -> None:

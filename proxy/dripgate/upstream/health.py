@@ -14,7 +14,9 @@ log = logging.getLogger(__name__)
 FAILURES_TO_MARK_DOWN = 2
 
 
-async def keep_checking(pool: Pool, health: Health, set_healthy: Callable[[bool], None]) -> None:
+async def keep_checking(
+    pool: Pool, health: Health, set_healthy: Callable[[bool, str], None]
+) -> None:
     failures = 0
     while True:
         if fault := await _check(pool, health):
@@ -25,7 +27,7 @@ async def keep_checking(pool: Pool, health: Health, set_healthy: Callable[[bool]
             if failures >= FAILURES_TO_MARK_DOWN:
                 log.info("upstream %s passes its health check again", pool.url)
             failures = 0
-        set_healthy(failures < FAILURES_TO_MARK_DOWN)
+        set_healthy(failures < FAILURES_TO_MARK_DOWN, fault or "")
         await asyncio.sleep(health.every_ms / 1000)
 
 

@@ -1,0 +1,22 @@
+import cython
+
+from dripgate.engine.ticket cimport Ticket
+from dripgate.stores.store cimport Receipt
+
+@cython.final
+cdef class RefusalBatch:
+    cdef public object fleet_fingerprint
+    cdef dict _entries
+
+    @cython.locals(receipt=Receipt, is_by_zone=bint)
+    cpdef note(self, Ticket ticket, str client)
+
+    @cython.locals(subject=tuple, fingerprint=bytes, alias=bytes)
+    cdef _note_receipt(self, Ticket ticket, Receipt receipt, str client, str route)
+
+    cdef _note_keyless(self, tuple subject, long long now_ms, long long wait_ms, int status)
+
+    @cython.locals(entry=list)
+    cdef bint _repeat(self, tuple subject, long long now_ms, long long wait_ms) except -1
+
+    cdef _make_room(self)

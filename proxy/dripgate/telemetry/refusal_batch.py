@@ -1,0 +1,85 @@
+"""The refusals in one worker since its last report. They hold no key, only its hash and label."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dripgate.engine.ticket import REJECTED_DRY_RUN, Ticket
+from dripgate.stores.store import Receipt
+from dripgate.telemetry.fair_share import Subject, fairest_first
+
+MAX_ENTRIES = 2048
+# What a full batch keeps: a fair share of everybody's, and those that were refused most.
+KEPT_FAIRLY, KEPT_BY_COUNT = 768, 256
+
+# The count, the time and the wait of the latest, the time of the first, the status, the key's
+# label, its fingerprint and its alias. A list is the cheapest to update and to pickle.
+Entry = list[Any]
+
+
+class RefusalBatch:
+    __slots__ = ("_entries", "fleet_fingerprint")
+
+    def __init__(self) -> None:
+        # Gives a key's fingerprint in Redis, by which every node knows it. None without Redis.
+        self.fleet_fingerprint: Callable[[str], bytes] | None = None
+        self._entries: dict[Subject, Entry] = {}
+
+    def take(self) -> dict[Subject, Entry]:
+        taken, self._entries = self._entries, {}
+        return taken
+
+    def note(self, ticket: Ticket, client: str) -> None:
+        """Enters whatever has refused a request, or would have but for a dry run."""
+        if ticket.refusal is None and ticket.outcome != REJECTED_DRY_RUN and not ticket.denials:
+            return
+        route, is_by_zone = "" if ticket.route is None else ticket.route.name, False
+        for receipt in ticket.receipts:
+            if not receipt.verdict.admitted:
+                is_by_zone |= not receipt.charge.dry_run
+                self._note_receipt(ticket, receipt, client, route)
+        for rule in ticket.denials:
+            subject = client, route, rule.name, b"", "denied", rule.dry_run
+            self._note_keyless(subject, ticket.now_ms, 0, rule.status)
+        if not is_by_zone and ticket.refusal is not None and ticket.refusal != "denied":
+            subject = client, route, "", b"", ticket.refusal, False
+            wait_ms = 0 if ticket.ban is None else ticket.wait_ms
+            self._note_keyless(subject, ticket.now_ms, wait_ms, ticket.status)
+
+    def _note_receipt(self, ticket: Ticket, receipt: Receipt, client: str, route: str) -> None:
+        charge, fingerprint, alias = receipt.charge, receipt.fingerprint, b""
+        if not fingerprint and self.fleet_fingerprint is not None:
+            fingerprint = self.fleet_fingerprint(charge.key)
+        subject = client, route, charge.zone.name, fingerprint, receipt.reason, charge.dry_run
+        if self._repeat(subject, ticket.now_ms, receipt.verdict.wait_ms):
+            return
+        if self.fleet_fingerprint is not None:
+            alias = self.fleet_fingerprint(charge.key)
+            if charge.zone.is_fleet_wide:
+                # While Redis is down a local table counts the key, which is still the same one.
+                fingerprint, alias = alias, b"" if alias == fingerprint else fingerprint
+        now_ms, wait_ms = ticket.now_ms, receipt.verdict.wait_ms
+        status = 0 if charge.dry_run else ticket.status
+        entry = [1, now_ms, wait_ms, now_ms, status, charge.label, fingerprint, alias]
+        self._entries[subject] = entry
+
+    def _note_keyless(self, subject: Subject, now_ms: int, wait_ms: int, status: int) -> None:
+        if not self._repeat(subject, now_ms, wait_ms):
+            self._entries[subject] = [1, now_ms, wait_ms, now_ms, status, "", b"", b""]
+
+    def _repeat(self, subject: Subject, now_ms: int, wait_ms: int) -> bool:
+        """Counts one more of a known subject. For a new one, it makes room and returns False."""
+        entry = self._entries.get(subject)
+        if entry is None:
+            if len(self._entries) >= MAX_ENTRIES:
+                self._make_room()
+            return False
+        entry[0] += 1
+        entry[1], entry[2] = now_ms, wait_ms
+        return True
+
+    def _make_room(self) -> None:
+        entries = self._entries
+        repeated = sorted([(entry[0], each) for each, entry in entries.items() if entry[0] > 1])
+        kept = fairest_first(list(entries))[:KEPT_FAIRLY]
+        kept += [subject for _, subject in repeated[-KEPT_BY_COUNT:]]
+        self._entries = {subject: entries[subject] for subject in kept}

@@ -1,0 +1,128 @@
+"""The node's record of recent refusals, which is bounded and holds no secret."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from heapq import nlargest
+from operator import attrgetter
+from typing import NamedTuple
+
+from dripgate.engine.address import Network, parse_address
+from dripgate.telemetry.fair_share import Subject, fairest_first
+from dripgate.telemetry.refusal_batch import Entry
+
+# It is cut back to the second when it passes the first.
+MAX_REFUSALS, KEPT_REFUSALS = 16_384, 8192
+KEPT_FOR_MS = 24 * 3_600_000
+MAX_FOUND = 100
+MAX_FOLLOWED_ADDRESSES = 5
+
+
+@dataclass(slots=True)
+class Refusal:
+    """All the times that one address was refused on one route, for one key and reason."""
+
+    address: str
+    route: str
+    # The zone or the deny rule. Empty for any other reason.
+    refuser: str
+    reason: str
+    dry_run: bool
+    # What the client got. Zero for a zone's dry run.
+    status: int
+    label: str
+    # Empty unless a zone refused.
+    fingerprint: bytes
+    # In a fleet, the key's other fingerprint: Redis's for a local zone, and the reverse.
+    alias: bytes
+    count: int
+    first_ms: int
+    last_ms: int
+    # The end of the last one's wait.
+    until_ms: int
+    # Empty for this node's own.
+    node: str = ""
+
+
+class RefusalQuery(NamedTuple):
+    network: Network | None
+    fingerprints: Collection[bytes]
+
+
+class RefusalLog:
+    def __init__(self) -> None:
+        self._refusals: dict[Subject, Refusal] = {}
+
+    def __len__(self) -> int:
+        return len(self._refusals)
+
+    def add(self, batch: Mapping[Subject, Entry]) -> None:
+        for (address, route, refuser, _, reason, dry_run), entry in batch.items():
+            count, last_ms, wait_ms, first_ms, status, label, fingerprint, alias = entry
+            subject = address, route, refuser, fingerprint, reason, dry_run
+            if (known := self._refusals.get(subject)) is None:
+                about = address, route, refuser, reason, dry_run, status, label, fingerprint, alias
+                known = self._refusals[subject] = Refusal(*about, 0, first_ms, 0, 0)
+            known.count += count
+            known.alias = alias or known.alias
+            if last_ms >= known.last_ms:
+                known.last_ms, known.until_ms, known.status = last_ms, last_ms + wait_ms, status
+        if len(self._refusals) > MAX_REFUSALS:
+            refusals = self._refusals
+            newest = sorted(refusals, key=lambda each: -refusals[each].last_ms)
+            self._refusals = {
+                each: refusals[each] for each in fairest_first(newest)[:KEPT_REFUSALS]
+            }
+
+    def search(self, query: RefusalQuery, now_ms: int) -> list[Refusal]:
+        """The latest that match, newest first.
+
+        A key leads on to its latest addresses, where a limit by address or a rule may have refused
+        the same client. Other keys behind those addresses are left out.
+        """
+        recent = [each for each in self._refusals.values() if now_ms - each.last_ms < KEPT_FOR_MS]
+        wanted = set(query.fingerprints)
+        found = _newest(each for each in recent if _has_any(each, wanted))
+        if network := query.network:
+            addresses = {each.address for each in recent}
+            inside = {each for each in addresses if _is_within(each, network)}
+            more = [each for each in recent if each.address in inside]
+        else:
+            followed = [*dict.fromkeys(each.address for each in found)][:MAX_FOLLOWED_ADDRESSES]
+            labels = {"", *(each.label for each in found)}
+            more = [
+                each
+                for each in recent
+                if each.address in followed and (each.label in labels or _is_by_address(each))
+            ]
+        found += _newest(each for each in more if not _has_any(each, wanted))
+        return _newest(found[:MAX_FOUND])
+
+    def of_key(self, zone: str, fingerprints: Collection[bytes]) -> list[Refusal]:
+        return [
+            each
+            for each in self._refusals.values()
+            if each.refuser == zone and _has_any(each, fingerprints)
+        ]
+
+
+def _newest(refusals: Iterable[Refusal]) -> list[Refusal]:
+    return nlargest(MAX_FOUND, refusals, key=attrgetter("last_ms"))
+
+
+def _has_any(refusal: Refusal, fingerprints: Collection[bytes]) -> bool:
+    return refusal.fingerprint in fingerprints or refusal.alias in fingerprints
+
+
+def _is_by_address(refusal: Refusal) -> bool:
+    """Whether its key is its address, or a prefix of that."""
+    address, (_, _, prefix) = parse_address(refusal.address), refusal.label.partition("/")
+    if address and prefix.isascii() and prefix.isdigit() and int(prefix) <= address.bits:
+        return refusal.label == address.grouped(int(prefix), int(prefix))
+    return refusal.label == refusal.address
+
+
+def _is_within(text: str, network: Network) -> bool:
+    address, host_bits = parse_address(text), network.max_prefixlen - network.prefixlen
+    if not address or address.bits != network.max_prefixlen:
+        return False
+    return address.number >> host_bits == int(network.network_address) >> host_bits
