@@ -73,7 +73,8 @@ run: $(RUN_INSTALLED) $(BUILD)
 
 test: $(DEV_INSTALLED) $(BUILD)
 	@for need in redis-server nginx haproxy curl chromium "prometheus command -v promtool" \
-		"chromium-driver command -v chromedriver" "gcc command -v cc"; do \
+		"chromium-driver command -v chromedriver" "gcc command -v cc" \
+		"iproute2 command -v ip"; do \
 		scripts/need $$need || echo "The tests that need it will be skipped." >&2; done
 	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS) $(ARGS)
 

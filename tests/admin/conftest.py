@@ -1,3 +1,4 @@
+import asyncio
 import json
 from contextlib import AsyncExitStack
 from textwrap import dedent
@@ -6,6 +7,8 @@ from urllib.parse import quote
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.admin.page import Page
+from tests.support.browser import chromium
 from tests.support.proxies import complete, proxy_command
 from tests.support.wire import Caller, request
 
@@ -52,6 +55,10 @@ class Operator(Caller):
     async def reset(self, zone, key):
         return await self.json(f"/zones/{zone}/keys/{quote(key, safe='')}", method="DELETE")
 
+    async def look_up(self, text, **options):
+        body = json.dumps({"text": text}).encode()
+        return await self.json("/look-up", method="POST", body=body, **options)
+
     async def ban(self, address, length="1h", **more):
         body = json.dumps({"for": length, **more}).encode()
         return await self.json(f"/bans/{address}", method="PUT", body=body)
@@ -90,3 +97,25 @@ async def node(backend, tmp_path_factory):
             return proxy
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium("--window-size=1280,1000") as browser:
+        yield browser
+
+
+@pytest.fixture
+async def page(browser, launch, node):
+    """Ends before the proxy does. No test may log an error or ask anything but the admin port."""
+    page = Page(browser)
+    yield page
+    await page.point_at("h1")
+    urls = await page.evaluate(
+        "[location.href, ...performance.getEntriesByType('resource').map(each => each.name)]"
+    )
+    await asyncio.to_thread(browser.get, "about:blank")
+    assert page.unexpected_errors() == []
+    assert page.url + "zones" in urls
+    assert [url for url in urls if not url.startswith(page.url)] == []
+    assert [url for url in urls if "sesame" in url] == []

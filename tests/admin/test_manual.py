@@ -28,7 +28,7 @@ async def test_the_walk_through_finds_a_banned_customer_and_lets_them_in(node, m
     options = {"stdout": asyncio.subprocess.PIPE, "env": os.environ | {"no_proxy": "*"}}
     async with running("sh", "-ec", script, **options) as shell:
         listing, before, after = map(json.loads, (await shell.stdout.read()).splitlines())
-    assert listing["zones"][0]["most_refused"][0]["label"] == "192.0.2.7"
+    assert listing["zones"][0]["keys"][0]["uses"][0]["state"] == "refused"
     assert before.keys() == json.loads(shown).keys()
     assert (before["limit"], before["remaining"], after["remaining"]) == (5, 0, 5)
     assert before["retry_after_ms"] == before["banned_for_ms"] > 0

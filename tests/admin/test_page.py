@@ -3,10 +3,10 @@
 import asyncio
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.common.by import By
+from selenium.webdriver import Keys
 
-from tests.support.browser import PATIENCE_S, chromium
+from tests.admin.conftest import on_each_worker
+from tests.support.wire import PATIENCE_S, status_on
 
 ZONES = """
 trusted_proxies: [127.0.0.1]
@@ -27,84 +27,6 @@ routes:
 """
 ALICE, BOB = "192.0.2.1", "192.0.2.2"
 VISITS = "[data-id=visits]"
-
-
-class Page:
-    """Selenium blocks, and this loop serves the backend, so each call goes to a thread."""
-
-    def __init__(self, browser):
-        self.browser = browser
-        self.url = None
-        # Parts of the console messages that this test causes on purpose.
-        self.expected_errors = []
-
-    async def open(self, proxy):
-        self.url = (await proxy.logs(r"the admin port is (\S+)"))[1] + "/"
-        await asyncio.to_thread(self.browser.get, self.url)
-
-    async def evaluate(self, expression, *arguments):
-        script = f"return {expression}"
-        return await asyncio.to_thread(self.browser.execute_script, script, *arguments)
-
-    async def texts(self, selector):
-        """Of the elements that match and can be seen."""
-        return await self.evaluate(
-            "[...document.querySelectorAll(arguments[0])]"
-            ".filter(each => each.checkVisibility()).map(each => each.textContent)",
-            selector,
-        )
-
-    async def shows(self, selector, text=""):
-        found = None
-        try:
-            async with asyncio.timeout(PATIENCE_S):
-                while not (found := await self.texts(selector)) or text not in "|".join(found):
-                    await asyncio.sleep(0.05)
-        except TimeoutError:
-            raise AssertionError(f"{selector} shows {found}, not {text!r}") from None
-
-    async def _with(self, selector, action):
-        await self.shows(selector)
-        await asyncio.to_thread(
-            lambda: action(self.browser.find_element(By.CSS_SELECTOR, selector))
-        )
-
-    async def click(self, selector):
-        await self._with(selector, lambda element: element.click())
-
-    async def type(self, selector, text):
-        await self._with(selector, lambda element: element.send_keys(text))
-
-    async def point_at(self, selector):
-        pointer = ActionChains(self.browser, duration=0)
-        await self._with(selector, lambda element: pointer.move_to_element(element).perform())
-
-    def unexpected_errors(self):
-        """Whatever the page's policy blocks is logged here too."""
-        messages = (entry["message"] for entry in self.browser.get_log("browser"))
-        return [each for each in messages if not any(map(each.__contains__, self.expected_errors))]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium("--window-size=1280,1000") as browser:
-        yield browser
-
-
-@pytest.fixture
-async def page(browser, launch):
-    """Ends before the proxy does. No test may log an error or ask anything but the admin port."""
-    page = Page(browser)
-    yield page
-    await page.point_at("h1")
-    urls = await page.evaluate(
-        "[location.href, ...performance.getEntriesByType('resource').map(each => each.name)]"
-    )
-    await asyncio.to_thread(browser.get, "about:blank")
-    assert page.unexpected_errors() == []
-    assert page.url + "zones" in urls
-    assert [url for url in urls if not url.startswith(page.url)] == []
-    assert [url for url in urls if "sesame" in url] == []
 
 
 @pytest.fixture
@@ -145,7 +67,7 @@ async def test_reset_frees_that_key_and_no_other(proxy, page):
     await page.open(proxy)
     await page.shows(f"{VISITS} .label", f"{ALICE}|{BOB}")
     await page.click(f"{VISITS} .action")
-    await page.shows("#toast", f"{ALICE} was reset in visits")
+    await page.shows("#toast", f"✓ Cleared the count of {ALICE} in visits")
     # The row stays under the pointer, so a second click does not reset the next key.
     await page.shows(f"{VISITS} .gone .label", ALICE)
     await page.click(f"{VISITS} .action")
@@ -157,9 +79,9 @@ async def test_a_key_is_looked_up_and_reset_with_the_keyboard(proxy, page):
     await proxy.get(client=ALICE)
     await page.open(proxy)
     await page.type("#key", f" {ALICE} {Keys.ENTER}")
-    await page.shows("#allowances .verdict", "✕ Refused for 60 min|✓ Not limited")
-    await page.type("#allowances .action", Keys.ENTER)
-    await page.shows("#allowances li:first-child .verdict", "Not limited")
+    await page.shows("#keys .verdict", "✕ Refused for 1 h")
+    await page.type("#keys .reset", Keys.ENTER)
+    await page.shows("#summary", "No record of this")
     assert await proxy.statuses(1, client=ALICE) == [200]
 
 
@@ -168,7 +90,7 @@ async def test_a_ban_is_listed_and_lifted(proxy, page):
     await page.open(proxy)
     await page.shows("[data-id=login] .refused .tag", "banned")
     await page.click("#bans .label")
-    await page.shows("#allowances .verdict", "Banned for")
+    await page.shows("#keys .detail", "banned for 1 h")
     await page.click("#bans .action")
     await page.shows("#bans .gone .label", ALICE)
     assert await proxy.statuses(1, "/login", client=ALICE) == [200]
@@ -181,13 +103,13 @@ async def test_an_address_is_banned_found_and_lifted_and_its_note_stays_text(pro
     await page.shows("#ban-result", "is not an IP address or a range")
     await page.type("#ban-address", "24")
     await page.type("#ban-note", note + Keys.ENTER)
-    await page.shows("#ban-result", "✓ 192.0.2.0/24 is banned for 60 min.\nWithout state_dir")
+    await page.shows("#ban-result", "✓ 192.0.2.0/24 is banned for 1 h.\nWithout state_dir")
     await page.shows("#bans .reason", note)
-    await page.shows("#bans .note", "by hand · 60 min left")
+    await page.shows("#bans .note", "by hand · 1 h left")
     assert await proxy.statuses(1, client=ALICE) == [403]
 
     await page.type("#key", ALICE + Keys.ENTER)
-    await page.shows("#allowances li:first-child", f"192.0.2.0/24 · by hand · {note}")
+    await page.shows("#address-bans li", f"192.0.2.0/24 · by hand · {note}")
     assert await page.evaluate("document.images.length") == 0
     await page.click("#bans .action")
     await page.shows("#toast", "The ban of 192.0.2.0/24 was lifted.")
@@ -195,7 +117,7 @@ async def test_an_address_is_banned_found_and_lifted_and_its_note_stays_text(pro
 
     await proxy.statuses(2, "/trap", client=BOB)
     await page.open(proxy)
-    await page.shows("#bans p", "trap · 60 min left|On every route")
+    await page.shows("#bans p", "trap · 1 h left|On every route")
     assert await page.texts("#bans .label, #ban-count") == ["1", BOB]
     await page.click("#bans .action")
     await page.shows("#toast", f"The ban of {BOB} was lifted.")
@@ -214,33 +136,44 @@ async def test_markup_in_a_key_or_an_error_stays_text(proxy, page, tmp_path):
     await page.shows("#bans .label", key)
     await page.type("#key", key + Keys.ENTER)
     await page.shows("#asked", key)
-    await page.shows("#allowances li:last-child .verdict", "Banned")
-    await page.click("#allowances li:last-child .action")
+    await page.shows("#keys .detail", "banned")
+    await page.shows("#refusals", key)
+    await page.click("#keys .reset")
     await page.shows("#toast", key)
     assert await page.evaluate("document.images.length") == 0
     assert await proxy.statuses(1, target) == [200]
 
 
-async def test_polling_moves_no_button_under_the_pointer_and_keeps_the_focus(proxy, page):
+async def test_only_the_list_under_a_moving_pointer_holds_still(proxy, page, tmp_path):
     await proxy.statuses(3, client=ALICE)
     await proxy.statuses(2, client=BOB)
     await page.open(proxy)
     button = f"{VISITS} [aria-label='Reset {BOB} in visits']"
     await page.type(button, Keys.SHIFT)
     await page.point_at(button)
+    keep_moving = (
+        "window.moving = setInterval(element => element.dispatchEvent("
+        "new PointerEvent('pointermove', {bubbles: true})), 50, $(arguments[0]))"
+    )
+    await page.evaluate(keep_moving, button)
     await proxy.statuses(4, client=BOB)
+    await proxy.statuses(2, "/trial", client=BOB)
+    (tmp_path / "dripgate.yaml").write_text("nonsense: 1")
+    assert not await proxy.reloaded()
+    await page.shows("#reload-error", "nonsense")
+    await page.shows("[data-id=trial] .label", BOB)
     await page.shows(f"{VISITS} .count", "2|5")
-    await page.shows("#held")
-    assert await page.evaluate("document.querySelector(arguments[0]).matches(':hover')", button)
 
-    await page.point_at("h1")
+    # The pointer rests where it is.
+    await page.evaluate("clearInterval(moving)")
     await page.shows(f"{VISITS} .label", f"{BOB}|{ALICE}")
+    await page.point_at("#look-up button")
     await proxy.statuses(9, client=ALICE)
     await page.shows(f"{VISITS} .label", f"{ALICE}|{BOB}")
     assert await page.evaluate("document.activeElement.matches(arguments[0])", button)
 
 
-async def test_the_page_asks_for_the_token_and_keeps_it_for_the_tab(launch, page):
+async def test_signing_in_focuses_the_look_up_and_signing_out_forgets_the_token(launch, page):
     proxy = await launch("admin: {listen: '127.0.0.1:0', token: sesame-ü}" + ZONES)
     page.expected_errors = ["status of 401"]
     await page.open(proxy)
@@ -250,41 +183,79 @@ async def test_the_page_asks_for_the_token_and_keeps_it_for_the_tab(launch, page
 
     await page.type("#token", "sesame-ü" + Keys.ENTER)
     await page.shows(VISITS)
+    assert await page.evaluate("document.activeElement.id") == "key"
+    await page.click("#sign-out")
+    await page.shows("#sign-in")
+    assert await page.evaluate("[sessionStorage.length, $('#token-error').textContent]") == [0, ""]
+
+    await page.type("#token", "sesame-ü" + Keys.ENTER)
+    await page.shows(VISITS)
     await page.open(proxy)
     await page.shows(VISITS)
     assert await page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
 
 
-async def test_a_dead_server_a_dead_redis_and_a_dead_proxy_are_named(
-    launch, backend, page, tmp_path
-):
-    proxy = await launch(f"admin: 127.0.0.1:0\nredis: unix://{tmp_path}/none" + ZONES)
-    page.expected_errors = ["net::ERR_", "status of 503"]
+async def test_the_read_token_sees_everything_and_no_action(launch, page):
+    tokens = "token: sesame, read_token: sesame-reader"
+    proxy = await launch(f"admin: {{listen: '127.0.0.1:0', {tokens}}}" + ZONES)
+    page.expected_errors = ["status of 401"]
+    await proxy.statuses(2, "/trap", client=ALICE)
     await page.open(proxy)
-    await page.shows("#services .verdict", "✓ Up")
-    await backend.stop()
-    for host in range(10):
-        await proxy.get(client=f"198.51.100.{host}")
-    await page.shows("#services .verdict", "✕ Down|✕ Down")
-    await page.shows("#condition", "1 server down · Redis down")
-    await page.shows("#bans-error", "out of date")
-    await page.type("#ban-address", ALICE + Keys.ENTER)
-    await page.shows("#ban-result", "holds on this node alone")
+    await page.type("#token", "sesame-reader" + Keys.ENTER)
+    await page.look_up(ALICE, "Banned on every route")
     await page.shows("#bans .label", ALICE)
+    await page.shows("#read-only")
+    assert await page.texts(".action, #ban") == []
 
+
+async def test_a_server_is_as_the_last_request_found_it_on_any_worker(node, backend, page):
+    port = backend.port
+    proxy = await node("routes: [{upstream: BACKEND}]")
+    statuses = await on_each_worker(proxy)
+    await backend.stop()
+    await page.open(proxy)
+    await page.shows("#services li", "no request yet")
+    assert await page.texts("#services .verdict") == ["Not checked"]
+
+    for _ in range(10):
+        assert set(await statuses("/", ALICE)) <= {502, 503}
+    await page.shows("#services .verdict", "✕ Down")
+    await page.shows("#services .reason", "cannot connect: Connection refused")
+    await page.shows("#condition", "1 server down")
+
+    await backend.start(port)
+    wire = await proxy.connect_to(proxy.workers[0])
+    async with asyncio.timeout(PATIENCE_S):
+        while await status_on(wire) != 200:
+            await asyncio.sleep(0.05)
+    await page.shows("#services .verdict", "✓ Up")
+    await page.shows("#condition", "✓ Taking requests")
+    # The other worker has not tried it again.
+    assert (await proxy.admin.json("/status"))["servers"][0]["up"] is False
+
+    page.expected_errors = ["net::ERR_"]
     proxy.process.terminate()
     await page.shows(".unreachable #condition", "Cannot reach the proxy. Last seen")
 
 
-async def test_the_page_fits_a_phone(proxy, page):
-    await proxy.statuses(2, "/x/" + "long" * 30)
-    await page.open(proxy)
-    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
-    page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    try:
-        await page.type("#key", "long" * 30 + Keys.ENTER)
-        await page.shows("#allowances li")
-        await page.shows("#bans li")
-        assert await page.evaluate("document.documentElement.scrollWidth") <= phone["width"]
-    finally:
-        page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+async def test_a_phone_shows_at_the_top_who_refuses_and_cuts_nothing_off(proxy, page):
+    client, prefix = "2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff", "2001:db8:aaaa:bbbb::/64"
+    await proxy.statuses(2, "/x/" + "long" * 30, client=client)
+    await proxy.statuses(3, "/login", client=client)
+    await proxy.statuses(2, "/trial", client=client)
+    with page.on_a_phone() as width:
+        await page.open(proxy)
+        await page.shows("#refusing b")
+        assert await page.texts("#refusing b") == ["login", "paths"]
+        assert await page.evaluate("$('#refusing').getBoundingClientRect().bottom") < 200
+        await page.look_up(client, "Refused")
+        await page.shows("#refusals", client)
+        await page.shows("#bans .label", prefix)
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width
+        cut_off = (
+            "[...document.querySelectorAll('.rows, .rows *')]"
+            ".filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.outerHTML)"
+        )
+        assert await page.evaluate(cut_off) == []
+        await page.click("#refusing li:last-child button")
+        assert await page.evaluate("document.activeElement.dataset.id") == "paths"

@@ -7,7 +7,12 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-DEBIAN_PACKAGES = {"cc": "gcc", "chromedriver": "chromium-driver", "promtool": "prometheus"}
+DEBIAN_PACKAGES = {
+    "cc": "gcc",
+    "chromedriver": "chromium-driver",
+    "ip": "iproute2",
+    "promtool": "prometheus",
+}
 
 
 def need(program):

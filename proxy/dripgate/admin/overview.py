@@ -36,6 +36,7 @@ class Overview:
             local, spec = self._runtime.local_store.zones[name], self.policy.zones[name].spec
             usage = local.usage(spec.ranking, now_ms)
             refused = self.totals.most_refused(name, MOST_REFUSED)
+            refused_at_ms = self.totals.refused_at_ms.get(name)
             found.append(
                 {
                     "name": name,
@@ -54,6 +55,7 @@ class Overview:
                     "lost_ban_counts": usage.losses.ban_counts,
                     "lost_bans": usage.losses.bans,
                     "resets": self._runtime.zone_resets[name],
+                    "refused_ago_ms": refused_at_ms and now_ms - refused_at_ms,
                     "most_refused": [
                         {"id": id_of(fingerprint), "label": label, "refusals": count}
                         for fingerprint, label, count in refused

@@ -9,7 +9,10 @@ from importlib.resources import files
 from aiohttp import web
 
 # They become one script, so each may use what those before it define.
-SCRIPTS = ("words.js", "requests.js", "elements.js", "charts.js", "bans.js", "status.js")
+SCRIPTS = (
+    *("words.js", "requests.js", "elements.js", "actions.js", "verdicts.js", "overrides.js"),
+    *("look-up.js", "charts.js", "bans.js", "zones.js", "health.js", "session.js", "polling.js"),
+)
 
 
 def status_page(status: int, headers: Mapping[str, str]) -> web.Response:

@@ -3,6 +3,7 @@
 import json
 import re
 from base64 import urlsafe_b64decode
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_network
 
@@ -16,14 +17,14 @@ from dripgate.engine.policy import Policy, ZonePolicy, variables_behind
 from dripgate.engine.readers import AS_IT_IS, Readers
 from dripgate.engine.request import Request
 from dripgate.engine.templates import Template
-from dripgate.engine.variables import Reader, built_in
+from dripgate.engine.variables import CLAIMS, Reader, built_in
 from dripgate.stores.store import stored_key
+from dripgate.tokens.claims import claims_in
 
 # A fingerprint has eight bytes in a local table, and twelve in Redis.
 KEY_ID = re.compile(r"id-([0-9a-f]{16}|[0-9a-f]{24})")
 BEARER = re.compile(r"^bearer\s+", re.IGNORECASE)
 LIKE_AN_ADDRESS = re.compile(r"(\d+[.,]){2,}\w*(/\d*)?|[\da-f]*(:[\da-f]*){2,}(/\d*)?", re.I)
-CLAIM_PREFIX = "jwt_"
 # An IPv6 client owns a whole prefix.
 IPV6_PREFIX = 64
 NO_ADDRESS = Address("", 0, 32)
@@ -44,7 +45,7 @@ class Reading:
         self.address = None if "/" in text else parse_address(text)
         self.network = self._read_network()
         self._token = BEARER.sub("", text)
-        self._claims = _unverified_claims(self._token)
+        self._claims = _unverified_claims(self._token, policy.claim_names if policy.jwt else ())
         self._readers = GivenReaders(policy.maps)
 
     @property
@@ -88,7 +89,7 @@ class Reading:
         for name in names:
             if name == "http_authorization":
                 ways += [{name: f"Bearer {self._token}"}, {name: self.text}]
-            elif name.startswith(CLAIM_PREFIX):
+            elif built_in(name) is CLAIMS:
                 ways += [] if self._claims else [{name: self.text}]
             elif has_maps or built_in(name).is_secret:
                 ways.append({name: self._token})
@@ -117,14 +118,10 @@ class GivenReaders(Readers):
         return read(Request(address, "GET", "http", "", "/", MultiDict[str]()))
 
 
-def _unverified_claims(token: str) -> dict[str, str]:
+def _unverified_claims(token: str, names: Iterable[str]) -> dict[str, str]:
     """A JWT's, by variable. They only say whom to look for, so an expired token will do."""
-    with suppress(ValueError, AttributeError, RecursionError):
+    with suppress(ValueError, RecursionError):
         _, payload, _ = token.split(".")
-        claims = json.loads(urlsafe_b64decode(payload + "=="))
-        return {
-            CLAIM_PREFIX + name: str(value)
-            for name, value in claims.items()
-            if isinstance(value, str | int)
-        }
+        claims = claims_in(json.loads(urlsafe_b64decode(payload + "==")), names, 0)
+        return {CLAIMS.name + name: text for name, text in claims.texts.items() if text}
     return {}

@@ -34,6 +34,8 @@ class Totals:
         self.counters = Counters()
         self.errors = ErrorSummary()
         self.refusals = RefusalLog()
+        # By zone, when a report last had a refusal that was no dry run.
+        self.refused_at_ms: dict[str, int] = {}
         self.loaded_at_ms = 0
         self.reload_error: str | None = None
         # None unless keys are fetched from a URL.
@@ -48,6 +50,7 @@ class Totals:
             for zone, client in clients.items():
                 count = report.counters.decisions[zone, outcome]
                 self.errors.note(f"zone {zone} {_REFUSAL_TOPICS[outcome]}", client, count)
+        self.refused_at_ms |= dict.fromkeys(report.counters.latest_clients["REJECTED"], now_ms)
         if client := report.counters.latest_banned:
             count = report.counters.events["address_ban_refusals", ""]
             self.errors.note("bans by hand refused", client, count)
@@ -89,6 +92,7 @@ class Totals:
         counters.decisions.keep_only(known)
         counters.requests.keep_only(known)
         _keep(counters.events, lambda labels: labels[1] in known)
+        _keep(self.refused_at_ms, known.__contains__)
         _keep(counters.delays, known.__contains__)
         _keep(counters.latencies, known.__contains__)
 

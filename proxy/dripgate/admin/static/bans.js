@@ -1,4 +1,4 @@
-// Bans: the list, the form that bans an address, and what a look-up shows of them.
+// Bans: the list, and the form that bans an address.
 
 const MAX_SHOWN_BANS = 100;
 
@@ -13,11 +13,12 @@ async function refreshBans() {
   } catch (error) {
     // `refresh` reports these two.
     if (error instanceof Unauthorized || error instanceof Unreachable) return;
-    problem = `✕ This list is out of date: ${error.message}.`;
-    // Address bans are known even so.
+    problem = error.answer?.bans
+      ? "Redis is down. These are the bans that this node knows, and others may hold elsewhere."
+      : `This list is out of date: ${error.message}.`;
     if (error.answer?.addresses) showBans({ ...bansAnswer, ...error.answer });
   }
-  if (!isPointingAtButton()) write($("#bans-error"), problem);
+  write($("#bans-error"), problem);
 }
 
 function showBans(answer) {
@@ -36,43 +37,14 @@ function showBans(answer) {
 function showBan(row, ban) {
   write($(".note", row), joinParts(ban.zone ?? "by hand", `${duration(ban.left_ms)} left`));
   write($(".reason", row), ban.address && ban.zone ? "On every route" : (ban.note ?? ""));
-  if (!ban.address) {
-    bindKeyRow(row, ban.zone, ban, "Lift");
-    return;
+  if (ban.address) {
+    bindKeyLink($(".label", row), { label: ban.address });
+    bindLift($(".action", row), ban.address);
+  } else {
+    bindKeyLink($(".label", row), ban);
+    bindReset($(".action", row), ban.zone, ban, { verb: "Lift" });
   }
-  const name = $(".label", row);
-  write(name, ban.address);
-  name.title = `Look up ${ban.address}`;
-  name.onclick = async () => {
-    await lookUp(ban.address, ban.address, zones.filter((each) => each.name === ban.zone));
-    $("#answer").focus();
-  };
-  bindLiftButton(row, ban.address);
 }
-
-function bindLiftButton(row, address) {
-  bindAction(row, "Lift", `the ban of ${address}`, `lift the ban of ${address}`, async () => {
-    const { lifted, warnings } = await callApi(banPath(address), "DELETE");
-    const result = lifted.length ? `The ban of ${address} was lifted.` : `${address} has no ban.`;
-    announce([`✓ ${result}`, ...warnings].join(" "));
-  });
-}
-
-/** A row for each ban that holds this key, if it is an address. */
-async function addressBanRows(key) {
-  if (!looksLikeRange(key)) return [];
-  const answer = await callApi(banPath(key)).catch(() => ({ bans: [] }));
-  return answer.bans.map((ban) => {
-    const row = cloneTemplate("allowance");
-    write($(".name", row), "Every route");
-    showVerdict($(".verdict", row), false, `Banned for ${duration(ban.left_ms)}`);
-    write($(".note", row), joinParts(ban.address, `by ${ban.zone ?? "hand"}`, ban.note));
-    bindLiftButton(row, ban.address);
-    return row;
-  });
-}
-
-const looksLikeRange = (text) => /^[\d.]{7,}(\/\d+)?$|^[\da-f]*:[\da-f]*:[\da-f:./]*$/i.test(text);
 
 async function submitBan() {
   const address = $("#ban-address").value.trim();
@@ -81,10 +53,12 @@ async function submitBan() {
   try {
     const ban = await callApi(banPath(address), "PUT", terms);
     const result = `${ban.address} is banned for ${duration(ban.left_ms)}.`;
-    showVerdict($("#ban-result"), true, [result, ...ban.warnings].join("\n"));
+    showVerdict($("#ban-result"), "good", [result, ...ban.warnings].join("\n"));
     $("#ban-address").value = $("#ban-note").value = "";
-    refreshBans();
+    refreshAfterChange();
   } catch (error) {
-    showVerdict($("#ban-result"), false, error.message);
+    showVerdict($("#ban-result"), "bad", error.message);
   }
 }
+
+onSubmit($("#ban"), submitBan);

@@ -2,23 +2,25 @@
 // so that it neither takes the focus nor moves a button under the pointer.
 
 const TOAST_MS = 6000;
-const TOUCH_HOLD_MS = 3000;
+const TOAST_MS_PER_CHARACTER = 60;
+const HOLD_MS = 3000;
 
 const $ = (selector, within = document) => within.querySelector(selector);
 
-let touchedAtMs = -Infinity;
+// The list in which the pointer last moved, and when.
+let pointed = { list: null, atMs: 0 };
 
 for (const type of ["pointerdown", "pointermove"]) {
-  $("#dashboard").addEventListener(type, (event) => {
-    touchedAtMs = event.pointerType === "touch" ? performance.now() : -Infinity;
+  document.addEventListener(type, (event) => {
+    pointed = { list: event.target.closest?.(".rows"), atMs: performance.now() };
   });
 }
 
-/** Returns whether the pointer is on a button. Until it leaves, rows stay as they are. */
-function isPointingAtButton() {
-  if (performance.now() - touchedAtMs < TOUCH_HOLD_MS) return true;
-  // On a touch screen, :hover stays with whatever was tapped last.
-  return touchedAtMs === -Infinity && $(".rows li:hover button, #look-up button:hover") !== null;
+/** Whether a pointer is moving in this list. Its rows then keep their places, and still update. */
+const isHeld = (list) => performance.now() - pointed.atMs < HOLD_MS && list.contains(pointed.list);
+
+function releaseHold() {
+  pointed.list = null;
 }
 
 /** Sets the text only if it differs, so that it stays selected and is not read out again. */
@@ -26,10 +28,12 @@ function write(element, text) {
   if (element.textContent !== String(text)) element.textContent = text;
 }
 
-function showVerdict(element, isGood, text) {
-  write(element, `${isGood ? "✓" : "✕"} ${text}`);
-  element.classList.toggle("good", isGood);
-  element.classList.toggle("bad", !isGood);
+const MARKS = { good: "✓ ", bad: "✕ ", slow: "◔ ", trial: "◇ ", plain: "" };
+
+/** Each tone has a mark as well as a colour. */
+function showVerdict(element, tone, text) {
+  write(element, MARKS[tone] + text);
+  for (const each of Object.keys(MARKS)) element.classList.toggle(each, each === tone);
 }
 
 const cloneTemplate = (name) => $(`#${name}-template`).content.firstElementChild.cloneNode(true);
@@ -37,7 +41,7 @@ const cloneTemplate = (name) => $(`#${name}-template`).content.firstElementChild
 /** Renders one child for each item, and reuses it for as long as the item's id is listed. */
 function showList(list, template, items, idOf, fill) {
   const wanted = new Map(items.map((item) => [idOf(item), item]));
-  if (!isPointingAtButton()) arrange(list, template, wanted);
+  if (!isHeld(list)) arrange(list, template, wanted);
   for (const child of list.children) {
     const item = wanted.get(child.dataset.id);
     child.classList.toggle("gone", !item);
@@ -75,5 +79,13 @@ let toastTimer;
 function announce(text) {
   write($("#toast"), text);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => write($("#toast"), ""), TOAST_MS);
+  const lengthMs = Math.max(TOAST_MS, text.length * TOAST_MS_PER_CHARACTER);
+  toastTimer = setTimeout(() => write($("#toast"), ""), lengthMs);
+}
+
+function onSubmit(form, act) {
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    act();
+  };
 }

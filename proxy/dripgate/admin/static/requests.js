@@ -1,7 +1,7 @@
-// Calls to the admin API. The token is sent in a header, never in a URL.
+// Calls to the admin API. The token goes in a header and a looked-up text in a body, never in a URL.
 
 const TIMEOUT_MS = 5000;
-// A change may wait for Redis more than once.
+// A change or a look-up may wait for Redis more than once.
 const CHANGE_TIMEOUT_MS = 15000;
 
 class Unreachable extends Error {}
@@ -24,9 +24,10 @@ async function callApi(path, method = "GET", fields = undefined) {
   if (response.ok) return JSON.parse(text);
   if (response.status === 401) throw new Unauthorized("the token is not accepted");
   const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
-  const answer = isJson ? JSON.parse(text) : { error: `the answer was ${response.status}` };
+  const answer = isJson ? JSON.parse(text) : { error: text.trim() || `status ${response.status}` };
   throw Object.assign(new Error(answer.error), { answer });
 }
 
 const banPath = (address) => `bans/${encodeURIComponent(address)}`;
-const keyPath = (zone, key) => `zones/${encodeURIComponent(zone)}/keys/${encodeURIComponent(key)}`;
+const keyPath = (zone, id) => `zones/${encodeURIComponent(zone)}/keys/${id}`;
+const overridePath = (zone, id) => `overrides/${encodeURIComponent(zone)}/${id}`;

@@ -1,0 +1,120 @@
+"""`POST /look-up` and `read_token`, against the real command."""
+
+import asyncio
+import json
+
+import pytest
+
+from dripgate.config import parse_config
+from dripgate.config.problems import ConfigError
+from tests.support.proxies import frozen
+
+ALICE, BOB = "192.0.2.1", "192.0.2.2"
+ONE_WORKER = "\nadmin: 127.0.0.1:0\ntrusted_proxies: [127.0.0.1]\n"
+
+
+def states(answer):
+    return [use["state"] for zone in answer["zones"] for key in zone["keys"] for use in key["uses"]]
+
+
+async def test_every_kind_of_refusal_is_on_record(node):
+    proxy = await node("""
+        deny: [{when: {$uri: /trial}, dry_run: true}, {when: {$uri: /denied}, status: 451}]
+        zones:
+          dry: {key: $remote_addr, rate: 1r/h, dry_run: true}
+          units: {key: $remote_addr, algorithm: token_bucket, rate: 1r/h, capacity: 10}
+        routes:
+          - {path: /trial, limits: dry, upstream: BACKEND}
+          - {path: /small, max_body_size: 1, upstream: BACKEND}
+          - {path: /units, limits: [{zone: units, cost: $arg_n}], upstream: BACKEND}
+    """)
+    for target in "/trial", "/trial", "/denied", "/nowhere", *(f"/units?n={n}" for n in (7, 7, 11)):
+        await proxy.get(target, client=ALICE)
+    await proxy.get("/small", client=ALICE, method="POST", body=b"long")
+    await proxy.admin.ban(ALICE)
+    await proxy.get("/small", client=ALICE)
+    answer = await proxy.admin.look_up("192.0.2.0/24")
+    assert {
+        (each["reason"], each["zone"] or each["rule"], each["status"], each["count"])
+        for each in answer["refusals"]
+    } == {
+        ("denied", "deny 1", None, 2),
+        ("limit", "dry", None, 1),
+        ("denied", "deny 2", 451, 1),
+        ("no_route", None, 404, 1),
+        ("limit", "units", 429, 1),
+        ("cost_too_high", None, 429, 1),
+        ("too_large", None, 413, 1),
+        ("ban", None, 403, 1),
+    }
+    assert states(answer) == ["would_be_refused", "refused_if_costly"]
+    assert [ban["address"] for ban in answer["bans"]] == [ALICE]
+    assert (await proxy.admin.look_up(BOB))["refusals"] == []
+
+    bodies = [b"", b"[]", b"{}", b'{"text": 1}', b'{"text": " "}', b'{"text": "\\ud800"}']
+    for body in [*bodies, b'{"text": "a", "sesame": 1}', b'{"text": "%b"}' % (b"a" * 20_000)]:
+        refusal = await proxy.admin.get("/look-up", method="POST", body=body)
+        assert (refusal.status, b"sesame" in refusal.body) == (400, False)
+    for text in "\0", "a.b.c", "a.W10.c", "::", "0.0.0.0/0", "1/", "é" * 2000, "id-" + "0" * 24:
+        await proxy.admin.look_up(text)
+
+
+async def test_a_node_finds_another_nodes_refusals_or_says_that_it_could_not(node, own_redis):
+    redis = own_redis()
+    yaml = f"""
+        redis: {{url: '{redis.url}', timeout: 5s, on_failure: closed}}
+        zones: {{z: {{key: $http_x_api_key, rate: 1r/h}}}}
+        limits: z
+    """
+    asked, other = await asyncio.gather(node(yaml, ONE_WORKER), node(yaml, ONE_WORKER))
+    options = {"headers": {"X-Api-Key": "sesame-0123456789"}, "client": ALICE}
+    assert await other.statuses(2, **options) == [200, 429]
+    answer = await asked.admin.look_up("sesame-0123456789")
+    (refusal,) = answer["refusals"]
+    assert (refusal["address"], states(answer), answer["warnings"]) == (ALICE, ["refused"], [])
+    assert refusal["node"]
+    assert states(await asked.admin.look_up(refusal["id"])) == ["refused"]
+    shared = redis.client.keys("dripgate:questions*")
+    assert len(shared) > 1
+    for key in shared:
+        assert redis.client.pttl(key) != -1
+    assert b"sesame" not in b"".join(redis.client.zrange("dripgate:questions-1", 0, -1))
+
+    with frozen([other.process.pid]):
+        answer = await asked.admin.look_up(ALICE)
+    assert answer["warnings"] == ["1 other node did not answer, so refusals there are missing."]
+
+    redis.stop()
+    assert await asked.statuses(1, **options) == [503]
+    answer = await asked.admin.look_up("sesame-0123456789")
+    assert [each["reason"] for each in answer["refusals"]] == ["unavailable"]
+    assert "refuse every request with 503" in answer["warnings"][-1]
+
+
+async def test_the_read_token_may_use_only_what_changes_nothing(node):
+    admin = "\nadmin: {listen: '127.0.0.1:0', token: sesame, read_token: reader}"
+    proxy = await node("zones: {z: {key: $remote_addr, rate: 1r/h}}\nlimits: z", admin)
+    reader = {"headers": {"Authorization": "Bearer reader"}}
+    assert await proxy.statuses(2) == [200, 429]
+    paths = ["/zones/z/keys/127.0.0.1", "/bans/127.0.0.1", "/overrides/z/127.0.0.1", "/reload"]
+    for path in [*paths, "/a-later-route"]:
+        for method in "PUT", "POST", "DELETE", "PATCH":
+            refusal = await proxy.admin.get(path, method=method, body=b'{"for": "1h"}', **reader)
+            assert refusal.status == 403
+    for path in "/zones", "/bans", "/overrides", *paths[:2]:
+        await proxy.admin.json(path, **reader)
+    assert states(await proxy.admin.look_up("127.0.0.1", **reader)) == ["refused"]
+    assert (await proxy.admin.json("/status", **reader))["read_only"]
+    writer = {"headers": {"Authorization": "Bearer sesame"}}
+    assert not (await proxy.admin.json("/status", **writer))["read_only"]
+
+
+@pytest.mark.parametrize(
+    ("token", "message"),
+    [(None, "needs a token"), (" ", "needs a token"), ("sesame\n", "the same as token")],
+)
+def test_a_read_token_needs_another_token_beside_it(token, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        parse_config(json.dumps({"admin": {"token": token, "read_token": "sesame"}}))
+    assert "sesame" not in str(caught.value)
+    assert not parse_config("admin: {token: '', read_token: ''}").admin.read_bearer
