@@ -123,7 +123,7 @@ function showRefusal(row, refusal) {
   const outcome = refusal.dry_run ? "Would have been refused" : refusal.status;
   write($(".when", row), ago(refusal.ago_ms));
   write($(".what", row), `${outcome}${refusal.route ? ` on ${refusal.route}` : ""}: ${causeOf(refusal)}`);
-  write($("div .note", row), joinParts(
+  write($(".what + .note", row), joinParts(
     `from ${refusal.address}`,
     refusal.label !== refusal.address && refusal.label && `key ${refusal.label}`,
     refusal.count > 1 && `first ${ago(refusal.first_ago_ms)}`,
