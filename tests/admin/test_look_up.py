@@ -55,7 +55,7 @@ async def test_every_kind_of_refusal_is_on_record(node):
     for body in [*bodies, b'{"text": "a", "sesame": 1}', b'{"text": "%b"}' % (b"a" * 20_000)]:
         refusal = await proxy.admin.get("/look-up", method="POST", body=body)
         assert (refusal.status, b"sesame" in refusal.body) == (400, False)
-    for text in "\0", "a.b.c", "a.W10.c", "::", "0.0.0.0/0", "1/", "é" * 2000, "id-" + "0" * 24:
+    for text in "a\0b", "a.b.c", "a.W10.c", "::", "0.0.0.0/0", "1/", "é" * 2000, "id-" + "0" * 24:
         await proxy.admin.look_up(text)
 
 

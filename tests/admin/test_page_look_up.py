@@ -159,6 +159,9 @@ async def test_an_open_answer_is_live_and_names_dry_runs_queues_pacing_and_slots
         await wire.reader.read()
 
     backend.script, backend.requests = long_answer, []
+    # Connections that are open still have the first script.
+    for wire in backend.wires:
+        wire.close()
     await proxy.connect(request("/paced", client=BOB))
     await page.look_up(BOB, "◔ Paced")
     await proxy.connect(request("/slots", client=BOB))
@@ -195,7 +198,7 @@ async def test_an_override_is_granted_and_ended_from_the_answer(node, page):
     await page.look_up("sesame-new-customer", "No record of this")
     await page.click("#unrecorded summary")
     await page.click("#unrecorded .grant")
-    await page.click("#override-kind [value='plan:pro']")
+    await page.type("#override-kind", "plan pro")
     await page.type("#override-for", Keys.ENTER)
     await page.shows("#keys .plan", "plan pro")
     await page.shows("#keys .label", "***omer")
