@@ -15,6 +15,8 @@ ZONE = "zones: {z: {key: $jwt_sub, rate: 1r/m}}\nlimits: z\nroutes: [{respond: {
 SHARED = f"jwt: {{secret: {SECRET}, algorithms: HS256}}\n"
 FETCHED = "jwt: {jwks: 'https://u:hunter2@127.0.0.1:9/keys?hunter2', algorithms: ES256}\n"
 PRIVATE = trustme.CA().private_key_pem.bytes().decode()
+# As Keycloak shows a realm's key.
+BARE = "".join(pem("one").splitlines()[1:-1])
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,8 @@ PRIVATE = trustme.CA().private_key_pem.bytes().decode()
         ("jwt: {secret: '${env:NO_SUCH_SECRET:-}', algorithms: HS256}", "leaves no key"),
         ("jwt: {algorithms: HS256}", "it has no keys"),
         (f"jwt: {{secret: {pem('one')!r}, algorithms: HS256}}", "use public_key"),
+        (f"jwt: {{secret: {BARE}, algorithms: HS256}}", "use public_key"),
+        ("jwt: {secret: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5, algorithms: HS256}", "use public_key"),
         (f"jwt: {{public_key: {pem('one')!r}, algorithms: HS256}}", "They are for ES256"),
         (f"jwt: {{public_key: {PRIVATE!r}, algorithms: ES256}}", "the text here holds a private"),
         ("jwt: {jwks: 'https://a.test', algorithms: HS256}", "never taken from a URL"),
@@ -60,6 +64,7 @@ def test_a_map_named_like_a_claim_wins(limiter):
         (SHARED, ["no route reads a claim"]),
         (SHARED.replace(SECRET, "short") + ZONE, ["at least 32 random bytes"]),
         (FETCHED.replace("https", "http") + ZONE, ["no issuer", "no audience"]),
+        (FETCHED + ZONE + "deny: [{unless: {$jwt_client_id: app}}]", ["no issuer"]),
         (
             "jwt: {jwks: 'http://a.test', algorithms: ES256, issuer: a, audience: b}\n" + ZONE,
             ["plain http"],

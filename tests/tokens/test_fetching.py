@@ -99,19 +99,28 @@ async def test_a_new_key_with_the_old_kid_or_none_is_fetched(start, issuer, kid)
     assert await proxy.status(token("two", header={"kid": kid})) == 200
 
 
-async def test_a_withdrawn_key_stops_verifying_cached_tokens(start, issuer, clock):
+@pytest.mark.parametrize("algorithm", ["ES256", "EdDSA"])
+async def test_a_withdrawn_key_stops_verifying_cached_tokens(start, issuer, clock, algorithm):
     proxy, text = await start(), token()
     assert await proxy.status(text) == 200
-    issuer.publish(jwk("two"))
+    issuer.publish(jwk("two", algorithm))
     clock.advance(REFRESH_EVERY_MS)
     await proxy.fetched(2)
     assert await proxy.status(text) == 401
 
 
+async def test_the_holders_of_a_withdrawn_key_do_not_wait_for_the_next_fetch(start, issuer):
+    proxy = await start()
+    issuer.publish(jwk("two"))
+    assert await proxy.status(token("two")) == 200
+    assert [await proxy.status(token(), f"192.0.2.{n}") for n in (2, 3)] == [401, 401]
+    assert (proxy.worker.state.counters.events["jwt_withdrawn_key", ""], issuer.fetches) == (2, 2)
+
+
 BAD_ANSWERS = {
     "status 503": answer(b"", 503),
     "is not JSON": answer(b"<html>"),
-    "has no key for ES256": answer(json.dumps({"keys": [{"kty": "oct", "k": "YQ"}]}).encode()),
+    "has no public key": answer(json.dumps({"keys": [{"kty": "oct", "k": "YQ"}]}).encode()),
     "discovery document": answer(b'{"jwks_uri": "/keys"}'),
     "larger than 1 MiB": answer(
         gzip.compress(b" " * (8 << 20)), 200, b"Content-Encoding: gzip\r\n"
@@ -134,6 +143,16 @@ async def test_keys_survive_a_bad_answer_which_is_retried(start, issuer, clock, 
     clock.advance(key_wait.FETCH_INTERVAL_MS)
     await proxy.fetched(3)
     assert await proxy.status(token("two")) == 200
+
+
+async def test_no_request_waits_for_the_retry_of_a_fetch_that_failed(start, issuer, clock):
+    issuer.answer = answer(b"", 503)
+    proxy = await start()
+    issuer.is_open.clear()
+    clock.advance(key_wait.FETCH_INTERVAL_MS)
+    await until(lambda: issuer.fetches == 2)
+    assert await proxy.status(token()) == 401
+    assert proxy.worker.state.key_wait.status.is_fetching
 
 
 async def test_the_wait_is_bounded_and_the_largest_holder_gives_way(

@@ -75,6 +75,22 @@ def test_of_a_chain_only_the_first_certificate_verifies(tmp_path):
     assert [subject(tokens, each) for each in signed] == ["a", TokenFault.SIGNATURE]
 
 
+@pytest.mark.parametrize(
+    ("members", "expected"),
+    [
+        ({"use": "sig", "x5t": "a", "x5c": ["a"], "issuer": "https://a.test/{tenantid}"}, "ann"),
+        ({"key_ops": ["verify"], "ext": True}, "ann"),
+        ({"key_ops": [], "alg": None, "use": "", "d": None}, "ann"),
+        ({"key_ops": ["encrypt"]}, "unknown_key"),
+        ({"alg": "RSA-OAEP"}, "unknown_key"),
+    ],
+)
+def test_a_key_verifies_unless_its_members_forbid_it(members, expected, tmp_path):
+    path = tmp_path / "keys.json"
+    path.write_text(json.dumps({"keys": [jwk("one", "RS256", **members), jwk("two", "RS256")]}))
+    assert subject(reader(f"algorithms: RS256\njwks: {path}"), token("one", "RS256")) == expected
+
+
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
     path = tmp_path_factory.mktemp("keys") / "keys.json"
@@ -101,7 +117,8 @@ CASES = {
     "its last moment": (token(nbf=NOW_S, exp=NOW_S + 0.5), "ann"),
     "exp beyond 64 bits": (token(exp=10**40), "ann"),
     "expired": (token(exp=NOW_S), "expired"),
-    "early": (token(nbf=NOW_S + 1), "not_yet_valid"),
+    "from a clock that is ahead": (token(nbf=NOW_S + 60), "ann"),
+    "early": (token(nbf=NOW_S + 61), "not_yet_valid"),
     "exp as text": (token(exp=str(NOW_S + 60)), "malformed"),
     "exp is NaN": (token(exp=float("nan")), "malformed"),
     "part of the audience": (token(aud="api2"), "audience"),
@@ -157,6 +174,24 @@ def test_neither_junk_nor_one_subjects_many_tokens_evict_another():
     assert 5 < sum(is_cached(tokens, each) for each in many) < 10
 
 
+def test_expired_tokens_give_way_before_a_subjects_live_ones():
+    tokens = reader(f"algorithms: HS256\nsecret: {SECRET}", max_bytes=30 * ENTRY_BYTES)
+    for number in range(30):
+        text = token(algorithm="HS256", sub=number, exp=NOW_S if number % 10 else NOW_S + 60)
+        subject(tokens, text, START_MS - 1)
+    live = [token(algorithm="HS256", jti=number) for number in range(10)]
+    assert [subject(tokens, each) for each in live] == ["ann"] * 10
+    assert all(is_cached(tokens, each) for each in live)
+
+
+def test_the_members_of_a_claim_count_towards_the_caches_size():
+    tokens = reader(f"algorithms: HS256\nsecret: {SECRET}", max_bytes=100_000)
+    texts = [token(algorithm="HS256", sub=[*range(1000)], jti=number) for number in range(2)]
+    for text in texts:
+        subject(tokens, text)
+    assert [is_cached(tokens, each) for each in texts] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("variable", "claims", "key"),
     [
@@ -201,6 +236,13 @@ def test_two_different_tokens_are_ambiguous(limiter):
     rules = limiter(SHARED + USE)
     headers = [("Authorization", f"Bearer {token(algorithm='HS256', sub=each)}") for each in "aab"]
     assert [rules.decide(0, headers=headers[:count]).status for count in (1, 2, 3)] == [0, 0, 400]
+
+
+async def test_a_claim_stays_text_in_a_header(serve, backend):
+    route = "{upstream: BACKEND, request_headers: {set: {X-User: $jwt_sub}}}"
+    proxy = await serve(f"{SHARED}routes: [{route}]")
+    await proxy.get(headers=bearer(token(algorithm="HS256", sub="a\r\nX-Admin: 1")))
+    assert [each.header("x-user") for each in backend.requests] == ["a%0D%0AX-Admin: 1"]
 
 
 async def test_only_a_route_that_reads_a_claim_verifies_and_only_once(serve, backend):

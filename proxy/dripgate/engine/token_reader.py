@@ -1,5 +1,7 @@
 """Gives a request the claims of its token, from a cache or by verifying it."""
 
+from itertools import islice
+
 from dripgate.engine.policy import Policy
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, Request
@@ -9,8 +11,11 @@ from dripgate.tokens.claims import AMBIGUOUS_CLAIMS, NO_CLAIMS, Claims, claims_i
 from dripgate.tokens.terms import TokenFault, TokenKey
 
 MAX_CACHE_BYTES = 32 * 1024 * 1024
-# Roughly what an entry takes besides its token.
+# Roughly what an entry takes besides its text, and what each member of a claim does.
 ENTRY_BYTES = 1024
+MEMBER_BYTES = 64
+# For each token that is added. So expired ones go faster than they come.
+ENTRIES_SWEPT = 4
 
 
 class TokenReader:
@@ -96,14 +101,29 @@ class TokenReader:
             request.claims = NO_CLAIMS
             return verified
         request.claims = claims_in(verified.payload, self._names, verified.expires_ms)
+        self._sweep(now_ms)
         self._cache[token] = request.claims
-        self._holdings.add(str(verified.payload.get("sub")), token)
-        self._cached_bytes += len(token) + ENTRY_BYTES
+        self._holdings.add(hash(str(verified.payload.get("sub"))), token)
+        self._cached_bytes += _entry_bytes(token, request.claims)
         while self._cached_bytes > self._max_bytes:
             self._forget(next(self._holdings.of_largest()))
         return None
 
+    def _sweep(self, now_ms: int) -> None:
+        """Forgets the first entries if they have expired, and otherwise moves them to the end."""
+        for token in list(islice(self._cache, ENTRIES_SWEPT)):
+            if now_ms >= self._cache[token].expires_ms:
+                self._forget(token)
+            else:
+                self._cache[token] = self._cache.pop(token)
+
     def _forget(self, token: str) -> None:
-        if self._cache.pop(token, None) is not None:
+        if (claims := self._cache.pop(token, None)) is not None:
             self._holdings.discard(token)
-            self._cached_bytes -= len(token) + ENTRY_BYTES
+            self._cached_bytes -= _entry_bytes(token, claims)
+
+
+def _entry_bytes(token: str, claims: Claims) -> int:
+    # A claim's text is kept twice: whole, and as members.
+    text_bytes = len(token) + 2 * sum(map(len, claims.texts.values()))
+    return ENTRY_BYTES + text_bytes + MEMBER_BYTES * sum(map(len, claims.members.values()))

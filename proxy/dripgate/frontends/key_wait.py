@@ -15,7 +15,12 @@ MAX_WAITING = 4096
 # How long an address is remembered for a token that a fetch did not help.
 DISTRUST_MS = 60_000
 # The faults that newer keys may mend. An issuer may reuse a `kid`, or have none.
-KEY_FAULTS = (TokenFault.NO_KEYS, TokenFault.UNKNOWN_KEY, TokenFault.SIGNATURE)
+KEY_FAULTS = (
+    TokenFault.NO_KEYS,
+    TokenFault.WITHDRAWN_KEY,
+    TokenFault.UNKNOWN_KEY,
+    TokenFault.SIGNATURE,
+)
 
 
 @dataclass(frozen=True)
@@ -77,16 +82,18 @@ class KeyWait:
         status, now_ms = self.status, self._clock.now_ms()
         if status is None or status.url != url:
             return True
+        # An issuer that hangs would otherwise hold requests through every retry.
+        if status.has_failed:
+            return False
         if status.asked_ms > arrived_ms:
-            if not status.has_failed:
-                self._distrust(holder, now_ms)
+            self._distrust(holder, now_ms)
             return False
         if status.is_fetching or now_ms >= status.next_fetch_ms:
             return True
         # Junk may have caused the last fetch just before a rotation. So a new `kid` waits for the
-        # next, unless its sender is the source of junk or the issuer is down.
+        # next, unless its sender is the source of junk.
         is_distrusted = now_ms < self._distrusted.get(holder, 0)
-        return fault is TokenFault.UNKNOWN_KEY and not (is_distrusted or status.has_failed)
+        return fault is TokenFault.UNKNOWN_KEY and not is_distrusted
 
     def add(
         self,

@@ -80,10 +80,13 @@ class JwksKeeper:
         began_ms = self._clock.now_ms() + 1
         was_wanted, self._is_wanted = self._is_wanted, False
         self._tell(replace(self._status, is_fetching=True))
-        keys, document, failure = self._status.keys, b"", None
+        keys, accepted, failure = self._status.keys, None, None
         try:
             document = await download(self.url)
-            keys = await asyncio.to_thread(self._usable_keys, document)
+            keys, accepted = await asyncio.to_thread(_keys_in, document), document
+            # They replace the last keys even so, which the issuer has withdrawn.
+            if not self._can_verify(keys):
+                failure = f"the answer has no key for {' or '.join(sorted(self.algorithms))}"
         except DownloadError as error:
             failure = str(error)
         except UnusableKeyError as error:
@@ -98,24 +101,22 @@ class JwksKeeper:
         if was_wanted or failure:
             next_fetch_ms = began_ms + FETCH_INTERVAL_MS
         self._tell(KeyStatus(self.url, keys, False, began_ms, bool(failure), next_fetch_ms))
-        if not failure and self._path:
-            await asyncio.to_thread(self._save, self._path, document, began_ms)
+        if accepted and self._path:
+            await asyncio.to_thread(self._save, self._path, accepted, began_ms)
 
     def _tell(self, status: KeyStatus) -> None:
         self._status = status
         self._publish(status)
 
-    def _usable_keys(self, document: bytes) -> tuple[TokenKey, ...]:
-        keys = keys_in_jwks(document, allows_secrets=False)
-        if not any(key.algorithms & self.algorithms for key in keys):
-            raise UnusableKeyError(f"has no key for {' or '.join(sorted(self.algorithms))}")
-        return keys
+    def _can_verify(self, keys: tuple[TokenKey, ...]) -> bool:
+        return any(key.algorithms & self.algorithms for key in keys)
 
     def _record(self, keys: tuple[TokenKey, ...], failure: str | None) -> None:
         url, health = shown_url(self.url), self._health
         self._totals.counters.events["jwks_failure" if failure else "jwks_success", ""] += 1
         if failure and failure != self._last_failure:
-            outcome = "The last keys stay in use" if keys else "No token has claims until then"
+            has_keys = self._can_verify(keys)
+            outcome = "The last keys stay in use" if has_keys else "No token has claims until then"
             log.error("jwt: cannot fetch %s, and will retry: %s. %s", url, failure, outcome)
         elif not failure and (self._last_failure or keys != self._status.keys):
             log.info("jwt: fetched %d key%s from %s", len(keys), "s" * (len(keys) != 1), url)
@@ -131,7 +132,7 @@ class JwksKeeper:
             first_line, _, document = self._path.read_bytes().partition(b"\n")
             header = json.loads(first_line)
             if header["url_sha256"] == self._url_hash:
-                return self._usable_keys(document), int(header["fetched_ms"])
+                return _keys_in(document), int(header["fetched_ms"])
         except FileNotFoundError:
             pass
         except (OSError, ValueError, LookupError, TypeError):
@@ -149,3 +150,10 @@ class JwksKeeper:
             log.warning("jwt: cannot save the keys in %s: %s", path, error.strerror)
             with suppress(OSError):
                 draft.unlink()
+
+
+def _keys_in(document: bytes) -> tuple[TokenKey, ...]:
+    """An answer with no keys at all is taken for the issuer's fault, and not for a withdrawal."""
+    if not (keys := keys_in_jwks(document, allows_secrets=False)):
+        raise UnusableKeyError("has no public key for signatures")
+    return keys

@@ -23,6 +23,8 @@ _BY_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 _READERS = {"RSA": "RS256", "EC": "ES256", "OKP": "EdDSA", "oct": "HS256"}
 _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y", "k")
 _PEM_BLOCK = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END ")
+# How a key begins in PEM, and in SSH's two forms.
+_KEY_MARK = re.compile(rb"---- ?BEGIN|(ssh|ecdsa)-[\w-]+ AAAA")
 # A line break may have become `\n` on its way through the environment.
 _SPACING = re.compile(rb"\s|\\[rn]|\xef\xbb\xbf")
 
@@ -56,6 +58,8 @@ def keys_in_jwks(document: bytes, allows_secrets: bool) -> tuple[TokenKey, ...]:
 
 
 def _from_jwk(jwk: dict[str, Any]) -> TokenKey:
+    # Some issuers write out the members that they have not set.
+    jwk = {name: value for name, value in jwk.items() if value not in (None, "", [])}
     kid = jwk.get("kid")
     is_for_signatures = jwk.get("use", "sig") == "sig" and "verify" in jwk.get("key_ops", "verify")
     if not (is_for_signatures and isinstance(kid, str | None)):
@@ -70,8 +74,9 @@ def _from_jwk(jwk: dict[str, Any]) -> TokenKey:
 def key_of_secret(secret: bytes) -> TokenKey:
     if not secret.strip():
         raise UnusableKeyError("is empty")
-    if b"-----BEGIN" in secret:
-        raise UnusableKeyError("is a key in PEM form, not a shared secret; use public_key")
+    # Anybody could sign with a secret that is public.
+    if _KEY_MARK.search(secret) or _public_key_in(secret):
+        raise UnusableKeyError("is one of a pair of keys, not a shared secret; use public_key")
     return TokenKey(None, frozenset(HMAC_ALGORITHMS), secret)
 
 
@@ -83,20 +88,22 @@ def keys_in_pem(data: bytes) -> tuple[TokenKey, ...]:
     # The rest of a chain is its authorities, whose keys must not sign tokens.
     certificates = [body for label, body in blocks if label == b"CERTIFICATE"][:1]
     bodies = certificates + [body for label, body in blocks if label != b"CERTIFICATE"]
-    return tuple(_from_public_key(_load(body)) for body in bodies[:MAX_KEYS])
+    return tuple(_from_public_key(_public_key_in(body)) for body in bodies[:MAX_KEYS])
 
 
-def _load(body: bytes) -> object:
+def _public_key_in(body: bytes) -> object | None:
     with suppress(ValueError):
         body = b64decode(_SPACING.sub(b"", body), validate=True)
     with suppress(ValueError, UnsupportedAlgorithm):
         return load_der_public_key(body)
     with suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         return x509.load_der_x509_certificate(body).public_key()
-    raise UnusableKeyError("holds no public key or certificate in PEM form")
+    return None
 
 
 def _from_public_key(key: object) -> TokenKey:
+    if key is None:
+        raise UnusableKeyError("holds no public key or certificate in PEM form")
     algorithms: tuple[str, ...]
     if isinstance(key, rsa.RSAPublicKey):
         if key.key_size < MIN_RSA_BITS:

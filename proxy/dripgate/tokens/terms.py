@@ -40,6 +40,7 @@ class TokenFault(StrEnum):
     EXPIRED = "expired"
     NOT_YET_VALID = "not_yet_valid"
     NO_KEYS = "no_keys"
+    WITHDRAWN_KEY = "withdrawn_key"
     UNKNOWN_KEY = "unknown_key"
     SIGNATURE = "signature"
 
@@ -57,6 +58,7 @@ _EXPLANATIONS = {
     TokenFault.EXPIRED: "it has expired",
     TokenFault.NOT_YET_VALID: "its nbf is in the future",
     TokenFault.NO_KEYS: "no keys have been fetched",
+    TokenFault.WITHDRAWN_KEY: "the issuer has withdrawn its key",
     TokenFault.UNKNOWN_KEY: "no key has its kid and alg",
     TokenFault.SIGNATURE: "its signature is wrong",
 }

@@ -25,6 +25,8 @@ from dripgate.tokens.terms import (
 MAX_KEYS_TRIED = 8
 # Beyond any date, and within 64 bits as milliseconds.
 FOREVER_S = 10**15
+# Many issuers set `nbf` to the moment of issue, by a clock that may be ahead of ours.
+NBF_LEEWAY_MS = 60_000
 
 _COMPACT_FORM = re.compile(r"([A-Za-z0-9_-]++)\.([A-Za-z0-9_-]++)\.([A-Za-z0-9_-]*+)")
 
@@ -42,9 +44,14 @@ class Verifier:
     def __init__(self, terms: TokenTerms) -> None:
         self._terms = terms
         self._algorithms = {name: get_algorithm_by_name(name) for name in terms.algorithms}
+        self.keys: tuple[TokenKey, ...] = ()
+        # Those of the last withdrawal.
+        self._withdrawn_kids: set[str] = set()
         self.use_keys(terms.keys)
 
     def use_keys(self, keys: tuple[TokenKey, ...]) -> None:
+        if withdrawn := {key.kid for key in self.keys if key.kid} - {key.kid for key in keys}:
+            self._withdrawn_kids = withdrawn
         self.keys = keys
         # By algorithm: each key's id, and the key as PyJWT takes it.
         self._loaded: dict[str, list[tuple[str | None, Any]]] = {n: [] for n in self._algorithms}
@@ -61,7 +68,8 @@ class Verifier:
         if not self.keys:
             return TokenFault.NO_KEYS
         if not (keys := self._keys_for(parsed)):
-            return TokenFault.UNKNOWN_KEY
+            is_withdrawn = parsed.kid in self._withdrawn_kids
+            return TokenFault.WITHDRAWN_KEY if is_withdrawn else TokenFault.UNKNOWN_KEY
         algorithm = self._algorithms[parsed.algorithm]
         if any(algorithm.verify(parsed.signed, key, parsed.signature) for key in keys):
             return parsed
@@ -80,7 +88,7 @@ class Verifier:
                 return TokenFault.ALGORITHM
             payload, signature = _json_object(parts[2]), base64url_decode(parts[3])
             expires_ms = _time_ms(payload.get("exp", FOREVER_S))
-            not_before_ms = _time_ms(payload.get("nbf", 0))
+            not_before_ms = _time_ms(payload.get("nbf", 0)) - NBF_LEEWAY_MS
         except (ValueError, RecursionError):
             return TokenFault.MALFORMED
         # Spare bits in a signature's last character would give one token many spellings.

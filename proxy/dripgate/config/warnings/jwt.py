@@ -14,7 +14,8 @@ def about_jwt(config: Config, policy: Policy) -> Iterator[str]:
         return
     if jwt.jwks and not jwt.issuer:
         yield "jwt: it has no issuer, so a token of any tenant that shares these keys counts."
-    if jwt.jwks and not jwt.audience:
+    # Cognito's access tokens have no `aud`, and are told apart by `client_id`.
+    if jwt.jwks and not (jwt.audience or "client_id" in policy.claim_names):
         yield "jwt: it has no audience, so a token that was issued for another service counts."
     for name in sorted(set(jwt.algorithms) & set(HMAC_ALGORITHMS), reverse=True):
         least_bytes = int(name.removeprefix("HS")) // 8
