@@ -55,7 +55,7 @@ def test_a_flood_gives_way_to_a_quiet_client(limiter, monkeypatch, flood, report
             log.add(batch.take())
     last = batch.take()
     log.add(last)
-    assert len(last) <= refusal_batch.MAX_ENTRIES
+    assert len(last.entries) <= refusal_batch.MAX_ENTRIES
     assert 100 <= len(log) <= 200
     assert len(by_address(log, QUIET)) == 2
 

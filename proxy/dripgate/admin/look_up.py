@@ -96,7 +96,8 @@ class LookUp:
         typed = {each for key in keys for each in key.fingerprints}
         distinct = merged(keys + refused)
         others = [key for key in distinct if typed.isdisjoint(key.fingerprints)]
-        shown = [key for key in distinct if key not in others[MAX_KEYS_PER_ZONE:]]
+        shown = [key for key in distinct if not typed.isdisjoint(key.fingerprints)]
+        shown += others[:MAX_KEYS_PER_ZONE]
         found = await asyncio.gather(*(standings.of(zone, key) for key in shown))
         derived = [self._finder.of_text(zone, key) for key in self._typed.derived_keys_in(zone)]
         settings = self._config.zones[name]

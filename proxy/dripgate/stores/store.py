@@ -244,6 +244,9 @@ def label_of(zone: ZoneSpec, key: str) -> str:
     if zone.secret_entries[entry]:
         shown = min(4, len(text) // 4)
         text = "***" + text[len(text) - shown :]
+    if text.isascii():
+        # The same as below, and much quicker.
+        return text[:MAX_LABEL_BYTES]
     return text.encode(errors="replace")[:MAX_LABEL_BYTES].decode(errors="ignore")
 
 

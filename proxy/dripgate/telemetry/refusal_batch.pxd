@@ -7,16 +7,17 @@ from dripgate.stores.store cimport Receipt
 cdef class RefusalBatch:
     cdef public object fleet_fingerprint
     cdef dict _entries
+    cdef long long _start_ms
 
-    @cython.locals(receipt=Receipt, is_by_zone=bint)
+    @cython.locals(receipt=Receipt, is_by_zone=bint, at_ms=cython.longlong)
     cpdef note(self, Ticket ticket, str client)
 
     @cython.locals(subject=tuple, fingerprint=bytes, alias=bytes)
-    cdef _note_receipt(self, Ticket ticket, Receipt receipt, str client, str route)
+    cdef _note_receipt(self, Receipt receipt, str client, str route, long long at_ms, int status)
 
-    cdef _note_keyless(self, tuple subject, long long now_ms, long long wait_ms, int status)
+    cdef _note_keyless(self, tuple subject, long long at_ms, long long wait_ms, int status)
 
     @cython.locals(entry=list)
-    cdef bint _repeat(self, tuple subject, long long now_ms, long long wait_ms) except -1
+    cdef bint _repeat(self, tuple subject, long long at_ms, long long wait_ms) except -1
 
     cdef _make_room(self)

@@ -1,7 +1,7 @@
 """The refusals in one worker since its last report. They hold no key, only its hash and label."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dripgate.engine.ticket import REJECTED_DRY_RUN, Ticket
 from dripgate.stores.store import Receipt
@@ -16,57 +16,68 @@ KEPT_FAIRLY, KEPT_BY_COUNT = 768, 256
 Entry = list[Any]
 
 
+class RecentRefusals(NamedTuple):
+    # The entries' times count from this, since small numbers are much quicker to pickle.
+    start_ms: int
+    entries: dict[Subject, Entry]
+
+
 class RefusalBatch:
-    __slots__ = ("_entries", "fleet_fingerprint")
+    __slots__ = ("_entries", "_start_ms", "fleet_fingerprint")
 
     def __init__(self) -> None:
         # Gives a key's fingerprint in Redis, by which every node knows it. None without Redis.
         self.fleet_fingerprint: Callable[[str], bytes] | None = None
         self._entries: dict[Subject, Entry] = {}
+        self._start_ms = 0
 
-    def take(self) -> dict[Subject, Entry]:
+    def take(self) -> RecentRefusals:
         taken, self._entries = self._entries, {}
-        return taken
+        return RecentRefusals(self._start_ms, taken)
 
     def note(self, ticket: Ticket, client: str) -> None:
         """Enters whatever has refused a request, or would have but for a dry run."""
         if ticket.refusal is None and ticket.outcome != REJECTED_DRY_RUN and not ticket.denials:
             return
+        if not self._entries:
+            self._start_ms = ticket.now_ms
+        at_ms = ticket.now_ms - self._start_ms
         route, is_by_zone = "" if ticket.route is None else ticket.route.name, False
         for receipt in ticket.receipts:
             if not receipt.verdict.admitted:
                 is_by_zone |= not receipt.charge.dry_run
-                self._note_receipt(ticket, receipt, client, route)
+                self._note_receipt(receipt, client, route, at_ms, ticket.status)
         for rule in ticket.denials:
             subject = client, route, rule.name, b"", "denied", rule.dry_run
-            self._note_keyless(subject, ticket.now_ms, 0, rule.status)
+            self._note_keyless(subject, at_ms, 0, rule.status)
         if not is_by_zone and ticket.refusal is not None and ticket.refusal != "denied":
             subject = client, route, "", b"", ticket.refusal, False
             wait_ms = 0 if ticket.ban is None else ticket.wait_ms
-            self._note_keyless(subject, ticket.now_ms, wait_ms, ticket.status)
+            self._note_keyless(subject, at_ms, wait_ms, ticket.status)
 
-    def _note_receipt(self, ticket: Ticket, receipt: Receipt, client: str, route: str) -> None:
+    def _note_receipt(
+        self, receipt: Receipt, client: str, route: str, at_ms: int, status: int
+    ) -> None:
         charge, fingerprint, alias = receipt.charge, receipt.fingerprint, b""
         if not fingerprint and self.fleet_fingerprint is not None:
             fingerprint = self.fleet_fingerprint(charge.key)
         subject = client, route, charge.zone.name, fingerprint, receipt.reason, charge.dry_run
-        if self._repeat(subject, ticket.now_ms, receipt.verdict.wait_ms):
+        if self._repeat(subject, at_ms, receipt.verdict.wait_ms):
             return
         if self.fleet_fingerprint is not None:
             alias = self.fleet_fingerprint(charge.key)
             if charge.zone.is_fleet_wide:
                 # While Redis is down a local table counts the key, which is still the same one.
                 fingerprint, alias = alias, b"" if alias == fingerprint else fingerprint
-        now_ms, wait_ms = ticket.now_ms, receipt.verdict.wait_ms
-        status = 0 if charge.dry_run else ticket.status
-        entry = [1, now_ms, wait_ms, now_ms, status, charge.label, fingerprint, alias]
+        wait_ms, status = receipt.verdict.wait_ms, 0 if charge.dry_run else status
+        entry = [1, at_ms, wait_ms, at_ms, status, charge.label, fingerprint, alias]
         self._entries[subject] = entry
 
-    def _note_keyless(self, subject: Subject, now_ms: int, wait_ms: int, status: int) -> None:
-        if not self._repeat(subject, now_ms, wait_ms):
-            self._entries[subject] = [1, now_ms, wait_ms, now_ms, status, "", b"", b""]
+    def _note_keyless(self, subject: Subject, at_ms: int, wait_ms: int, status: int) -> None:
+        if not self._repeat(subject, at_ms, wait_ms):
+            self._entries[subject] = [1, at_ms, wait_ms, at_ms, status, "", b"", b""]
 
-    def _repeat(self, subject: Subject, now_ms: int, wait_ms: int) -> bool:
+    def _repeat(self, subject: Subject, at_ms: int, wait_ms: int) -> bool:
         """Counts one more of a known subject. For a new one, it makes room and returns False."""
         entry = self._entries.get(subject)
         if entry is None:
@@ -74,7 +85,7 @@ class RefusalBatch:
                 self._make_room()
             return False
         entry[0] += 1
-        entry[1], entry[2] = now_ms, wait_ms
+        entry[1], entry[2] = at_ms, wait_ms
         return True
 
     def _make_room(self) -> None:

@@ -1,6 +1,6 @@
 """The node's record of recent refusals, which is bounded and holds no secret."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from heapq import nlargest
 from operator import attrgetter
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dripgate.engine.address import Network, parse_address
 from dripgate.telemetry.fair_share import Subject, fairest_first
-from dripgate.telemetry.refusal_batch import Entry
+from dripgate.telemetry.refusal_batch import RecentRefusals
 
 # It is cut back to the second when it passes the first.
 MAX_REFUSALS, KEPT_REFUSALS = 16_384, 8192
@@ -55,9 +55,10 @@ class RefusalLog:
     def __len__(self) -> int:
         return len(self._refusals)
 
-    def add(self, batch: Mapping[Subject, Entry]) -> None:
-        for (address, route, refuser, _, reason, dry_run), entry in batch.items():
+    def add(self, batch: RecentRefusals) -> None:
+        for (address, route, refuser, _, reason, dry_run), entry in batch.entries.items():
             count, last_ms, wait_ms, first_ms, status, label, fingerprint, alias = entry
+            first_ms, last_ms = batch.start_ms + first_ms, batch.start_ms + last_ms
             subject = address, route, refuser, fingerprint, reason, dry_run
             if (known := self._refusals.get(subject)) is None:
                 about = address, route, refuser, reason, dry_run, status, label, fingerprint, alias

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
-from dripgate.telemetry.fair_share import Subject
-from dripgate.telemetry.refusal_batch import Entry
+from dripgate.telemetry.refusal_batch import RecentRefusals
 from dripgate.telemetry.server_states import ServerView
 
 
@@ -15,7 +14,7 @@ class WorkerReport:
 
     errors: ErrorSummary
     counters: Counters
-    refusals: dict[Subject, Entry]
+    refusals: RecentRefusals
     connections: int
     in_flight: int
     waiting: int

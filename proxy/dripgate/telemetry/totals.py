@@ -57,7 +57,7 @@ class Totals:
 
         period = now_ms // KEYS_PERIOD_MS
         self.refusals.add(report.refusals)
-        for (_, _, zone, _, reason, _), entry in report.refusals.items():
+        for (_, _, zone, _, reason, _), entry in report.refusals.entries.items():
             count, _, _, _, _, label, fingerprint, _ = entry
             if reason in ("limit", "ban") and zone:
                 self._refused_keys[period, zone].enter(fingerprint, label, count)
