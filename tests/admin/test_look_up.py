@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -60,9 +62,11 @@ async def test_every_kind_of_refusal_is_on_record(node):
 
 
 async def test_a_node_finds_another_nodes_refusals_or_says_that_it_could_not(node, own_redis):
-    redis = own_redis()
+    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    redis = own_redis(re.search(r"^user dripgate on .*", manual, re.MULTILINE)[0])
+    url = redis.url.replace("//", "//dripgate:PASSWORD@")
     yaml = f"""
-        redis: {{url: '{redis.url}', timeout: 5s, on_failure: closed}}
+        redis: {{url: '{url}', timeout: 5s, on_failure: closed}}
         zones: {{z: {{key: $http_x_api_key, rate: 1r/h}}}}
         limits: z
     """
@@ -78,7 +82,7 @@ async def test_a_node_finds_another_nodes_refusals_or_says_that_it_could_not(nod
     assert len(shared) > 1
     for key in shared:
         assert redis.client.pttl(key) != -1
-    assert b"sesame" not in b"".join(redis.client.zrange("dripgate:questions-1", 0, -1))
+        assert b"sesame" not in b"".join(redis.client.zrange(key, 0, -1))
 
     with frozen([other.process.pid]):
         answer = await asked.admin.look_up(ALICE)

@@ -8,7 +8,7 @@ from dripgate.admin.runtime import Runtime
 from dripgate.engine.policy import ZonePolicy
 from dripgate.stores.redis.wire import KeyNames
 from dripgate.stores.store import KeyOrFingerprint, Store, label_of, stored_key
-from dripgate.telemetry.refusal_log import Refusal
+from dripgate.telemetry.refusal_log import RecordedRefusal
 
 
 @dataclass
@@ -18,7 +18,7 @@ class FoundKey:
     # All that it is known by. The first is its id.
     fingerprints: list[bytes]
     label: str
-    refusals: list[Refusal] = field(default_factory=list)
+    refusals: list[RecordedRefusal] = field(default_factory=list)
 
     @property
     def in_stores(self) -> list[KeyOrFingerprint]:
@@ -40,7 +40,7 @@ class KeyFinder:
             fingerprints = [*fingerprints, self._fleet_names.fingerprint(key)]
         return FoundKey(key, fingerprints, label_of(zone.spec, key))
 
-    def of_refusal(self, zone: ZonePolicy, refusal: Refusal) -> FoundKey:
+    def of_refusal(self, zone: ZonePolicy, refusal: RecordedRefusal) -> FoundKey:
         """A label is the key itself, unless it is masked or cut. The fingerprint tells."""
         known_by = list(filter(None, [refusal.fingerprint, refusal.alias]))
         for entry in range(len(zone.key)):

@@ -15,7 +15,12 @@ from dripgate.admin.standings import Standings
 from dripgate.engine.policy import ZonePolicy
 from dripgate.errors import OperatorError
 from dripgate.stores.store import split_key
-from dripgate.telemetry.refusal_log import MAX_FOLLOWED_ADDRESSES, MAX_FOUND, Refusal, RefusalQuery
+from dripgate.telemetry.refusal_log import (
+    MAX_FOLLOWED_ADDRESSES,
+    MAX_FOUND,
+    RecordedRefusal,
+    RefusalQuery,
+)
 
 MAX_KEYS_PER_ZONE = 10
 
@@ -74,7 +79,7 @@ class LookUp:
         keys = [self._finder.of_id(zone, fingerprint).key for zone in self._zones.values()]
         return {split_key(key)[1] for key in keys if isinstance(key, str)}
 
-    async def _search(self, keys: list[FoundKey]) -> list[Refusal]:
+    async def _search(self, keys: list[FoundKey]) -> list[RecordedRefusal]:
         """This node's refusals and the others', newest first."""
         network = next(filter(None, (each.client_network for each in self._readings)), None)
         query = RefusalQuery(network, {each for key in keys for each in key.fingerprints})
@@ -86,7 +91,11 @@ class LookUp:
         return sorted(found + elsewhere, key=lambda each: -each.last_ms)
 
     async def _shown_zone(
-        self, zone: ZonePolicy, keys: list[FoundKey], refusals: list[Refusal], standings: Standings
+        self,
+        zone: ZonePolicy,
+        keys: list[FoundKey],
+        refusals: list[RecordedRefusal],
+        standings: Standings,
     ) -> dict[str, Any]:
         name, refused = zone.spec.name, []
         for refusal in refusals:
@@ -114,7 +123,7 @@ class LookUp:
             "expected_id": id_of(derived[0].fingerprints[0]) if derived else None,
         }
 
-    async def _address_bans(self, refusals: list[Refusal]) -> list[dict[str, Any]]:
+    async def _address_bans(self, refusals: list[RecordedRefusal]) -> list[dict[str, Any]]:
         """Those that hold the typed address, or one that was refused."""
         addresses = [*dict.fromkeys(each.address for each in refusals)][:MAX_FOLLOWED_ADDRESSES]
         networks = [each.network for each in self._readings if each.network]
@@ -124,7 +133,7 @@ class LookUp:
                 found[ban["address"], ban["zone"]] = ban
         return list(found.values())
 
-    def _warnings(self, refusals: list[Refusal], standings: Standings) -> list[str]:
+    def _warnings(self, refusals: list[RecordedRefusal], standings: Standings) -> list[str]:
         warnings = sorted(standings.local_failures)
         if self._typed.is_mistyped_address and not refusals:
             warnings.append("This looks like an address, but is not a valid one.")
@@ -145,7 +154,7 @@ class LookUp:
         return warnings
 
 
-def _shown_refusal(refusal: Refusal, now_ms: int) -> dict[str, Any]:
+def _shown_refusal(refusal: RecordedRefusal, now_ms: int) -> dict[str, Any]:
     is_denial = refusal.reason == "denied"
     return {
         "ago_ms": max(0, now_ms - refusal.last_ms),

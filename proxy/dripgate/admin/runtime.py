@@ -12,7 +12,7 @@ from dripgate.engine.policy import Policy
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.records.record import Record
 from dripgate.stores.records.table import RecordTable
-from dripgate.telemetry.refusal_log import Refusal, RefusalQuery
+from dripgate.telemetry.refusal_log import RecordedRefusal, RefusalQuery
 from dripgate.telemetry.report import WorkerReport
 from dripgate.telemetry.totals import Totals
 
@@ -49,7 +49,7 @@ class SharedRecords(Protocol):
 
 
 class OtherNodes(Protocol):
-    async def search(self, query: RefusalQuery) -> tuple[list[Refusal], int]:
+    async def search(self, query: RefusalQuery) -> tuple[list[RecordedRefusal], int]:
         """Their refusals, and how many did not answer. Raises OperatorError if Redis fails."""
 
 

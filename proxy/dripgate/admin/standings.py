@@ -13,7 +13,7 @@ from dripgate.engine.plans import terms_of
 from dripgate.engine.policy import ZonePolicy, ZoneUse
 from dripgate.errors import OperatorError
 from dripgate.stores.store import KeyState, Store
-from dripgate.telemetry.refusal_log import Refusal
+from dripgate.telemetry.refusal_log import RecordedRefusal
 
 MAX_NAMED_ROUTES = 5
 MAX_READS_AT_ONCE = 16
@@ -89,7 +89,7 @@ class Standings:
         use: ZoneUse,
         standing: Standing,
         inspection: Inspection,
-        refusals: list[Refusal],
+        refusals: list[RecordedRefusal],
         now_ms: int,
     ) -> dict[str, Any]:
         """A refusal whose wait is not over may show what this node's store cannot."""

@@ -10,7 +10,7 @@ from dripgate.clock import Clock
 from dripgate.errors import OperatorError
 from dripgate.stores.redis.settings import RedisSettings
 from dripgate.telemetry import refusal_messages as messages
-from dripgate.telemetry.refusal_log import Refusal, RefusalLog, RefusalQuery
+from dripgate.telemetry.refusal_log import RecordedRefusal, RefusalLog, RefusalQuery
 
 if TYPE_CHECKING:
     from dripgate.stores.redis.questions import QuestionBoard
@@ -48,12 +48,12 @@ class Peers:
             board = QuestionBoard(settings, self._node_id)
             self._link = board, asyncio.create_task(self._keep_answering(board))
 
-    async def search(self, query: RefusalQuery) -> tuple[list[Refusal], int]:
+    async def search(self, query: RefusalQuery) -> tuple[list[RecordedRefusal], int]:
         """What the other nodes have, and how many did not say. Raises if Redis fails."""
         if not self._link:
             return [], 0
         answers, silent = await self._link[0].ask(messages.encode_query(query))
-        found: list[Refusal] = []
+        found: list[RecordedRefusal] = []
         for answer in answers:
             try:
                 found += messages.decode_refusals(answer, self._clock.now_ms())

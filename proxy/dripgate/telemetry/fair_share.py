@@ -11,12 +11,17 @@ from typing import Any
 # rule, the key's fingerprint, the reason, and whether it was a dry run.
 Subject = tuple[str, str, str, bytes, str, bool]
 
+KINDS_OF_HOLDER = 5
+
 
 def fairest_first(subjects: list[Subject]) -> list[Subject]:
     """Every holder's first comes before any holder's second. Equals keep their order."""
     holders = [_holders_of(subject) for subject in subjects]
     places, order = [0] * len(subjects), list(range(len(subjects)))
-    for of_one_kind in zip(*holders, strict=True):
+    for kind in range(KINDS_OF_HOLDER):
+        of_one_kind = [each[kind] for each in holders]
+        if len(set(of_one_kind)) == len(subjects):
+            continue
         held: dict[Any, int] = {}
         for at in order:
             holder = of_one_kind[at]
@@ -33,5 +38,6 @@ def _holders_of(subject: Subject) -> tuple[Any, ...]:
         # Its /64, /48 and /32.
         packed = inet_pton(AF_INET6, address)
         return fingerprint or address, packed[:8], packed[:6], packed[:4], refuser or reason
-    network = address.rpartition(".")[0]
-    return fingerprint or address, address, network, network.rpartition(".")[0], refuser or reason
+    network = address[: address.rfind(".")]
+    wider = network[: network.rfind(".")]
+    return fingerprint or address, address, network, wider, refuser or reason

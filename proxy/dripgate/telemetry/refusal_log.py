@@ -18,7 +18,7 @@ MAX_FOLLOWED_ADDRESSES = 5
 
 
 @dataclass(slots=True)
-class Refusal:
+class RecordedRefusal:
     """All the times that one address was refused on one route, for one key and reason."""
 
     address: str
@@ -50,7 +50,7 @@ class RefusalQuery(NamedTuple):
 
 class RefusalLog:
     def __init__(self) -> None:
-        self._refusals: dict[Subject, Refusal] = {}
+        self._refusals: dict[Subject, RecordedRefusal] = {}
 
     def __len__(self) -> int:
         return len(self._refusals)
@@ -62,7 +62,7 @@ class RefusalLog:
             subject = address, route, refuser, fingerprint, reason, dry_run
             if (known := self._refusals.get(subject)) is None:
                 about = address, route, refuser, reason, dry_run, status, label, fingerprint, alias
-                known = self._refusals[subject] = Refusal(*about, 0, first_ms, 0, 0)
+                known = self._refusals[subject] = RecordedRefusal(*about, 0, first_ms, 0, 0)
             known.count += count
             known.alias = alias or known.alias
             if last_ms >= known.last_ms:
@@ -74,7 +74,7 @@ class RefusalLog:
                 each: refusals[each] for each in fairest_first(newest)[:KEPT_REFUSALS]
             }
 
-    def search(self, query: RefusalQuery, now_ms: int) -> list[Refusal]:
+    def search(self, query: RefusalQuery, now_ms: int) -> list[RecordedRefusal]:
         """The latest that match, newest first.
 
         A key leads on to its latest addresses, where a limit by address or a rule may have refused
@@ -98,7 +98,7 @@ class RefusalLog:
         found += _newest(each for each in more if not _has_any(each, wanted))
         return _newest(found[:MAX_FOUND])
 
-    def of_key(self, zone: str, fingerprints: Collection[bytes]) -> list[Refusal]:
+    def of_key(self, zone: str, fingerprints: Collection[bytes]) -> list[RecordedRefusal]:
         return [
             each
             for each in self._refusals.values()
@@ -106,15 +106,15 @@ class RefusalLog:
         ]
 
 
-def _newest(refusals: Iterable[Refusal]) -> list[Refusal]:
+def _newest(refusals: Iterable[RecordedRefusal]) -> list[RecordedRefusal]:
     return nlargest(MAX_FOUND, refusals, key=attrgetter("last_ms"))
 
 
-def _has_any(refusal: Refusal, fingerprints: Collection[bytes]) -> bool:
+def _has_any(refusal: RecordedRefusal, fingerprints: Collection[bytes]) -> bool:
     return refusal.fingerprint in fingerprints or refusal.alias in fingerprints
 
 
-def _is_by_address(refusal: Refusal) -> bool:
+def _is_by_address(refusal: RecordedRefusal) -> bool:
     """Whether its key is its address, or a prefix of that."""
     address, (_, _, prefix) = parse_address(refusal.address), refusal.label.partition("/")
     if address and prefix.isascii() and prefix.isdigit() and int(prefix) <= address.bits:

@@ -9,9 +9,9 @@ from dataclasses import fields
 from ipaddress import ip_network
 from typing import Any
 
-from dripgate.telemetry.refusal_log import Refusal, RefusalQuery
+from dripgate.telemetry.refusal_log import RecordedRefusal, RefusalQuery
 
-_TYPES: dict[str, Any] = {each.name: each.type for each in fields(Refusal)}
+_TYPES: dict[str, Any] = {each.name: each.type for each in fields(RecordedRefusal)}
 _TIMES = ("first_ms", "last_ms", "until_ms")
 
 
@@ -29,21 +29,21 @@ def decode_query(message: bytes) -> RefusalQuery:
         raise ValueError("a damaged query") from error
 
 
-def encode_refusals(refusals: list[Refusal], node: str, now_ms: int) -> bytes:
-    def encoded(refusal: Refusal) -> dict[str, Any]:
+def encode_refusals(refusals: list[RecordedRefusal], node: str, now_ms: int) -> bytes:
+    def encoded(refusal: RecordedRefusal) -> dict[str, Any]:
         values = {name: getattr(refusal, name) for name in _TYPES}
         return values | {name: values[name] - now_ms for name in _TIMES} | {"node": node}
 
     return json.dumps({"refusals": [*map(encoded, refusals)]}, default=bytes.hex).encode()
 
 
-def decode_refusals(message: bytes, now_ms: int) -> list[Refusal]:
-    def decoded(values: dict[str, Any]) -> Refusal:
+def decode_refusals(message: bytes, now_ms: int) -> list[RecordedRefusal]:
+    def decoded(values: dict[str, Any]) -> RecordedRefusal:
         typed: dict[str, Any] = {
             name: bytes.fromhex(values[name]) if kind is bytes else kind(values[name])
             for name, kind in _TYPES.items()
         }
-        return Refusal(**typed | {name: typed[name] + now_ms for name in _TIMES})
+        return RecordedRefusal(**typed | {name: typed[name] + now_ms for name in _TIMES})
 
     try:
         return [*map(decoded, json.loads(message)["refusals"])]

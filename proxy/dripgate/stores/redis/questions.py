@@ -1,6 +1,6 @@
 """Lets one node put a question to the fleet's other nodes, through Redis.
 
-Questions wait in one sorted set, which every node polls. The answers to each go in a hash. Both
+Questions wait in one sorted set, which every node polls. The answers to each go in another. Both
 expire within seconds, so Redis holds nothing while nobody asks.
 """
 
@@ -17,6 +17,7 @@ from dripgate.stores.redis.settings import RedisSettings
 
 FORMAT_VERSION = 1
 MAX_QUESTIONS = 32
+MAX_ANSWERS = 256
 EXPIRY_MS = 5000
 TIMEOUT_MS = 1500
 ANSWER_WAIT_S = 2
@@ -32,8 +33,9 @@ class QuestionBoard:
         self._connection = RedisConnection(settings)
         self._nodes_key = wire.KeyNames(settings.prefix, settings.secret).nodes
         self._key = f"{settings.prefix}:questions-{FORMAT_VERSION}".encode()
-        names = "post_question", "post_answer", "list_nodes"
-        self._scripts = {name: wire.script(wire.lua(name)) for name in names}
+        self._scripts = {
+            name: wire.script(wire.lua(name)) for name in ("post_message", "list_nodes")
+        }
         self._answered: set[bytes] = set()
 
     async def close(self) -> None:
@@ -46,13 +48,15 @@ class QuestionBoard:
             return [], 0
         name, redis = secrets.token_hex(8).encode(), self._connection.client
         entry = b" ".join([self._node, name, question])
-        await self._run("post_question", self._key, entry, EXPIRY_MS, MAX_QUESTIONS)
-        key, silent = self._answers_key(name), others
+        await self._run("post_message", self._key, entry, EXPIRY_MS, MAX_QUESTIONS)
+        key = self._answers_key(name)
         for _ in range(round(ANSWER_WAIT_S / COLLECT_EVERY_S)):
             await asyncio.sleep(COLLECT_EVERY_S)
-            if not (silent := others - set(await self._call(redis.hkeys(key)))):
+            if await self._call(redis.zcard(key)) >= len(others):
                 break
-        return await self._call(redis.hvals(key)), len(silent)
+        entries = [each.partition(b" ") for each in await self._call(redis.zrange(key, 0, -1))]
+        answers = {node: text for node, _, text in entries}
+        return list(answers.values()), len(others - answers.keys())
 
     async def answer_new(self, answer: Callable[[bytes], Awaitable[bytes]]) -> None:
         entries = await self._call(self._connection.client.zrange(self._key, 0, MAX_QUESTIONS))
@@ -63,8 +67,8 @@ class QuestionBoard:
                 continue
             name, _, question = rest.partition(b" ")
             self._answered.add(entry)
-            text = await answer(question)
-            await self._run("post_answer", self._answers_key(name), self._node, text, EXPIRY_MS)
+            text = b"%b %b" % (self._node, await answer(question))
+            await self._run("post_message", self._answers_key(name), text, EXPIRY_MS, MAX_ANSWERS)
 
     def _answers_key(self, name: bytes) -> bytes:
         return b"%b:%b" % (self._key, name)
