@@ -1,4 +1,4 @@
-"""The longest that a steady client waits during a resize, a reload or a worker's freeze."""
+"""The longest that a steady client waits during a resize, a reload, an export or a freeze."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -15,7 +15,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from benchmarks import block_list, require
+from benchmarks import block_list, require, store, usage
 from benchmarks.load import Requests, flood, get
 from benchmarks.peers import dripgate
 from benchmarks.plan import Plan
@@ -71,6 +71,7 @@ class Case:
     target_ms: int = TARGET_MS
     # False if an earlier commit would hang for good, or lacks the feature.
     ends_in_past: bool = True
+    in_redis: bool = False
 
 
 def settings_with(size: str = "10m", **more: Any) -> Settings:
@@ -136,6 +137,26 @@ def _reload_block_list() -> Case:
     )
 
 
+def _export_usage(in_redis: bool) -> Case:
+    """It fails if the export is not what was admitted, or a probe waits too long."""
+    settings = settings_with()
+    settings["zones"][usage.ZONE] = usage.SETTINGS
+    settings["routes"].append({"path": usage.PATH, "respond": {}, "limits": usage.ZONE})
+
+    def export(proxy: Proxy) -> None:
+        probe_ms = usage.export_beside_probes(proxy.ports.admin)
+        require(probe_ms <= TARGET_MS, f"a probe waited {probe_ms:,.0f} ms during the export")
+
+    return Case(
+        f"The usage of {usage.KEYS:,} keys{' in Redis' if in_redis else ''}, as JSON and as CSV",
+        settings,
+        export,
+        lambda proxy: usage.fill(proxy.server.port),
+        ends_in_past=False,
+        in_redis=in_redis,
+    )
+
+
 def _freeze_with_lock(proxy: Proxy) -> None:
     """Stops a worker that holds the zone's lock, and returns once it has been killed."""
     requests = f"GET /busy HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode() * 200
@@ -189,6 +210,8 @@ CASES = [
     _resize_to("10m"),
     _reload_map(),
     _reload_block_list(),
+    _export_usage(in_redis=False),
+    _export_usage(in_redis=True),
     _frozen_worker(),
 ]
 
@@ -211,7 +234,7 @@ def measure(plan: Plan) -> Table:
 
 def _run(case: Case, launch_with: LaunchWith, plan: Plan) -> tuple[float, float]:
     """Returns how many seconds the work took, and the client's longest wait in milliseconds."""
-    with _running(case.settings, launch_with, plan) as proxy, ThreadPoolExecutor(1) as thread:
+    with _running(case, launch_with, plan) as proxy, ThreadPoolExecutor(1) as thread:
         case.prepare(proxy)
         for _ in range(BURST + 1):
             get(proxy.server.port, OFFENDER)
@@ -229,10 +252,17 @@ def _run(case: Case, launch_with: LaunchWith, plan: Plan) -> tuple[float, float]
 
 
 @contextmanager
-def _running(settings: Settings, launch_with: LaunchWith, plan: Plan) -> Iterator[Proxy]:
+def _running(case: Case, launch_with: LaunchWith, plan: Plan) -> Iterator[Proxy]:
     listen, admin, unused = free_ports(3)
     ports = Ports(listen, admin, backend=unused, redis=None)
-    with serving(partial(launch_with, settings, ports), listen, plan.cores.proxy) as server:
+    with ExitStack() as stack:
+        settings = case.settings
+        if case.in_redis:
+            url = f"redis://{HOST}:{stack.enter_context(store.running(plan.cores.load)).port}"
+            # A slow Redis then shows as a wait, and `on_failure` does not hide it.
+            settings = settings | {"redis": {"url": url, "timeout": "10s", "on_failure": "closed"}}
+        launch = partial(launch_with, settings, ports)
+        server = stack.enter_context(serving(launch, listen, plan.cores.proxy))
         # The port is open before there is a worker to answer on it.
         get(listen)
         yield Proxy(server, ports, launch_with, plan)

@@ -2,11 +2,18 @@ import pytest
 
 from dripgate.config import parse_config
 from dripgate.config.problems import ConfigError
+from dripgate.config.warnings import warnings_for
 
 
 def zone_of(settings, algorithm="fixed_window"):
     zone = f"{{key: a, algorithm: {algorithm}, limit: 5, {settings}}}"
     return parse_config(f"zones: {{z: {zone}}}\nlimits: z\nroutes: [{{respond: {{}}}}]").zones["z"]
+
+
+def test_a_billing_day_from_the_client_is_not_taken_for_its_plan():
+    zone = "key: a, algorithm: fixed_window, limit: 5, window: month, month_starts_on: $arg_day"
+    zones = f"zones: {{z: {{{zone}, plan: pro, plans: {{pro: {{limit: 9}}}}}}}}"
+    assert warnings_for(parse_config(f"{zones}\nlimits: z\nroutes: [{{respond: {{}}}}]")) == []
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,11 @@ class Metrics(Collector):
         yield _counter(
             "zone_lost_bans", "Bans that there was no room for.", by_zone("lost_bans"), "zone"
         )
+        full = [
+            (name, self._counters.events["usage_full", name])
+            for name in self._overview.policy.zones
+        ]
+        yield _counter("zone_usage_full", "New keys' requests refused for room.", full, "zone")
         yield _counter(
             "zone_resets", "Losses of state to a damaged file.", by_zone("resets"), "zone"
         )

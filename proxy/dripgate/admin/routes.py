@@ -28,6 +28,7 @@ from dripgate.admin.terms import (
     read_text,
     take_text,
 )
+from dripgate.admin.usage_route import answer_usage
 from dripgate.config.problems import ConfigError
 from dripgate.errors import OperatorError
 from dripgate.limits.units import format_duration
@@ -145,6 +146,9 @@ class AdminRoutes:
         text = read_text(await _body_of(request))
         return web.json_response(await look_up.look_up(self._runtime, text))
 
+    async def usage(self, request: web.Request) -> web.StreamResponse:
+        return await answer_usage(self._runtime, self._zone_of(request), request)
+
     async def list_overrides(self, request: web.Request) -> web.Response:
         return web.json_response(await overrides.list_overrides(self._runtime))
 
@@ -259,6 +263,7 @@ async def make_runner(runtime: Runtime) -> web.AppRunner:
             web.get(KEY_ROUTE, routes.key),
             web.delete(KEY_ROUTE, routes.reset),
             web.post("/look-up", routes.look_up),
+            web.get("/zones/{zone}/usage", routes.usage),
             web.get("/overrides", routes.list_overrides),
             web.put(OVERRIDE_ROUTE, routes.override),
             web.delete(OVERRIDE_ROUTE, routes.end_override),

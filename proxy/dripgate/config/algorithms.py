@@ -153,6 +153,7 @@ class FixedWindowZone(WindowZone):
     window: Window = Field(description="Its length, such as 1m or 1d; or day, week or month.")
     time_zone: TimeZone = Field("UTC", description="Whose day, week or month, such as Asia/Tokyo.")
     month_starts_on: BillingDay = Field(1, description="A day from 1 to 31, or a variable.")
+    report_usage: Switch = Field(False, description="Keep what each key has used, for export.")
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
@@ -168,6 +169,10 @@ class FixedWindowZone(WindowZone):
     @property
     def stored_as(self) -> str:
         return self.algorithm if isinstance(self.window, int) else f"calendar {self.window}"
+
+    @property
+    def reports_usage(self) -> bool:
+        return self.report_usage
 
     @property
     def billing_day(self) -> Variable | None:

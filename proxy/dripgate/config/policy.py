@@ -72,6 +72,7 @@ def _zone(config: Config, name: str, reserves: bool, maps: Mapping[str, MapPolic
             for entry in zone.key
         ),
         reserves=reserves,
+        reports_usage=zone.reports_usage,
         plan_rules={
             number: rule.with_amounts({**plans.own, **(plans.amounts[plan] or {})})
             for plan, number in plans.numbers.items()

@@ -158,6 +158,10 @@ class Zone(Section):
         return self.algorithm
 
     @property
+    def reports_usage(self) -> bool:
+        return False
+
+    @property
     def billing_day(self) -> Variable | None:
         """Returns the variable, if any, that says on which day a key's month begins."""
         return None

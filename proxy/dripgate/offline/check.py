@@ -23,6 +23,7 @@ from dripgate.offline.condition_wording import describe_conditions, describe_den
 from dripgate.offline.cost_wording import describe_cost, describe_limit
 from dripgate.offline.jwt_wording import describe_jwt
 from dripgate.offline.plan_wording import describe_plans
+from dripgate.stores.usage import keys_held_by
 
 # A file may list thousands.
 MAX_PROXIES_SHOWN = 100
@@ -109,6 +110,9 @@ def describe_use(config: Config, use: ZoneUse, lists_plans: bool = True) -> list
         sentences.append(f"{rest} {closed if use.status == 444 else f'get {use.status}'}.")
         if zone.spec.ban:
             sentences.append(zone.spec.ban.describe())
+    if zone.spec.reports_usage:
+        most = keys_held_by(zone.spec.size_bytes)
+        sentences.append(f"Usage is reported. Its size holds {most:,} keys; more may get 503.")
     if zone.when:
         sentences.append(f"Applies only when {describe_conditions(config, zone.when, ' and ')}.")
     if zone.unless:

@@ -33,6 +33,9 @@ class Fallback:
     def decide(self, charges: list[Charge], scope: Scope, in_redis: Surcharge) -> list[Receipt]:
         """`in_redis` gets what a request turns out to cost above its reservation."""
         self._client.fallbacks += 1
+        # Whatever `on_failure` says: a call that timed out may have been charged.
+        for charge in charges:
+            self._client.outages.note(charge.zone, self._clock.now_ms())
         on_failure = self._client.settings.on_failure
         if on_failure != "local":
             return [_without_count(charge, on_failure == "open") for charge in charges]
@@ -48,6 +51,7 @@ class Fallback:
 
     def surcharge(self, charge: Charge) -> None:
         """Takes a surcharge that Redis has failed to."""
+        self._client.outages.note(charge.zone, self._clock.now_ms())
         if self._client.settings.on_failure == "local":
             self._local.surcharge(self._shared(charge, 1), self._clock.now_ms())
 

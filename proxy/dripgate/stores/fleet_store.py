@@ -14,6 +14,7 @@ from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.redis.client import RedisClient
 from dripgate.stores.redis.store import RedisStore
 from dripgate.stores.store import (
+    NO_ROOM,
     NOTHING,
     UNCOUNTED,
     BannedKey,
@@ -29,6 +30,7 @@ from dripgate.stores.store import (
     narrowed,
     never_called,
 )
+from dripgate.stores.usage import UsagePage
 
 
 class FleetStore(Store):
@@ -75,6 +77,13 @@ class FleetStore(Store):
         if fleet_wide := [each for each in zones if each.is_fleet_wide]:
             found += await self.redis.list_bans(fleet_wide, now_ms)
         return found
+
+    async def read_usage(self, zone: ZoneSpec, position: str, now_ms: int) -> UsagePage:
+        store = self.redis if zone.is_fleet_wide else self.local
+        return await store.read_usage(zone, position, now_ms)
+
+    async def list_outages(self, zone: ZoneSpec) -> list[tuple[int, int]]:
+        return await self.redis.list_outages(zone) if zone.is_fleet_wide else []
 
 
 class SplitDecision:
@@ -143,7 +152,7 @@ class SplitDecision:
         store, group, self._job = self._store, self._groups.pop(), None
         try:
             for receipt in receipts:
-                if receipt.reason == "unavailable":
+                if receipt.reason == "unavailable" and receipt.verdict is not NO_ROOM:
                     receipts = store.fallback.decide(group, self._scope, store.redis.surcharge)
                     break
         finally:

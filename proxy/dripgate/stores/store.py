@@ -7,13 +7,17 @@ from dripgate.limits.ban import Ban
 from dripgate.limits.plan_marks import PlanRanking
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State, Verdict
+from dripgate.stores.usage import UsagePage
 
 # What gave a receipt its verdict: the zone's rule, a ban, or a store that could not count.
 Reason = Literal["limit", "ban", "unavailable"]
 
 UNAVAILABLE = Verdict(admitted=False, wait_ms=1000, state=(), remaining=0, reset_ms=1000)
+# For a new key, in a zone that reports usage and is full.
+NO_ROOM = Verdict(admitted=False, wait_ms=60_000, state=(), remaining=0, reset_ms=60_000)
 UNCOUNTED = Verdict(admitted=True, wait_ms=0, state=(), remaining=0, reset_ms=0)
 MAX_LABEL_BYTES = 49
+MASK = "***"
 
 # Which of a request's charges may be made.
 Scope = int
@@ -220,12 +224,23 @@ class Store:
     async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
         """Forgets what the keys have used, and their bans. Returns their fingerprints.
 
-        Requests in flight keep their concurrency slots.
+        Requests in flight keep their concurrency slots, and reported usage stays.
         """
         raise NotImplementedError
 
     async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
         raise NotImplementedError
+
+    async def read_usage(self, zone: ZoneSpec, position: str, now_ms: int) -> UsagePage:
+        """The ledgers from an earlier page's position on, or from the start if that is empty.
+
+        Whatever is charged meanwhile, the pages have no key twice, and all that were there before.
+        """
+        raise NotImplementedError
+
+    async def list_outages(self, zone: ZoneSpec) -> list[tuple[int, int]]:
+        """From when to when requests were admitted or settled that its ledgers may lack."""
+        return []
 
 
 def stored_key(entry: int, text: str) -> str:
@@ -238,12 +253,18 @@ def split_key(key: str) -> tuple[int, str]:
     return int(key[0], 16), key[1:]
 
 
-def label_of(zone: ZoneSpec, key: str) -> str:
-    """Enough of a stored key to recognise it by, and too little of a secret one to use."""
+def shown_key(zone: ZoneSpec, key: str) -> str:
+    """The stored key itself or, of a secret one, too little to use."""
     entry, text = split_key(key)
-    if zone.secret_entries[entry]:
-        shown = min(4, len(text) // 4)
-        text = "***" + text[len(text) - shown :]
+    if not zone.secret_entries[entry]:
+        return key
+    shown = min(4, len(text) // 4)
+    return stored_key(entry, MASK + text[len(text) - shown :])
+
+
+def label_of(zone: ZoneSpec, key: str) -> str:
+    """Enough of a stored key to recognise it by."""
+    text = split_key(shown_key(zone, key))[1]
     if text.isascii():
         # The same as below, and much quicker.
         return text[:MAX_LABEL_BYTES]

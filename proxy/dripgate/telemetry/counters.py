@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from dripgate.engine.ticket import DELAYED, REJECTED, REJECTED_DRY_RUN, Ticket, outcome_of
-from dripgate.stores.store import Receipt
+from dripgate.stores.store import NO_ROOM, Receipt
 
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 TOP_KEYS = 256
@@ -164,6 +164,8 @@ class Counters:
         self.decisions.add(zone, outcome, 1)
         # The address, never the key, which may be a secret.
         self.latest_clients[outcome][zone] = client
+        if receipt.verdict is NO_ROOM:
+            self.events["usage_full", zone] += 1
         if receipt.begins_ban:
             self.events["bans", zone] += 1
 

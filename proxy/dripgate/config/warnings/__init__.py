@@ -17,6 +17,7 @@ from dripgate.config.warnings import (
     preflights,
     regexes,
     routes,
+    usage,
     zones,
 )
 
@@ -30,6 +31,7 @@ def warnings_for(config: Config) -> list[str]:
         *zones.about_conditions(config, policy),
         *plans.about_plans(config, policy),
         *costs.about_costs(policy),
+        *usage.about_usage(config, policy),
         *deny.about_deny_rules(policy),
         *bodies.about_bodies(config, policy),
         *jwt.about_jwt(config, policy),

@@ -63,13 +63,23 @@ def about_proxies(config: Config) -> Iterator[str]:
         yield f"client_ip_header: {header} is ignored until trusted_proxies lists who may send it."
 
 
-def about_client_controlled_keys(policy: Policy) -> Iterator[str]:
+def _checkers_by_route(policy: Policy) -> Iterator[tuple[RoutePolicy, "_ClientControlledKeys"]]:
     checker_for = cache(partial(_ClientControlledKeys, policy))
     for route in policy.routes:
         vetted = {name for rule in route.deny for name in _vetted_by(rule, policy)}
         checker = checker_for(
             frozenset(vetted | ({"host"} if _has_only_exact_hosts(route) else set()))
         )
+        yield route, checker
+
+
+def zones_with_invented_keys(policy: Policy) -> set[str]:
+    by_route = _checkers_by_route(policy)
+    return {use.name for route, each in by_route for use in route.uses if each.can_evade(use.zone)}
+
+
+def about_client_controlled_keys(policy: Policy) -> Iterator[str]:
+    for route, checker in _checkers_by_route(policy):
         enforced = [use for use in route.uses if use.rule.quota and not use.dry_run]
         if enforced and all(checker.can_evade(use.zone) for use in enforced):
             keys = ", ".join(dict.fromkeys(key.text for use in enforced for key in use.zone.key))

@@ -25,10 +25,10 @@ def _about_source(config: Config, policy: Policy, plans: PlanTable) -> Iterator[
             yield "it has plans and no plan, so only an override gives a key one. Add plan: $NAME."
     elif not plans.amounts:
         yield "plan has no effect without plans."
-    elif not plans.variables and plans.source.text not in plans.amounts:
+    elif not plans.source.variables and plans.source.text not in plans.amounts:
         yield f"the text {plans.source.text} names none of its plans. A variable needs a $."
     else:
-        for name in sorted(variables_shown_in(plans.variables, policy.maps)):
+        for name in sorted(variables_shown_in(plans.source.variables, policy.maps)):
             # A proxy in front may well set a header.
             may_be_vouched = name.startswith("http_") and config.trusted_proxies
             if built_in(name).is_client_text and not may_be_vouched:

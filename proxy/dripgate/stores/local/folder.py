@@ -24,7 +24,9 @@ from dripgate.stores.store import ZoneSpec
 
 log = logging.getLogger(__name__)
 
-TABLE_NAME = re.compile(r"(?P<zone>.+)\.[0-9a-f]{8}\.(?P<role>keys|holders|bans|tallies)\.table")
+TABLE_NAME = re.compile(
+    r"(?P<zone>.+)\.[0-9a-f]{8}\.(?P<role>keys|holders|bans|tallies|usage)\.table"
+)
 MIB = 1 << 20
 
 
@@ -88,8 +90,8 @@ class ZoneFolder:
         drafted = [spec for spec in specs if spec.path not in resumed or not _has_size(spec)]
         try:
             self._make_files(zones, drafted, usable)
-            # Only tables of requests in flight can turn out too small, so they go first.
-            for spec in sorted(drafted, key=lambda spec: not spec.is_in_flight):
+            # Those that can turn out too small go first.
+            for spec in sorted(drafted, key=lambda spec: not spec.may_be_too_small):
                 if spec.path in resumed:
                     self._resize(spec, clock_offset_ms)
                 else:
@@ -118,6 +120,8 @@ class ZoneFolder:
             if parts and parts["role"] == "keys" and path not in self._pending:
                 change = "has a new key or algorithm" if parts["zone"] in names else "is gone"
                 log.warning("zone %s %s, so its state is reset", parts["zone"], change)
+            elif parts and parts["role"] == "usage" and path not in self._pending:
+                log.warning("the usage that zone %s had kept is deleted", parts["zone"])
         self._pending.clear()
 
     def _tables(self) -> set[Path]:

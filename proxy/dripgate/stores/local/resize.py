@@ -75,6 +75,8 @@ class Resize:
             reason = "a worker could not open its new table"
             if self.spec.is_in_flight:
                 reason = "its requests in flight need a larger size"
+            elif self.spec.may_be_too_small:
+                reason = "the usage that it keeps needs a larger size"
             raise OperatorError(f"zone {self.spec.zone}: {reason}")
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from dripgate.limits import ban as bans
 from dripgate.limits.refund_tally import TALLY_RANKING
 from dripgate.limits.rule import Lifetime, Ranking
-from dripgate.stores.local.eviction import HELD_SLOTS, HeldSlots
+from dripgate.stores.local import ledgers
+from dripgate.stores.local.eviction import HELD_SLOTS, HeldSlots, NeverEvicted
 from dripgate.stores.store import MAX_LABEL_BYTES, ZoneSpec
 
 # Seven bytes a word, which keeps every word of a table below 2**56.
@@ -26,6 +27,10 @@ class TableSpec:
         """Slots of requests in flight are never evicted, and are void after a restart."""
         return isinstance(self.ranking, HeldSlots)
 
+    @property
+    def may_be_too_small(self) -> bool:
+        return isinstance(self.ranking, NeverEvicted)
+
 
 def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
     """A zone's files, by role. A new key or algorithm gives them new names, and so a new start."""
@@ -40,6 +45,8 @@ def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
         shapes = {"keys": (size_bytes, rule.state_length, zone.ranking)}
     if zone.reserves and rule.tallies_refunds:
         shapes["tallies"] = size_bytes // 4, 3, TALLY_RANKING
+    if zone.reports_usage:
+        shapes["usage"] = size_bytes, ledgers.STATE_LENGTH, ledgers.KEPT_LEDGERS
     if zone.ban:
         shapes["bans"] = size_bytes // 4, bans.STATE_LENGTH + len(LABEL_STARTS), zone.ban
     return {

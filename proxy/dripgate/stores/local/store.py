@@ -1,13 +1,17 @@
 """The store for zones on this machine, which all of its workers share exactly."""
 
 import asyncio
+import struct
 from collections.abc import Collection, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from zlib import crc32
 
 from dripgate.errors import OperatorError
+from dripgate.stores.local.ledgers import entries_in
 from dripgate.stores.local.locking import locked_soon
-from dripgate.stores.local.specs import table_specs
+from dripgate.stores.local.reporting_zone import ReportingZone
+from dripgate.stores.local.specs import TableSpec, table_specs
 from dripgate.stores.local.zone import InFlightZone, LocalZone
 from dripgate.stores.store import (
     UNCOUNTED,
@@ -22,6 +26,13 @@ from dripgate.stores.store import (
     ZoneSpec,
     narrowed,
 )
+from dripgate.stores.usage import PAGE_KEYS, StaleCursorError, UsageEntry, UsagePage
+
+# Usage is copied under the zone's lock, so many slots at a time.
+SLOTS_PER_STEP = 128
+MAX_SLOTS_PER_PAGE = 1 << 18
+# A position is a slot's number, which holds only in a table of the same size and secret.
+POSITION = struct.Struct(">III")
 
 
 class LocalStore(Store):
@@ -45,7 +56,7 @@ class LocalStore(Store):
             specs = table_specs(folder, zone)
             opened = before.zones.get(zone.name) if before else None
             if opened is None or not opened.carry_on_as(specs):
-                opened = (InFlightZone if "holders" in specs else LocalZone)(specs, is_shared)
+                opened = _kind_of(specs)(specs, is_shared)
             self.zones[zone.name] = opened
 
     def decide(
@@ -116,6 +127,29 @@ class LocalStore(Store):
                 raise OperatorError(message) from None
         return found
 
+    async def read_usage(self, zone: ZoneSpec, position: str, now_ms: int) -> UsagePage:
+        """A ledger that is kept never leaves its slot, so this goes by the slots."""
+        local = self.zones[zone.name]
+        assert isinstance(local, ReportingZone)
+        table = crc32(local.fingerprint_of(""))
+        its_table, its_slots, first = table, 0, 0
+        if position:
+            its_table, its_slots, first = POSITION.unpack(bytes.fromhex(position))
+        entries: list[UsageEntry] = []
+        for slot in range(first, first + MAX_SLOTS_PER_PAGE, SLOTS_PER_STEP):
+            async with self._locked(zone.name):
+                slots, fingerprints, states = local.ledgers.copy_of_slots(slot, SLOTS_PER_STEP)
+            its_slots = its_slots or slots
+            if (its_table, its_slots) != (table, slots):
+                raise StaleCursorError(f"zone {zone.name} has been resized or reset")
+            entries += entries_in(fingerprints, states)
+            await asyncio.sleep(0)
+            if slot + SLOTS_PER_STEP >= slots:
+                return UsagePage(entries, None, now_ms)
+            if len(entries) + SLOTS_PER_STEP > PAGE_KEYS:
+                break
+        return UsagePage(entries, POSITION.pack(table, slots, slot + SLOTS_PER_STEP).hex(), now_ms)
+
     def release_all_of(self, dead_pids: Collection[int]) -> None:
         """Gives back the concurrency slots that these processes held when they ended."""
         for zone in self.zones.values():
@@ -131,6 +165,12 @@ class LocalStore(Store):
                 raise OperatorError(f"zone {name} has lost its files. Try again shortly.")
 
         return locked_soon(self.zones[name].lock, name, require_intact)
+
+
+def _kind_of(specs: dict[str, TableSpec]) -> type[LocalZone]:
+    if "usage" in specs:
+        return ReportingZone
+    return InFlightZone if "holders" in specs else LocalZone
 
 
 def _zone_name(charge: Charge) -> str:

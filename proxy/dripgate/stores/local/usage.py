@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dripgate.limits.rule import Ranking
+from dripgate.stores.local.ledgers import KEPT_LEDGERS
 from dripgate.stores.local.table_reader import TableReader
 
 log = logging.getLogger(__name__)
@@ -23,9 +24,16 @@ class Losses(NamedTuple):
     # Counts of refusals towards a ban.
     ban_counts: int = 0
     bans: int = 0
+    # Requests of keys whose usage could not have been kept.
+    new_keys: int = 0
 
 
-LOSS_NAMES = ("keys", "counts towards a ban", "bans")
+LOSS_WORDS = (
+    "keys, and lost %d",
+    "counts towards a ban, and lost %d",
+    "bans, and lost %d",
+    "keys' usage, and refused %d requests",
+)
 
 
 class TableUsage(NamedTuple):
@@ -36,15 +44,19 @@ class TableUsage(NamedTuple):
 
 
 def read_losses(paths: Mapping[str, Path]) -> Losses:
-    with closing(TableReader(paths["keys"])) as keys:
-        if "bans" not in paths:
-            return Losses(keys.evictions)
-        with closing(TableReader(paths["bans"])) as bans:
-            return Losses(keys.evictions, bans.evictions, bans.lost_bans)
+    def counts_of(role: str) -> tuple[int, int]:
+        if role not in paths:
+            return 0, 0
+        with closing(TableReader(paths[role])) as table:
+            return table.evictions, table.lost_bans
+
+    return Losses(counts_of("keys")[0], *counts_of("bans"), counts_of("usage")[0])
 
 
 def read_usage(paths: Mapping[str, Path], ranking: Ranking, now_ms: int) -> TableUsage:
-    with closing(TableReader(paths["keys"])) as keys:
+    """Of a zone that reports usage, it is the ledgers' table that fills first."""
+    role, ranking = ("usage", KEPT_LEDGERS) if "usage" in paths else ("keys", ranking)
+    with closing(TableReader(paths[role])) as keys:
         sample = keys.entries(SAMPLE_SLOTS)
         live = sum(bool(ranking.owed_under(mark, state, now_ms)) for _, state, mark in sample)
     return TableUsage(keys.slots, live / min(keys.slots, SAMPLE_SLOTS), read_losses(paths))
@@ -61,12 +73,12 @@ class LossLog:
         """`totals` has every zone. One that is new starts from its total, which may be old."""
         before, self._logged = self._logged, {}
         for zone, losses in totals.items():
-            for kind, total in zip(LOSS_NAMES, losses, strict=True):
+            for kind, total in zip(LOSS_WORDS, losses, strict=True):
                 logged, quiet_until_ms = before.get((zone, kind), (total, 0))
                 # A zone that has started afresh counts from zero again.
                 logged = logged if total >= logged else 0
                 if total > logged and now_ms >= quiet_until_ms:
-                    message = "zone %s has no room for all its %s, and lost %d. Raise its size"
-                    log.warning(message, zone, kind, total - logged)
+                    message = "zone %s has no room for all its %s. Raise its size"
+                    log.warning(message, zone, kind % (total - logged))
                     logged, quiet_until_ms = total, now_ms + LOG_EVERY_MS
                 self._logged[zone, kind] = logged, quiet_until_ms

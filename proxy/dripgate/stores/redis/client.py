@@ -14,6 +14,7 @@ from dripgate.stores.redis import wire
 from dripgate.stores.redis.batcher import Batcher, Job
 from dripgate.stores.redis.connection import BACKGROUND_TIMEOUT_MS, Call, RedisConnection
 from dripgate.stores.redis.deadline import within
+from dripgate.stores.redis.outages import OutageLog
 from dripgate.stores.redis.settings import RedisSettings
 from dripgate.stores.redis.sharding import hides_shards
 
@@ -62,6 +63,7 @@ class RedisClient:
         self.names = wire.KeyNames(settings.prefix, settings.secret)
         self.connection = RedisConnection(settings)
         self.on_error = on_error
+        self.outages = OutageLog(self.connection, self.names)
         # As last seen, so it holds through an outage.
         self.nodes = self._last_present = nodes
         # Decisions left to `on_failure`, since the last report.
@@ -93,6 +95,8 @@ class RedisClient:
             await asyncio.wait(busy, timeout=1)
         for batcher in batchers:
             batcher.close()
+        with suppress(TimeoutError):
+            await within(1000, self.outages.send())
         tasks = {*self._background_tasks, *(each.task for each in batchers if each.task)}
         # Repeatedly: redis-py uses `wait_for`, which can swallow a cancellation on 3.11.
         while tasks:
@@ -161,6 +165,8 @@ class RedisClient:
             self.first_heartbeat.set()
             if self._unlisted_bans:
                 await self._send_bans(bans_script)
+            if self._heartbeat_succeeded:
+                await self.outages.send()
             await asyncio.sleep(HEARTBEAT_EVERY_S)
 
     async def _send_heartbeat(self, script: wire.Script, call: Call) -> bool:

@@ -9,11 +9,12 @@ from dripgate.errors import OperatorError
 from dripgate.limits.ban import enforce_ban
 from dripgate.limits.plan_marks import plan_number_in
 from dripgate.limits.refund_tally import NO_TALLY
-from dripgate.limits.rule import Lifetime, Rule
-from dripgate.stores.redis import wire
+from dripgate.limits.rule import Lifetime, Rule, State
+from dripgate.stores.redis import ledgers, wire
 from dripgate.stores.redis.client import RedisClient
 from dripgate.stores.redis.deadline import within
 from dripgate.stores.store import (
+    NO_ROOM,
     NOTHING,
     UNAVAILABLE,
     BannedKey,
@@ -26,6 +27,7 @@ from dripgate.stores.store import (
     Store,
     ZoneSpec,
 )
+from dripgate.stores.usage import UsagePage
 
 REFUSAL_CACHE_MS = 1000
 MAX_CACHED_REFUSALS = 20_000
@@ -81,6 +83,9 @@ class DecideJob:
             )
             if charge.rule.has_calendar:
                 self._packed += wire.pack_calendar(charge.rule, now_ms)
+            if charge.zone.reports_usage:
+                self.keys += names.book(charge.zone, fingerprint[0])
+                self._packed += wire.pack_usage(charge, fingerprint)
         self.tag = self._fingerprints[0][0]
 
     def pack(self) -> bytes:
@@ -116,11 +121,11 @@ class AdjustJob:
     __slots__ = ("_on_failed", "_packed", "keys", "tag")
 
     def __init__(
-        self, tag: int, key: bytes, packed: bytes, on_failed: Callable[[], None] | None = None
+        self, tag: int, keys: list[bytes], packed: bytes, on_failed: Callable[[], None]
     ) -> None:
         self._on_failed = on_failed
         self.tag = tag
-        self.keys = [key]
+        self.keys = keys
         self._packed = packed
 
     def pack(self) -> bytes:
@@ -131,8 +136,7 @@ class AdjustJob:
 
     def fail(self) -> None:
         """The first charge stands. It is never sent again, since it may have run."""
-        if self._on_failed is not None:
-            self._on_failed()
+        self._on_failed()
 
 
 class RedisStore(Store):
@@ -184,6 +188,9 @@ class RedisStore(Store):
         if flag in NOT_JUDGED:
             client.on_error("redis could not judge", f"{NOT_JUDGED[flag]} zone {zone.name}", 1)
             return Receipt(charge, fingerprint, UNAVAILABLE, "unavailable")
+        if flag == wire.FULL:
+            client.on_error(f"zone {zone.name} had no room for the usage of", "raise its size", 1)
+            return Receipt(charge, fingerprint, NO_ROOM, "unavailable")
         receipt = self._judge(charge, fingerprint, result, redis_ms)
         if flag == wire.NEWLY_BANNED:
             client.list_ban(client.names.key(zone, fingerprint), charge.label, banned_until_ms)
@@ -204,26 +211,40 @@ class RedisStore(Store):
         return receipt
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
-        charge, fingerprint = receipt.charge, receipt.fingerprint
-        key = self.client.names.key(charge.zone, fingerprint)
+        charge, fingerprint, charged = receipt.charge, receipt.fingerprint, receipt.verdict.state
         if charge.rule.lifetime is Lifetime.HELD:
-            self.client.change_lease(key, amount)
+            self.client.change_lease(self.client.names.key(charge.zone, fingerprint), amount)
         elif amount > 0:
-            self.surcharge(charge.replace(charge.rule, amount))
+            self.surcharge(charge.replace(charge.rule, amount), charged)
         else:
-            charged, kept = receipt.verdict.state, charge.cost + amount
-            packed = wire.pack_adjustment(
-                _pack_amount(charge, amount, now_ms), charged, kept, receipt.tally
-            )
-            self.client.submit(AdjustJob(fingerprint[0], key, packed))
+            keys, packed = self._pack_amount(charge, fingerprint, amount, now_ms)
+            packed = wire.pack_adjustment(packed, charged, charge.cost + amount, receipt.tally)
+            on_failed = partial(self.client.outages.note, charge.zone, now_ms)
+            self.client.submit(AdjustJob(fingerprint[0], keys, packed, on_failed))
 
-    def surcharge(self, charge: Charge) -> None:
-        """Makes a charge without judging it. If Redis fails, it goes to `on_lost_surcharge`."""
+    def surcharge(self, charge: Charge, charged: State = ()) -> None:
+        """Makes a charge without judging it. If Redis fails, it goes to `on_lost_surcharge`.
+
+        `charged` is the state that the request's admission left here, if it did.
+        """
         fingerprint = self.client.names.fingerprint(charge.key)
-        key = self.client.names.key(charge.zone, fingerprint)
-        packed = wire.pack_adjustment(_pack_amount(charge, charge.cost, self._clock.now_ms()))
+        keys, packed = self._pack_amount(charge, fingerprint, charge.cost, self._clock.now_ms())
         on_failed = partial(self._on_lost_surcharge, charge)
-        self.client.submit(AdjustJob(fingerprint[0], key, packed, on_failed))
+        packed = wire.pack_adjustment(packed, charged)
+        self.client.submit(AdjustJob(fingerprint[0], keys, packed, on_failed))
+
+    def _pack_amount(
+        self, charge: Charge, fingerprint: bytes, amount: int, now_ms: int
+    ) -> tuple[list[bytes], bytes]:
+        """An adjustment's keys and its charge. Not through the cache: amounts seldom repeat."""
+        zone, names = charge.zone, self.client.names
+        keys = [names.key(zone, fingerprint)]
+        packed = wire.pack_charge(charge.rule, None, False, amount, has_usage=zone.reports_usage)
+        packed += wire.pack_calendar(charge.rule, now_ms)
+        if zone.reports_usage:
+            keys += names.book(zone, fingerprint[0])
+            packed += wire.pack_usage(charge, fingerprint)
+        return keys, packed
 
     def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
         return [self.client.names.fingerprint(key)]
@@ -270,6 +291,13 @@ class RedisStore(Store):
         bans = (BannedKey(*each, end_ms) for each, end_ms in zip(listed, ends_ms, strict=True))
         return [ban for ban in bans if ban.until_ms > now_ms]
 
+    async def read_usage(self, zone: ZoneSpec, position: str, now_ms: int) -> UsagePage:
+        return await ledgers.read_page(self.client, self._ask, zone, position)
+
+    async def list_outages(self, zone: ZoneSpec) -> list[tuple[int, int]]:
+        outages: list[tuple[int, int]] = await self._ask(self.client.outages.read(zone))
+        return outages
+
     def _judge(
         self, charge: Charge, fingerprint: bytes, result: wire.Result, redis_ms: int
     ) -> Receipt:
@@ -304,13 +332,8 @@ class RedisStore(Store):
 def _pack_charge(
     rule: Rule, zone: ZoneSpec, dry_run: bool, cost: int, reserves: bool, plan_number: int
 ) -> bytes:
-    return wire.pack_charge(rule, zone.ban, dry_run, cost, reserves, plan_number)
-
-
-def _pack_amount(charge: Charge, amount: int, now_ms: int) -> bytes:
-    """Not through the cache, since amounts seldom repeat."""
-    return wire.pack_charge(charge.rule, None, False, amount) + wire.pack_calendar(
-        charge.rule, now_ms
+    return wire.pack_charge(
+        rule, zone.ban, dry_run, cost, reserves, plan_number, zone.reports_usage
     )
 
 

@@ -6,7 +6,8 @@ length. Each job takes its keys from KEYS in order.
     decide   JOB("D", charges, scope), then each CHARGE; for each, its key, its ban's and its plan's
     adjust   JOB("A", 1, 0), a CHARGE with a signed cost, and an ADJUSTED; its key
 
-The CHARGE of a calendar window is followed by a CALENDAR.
+The CHARGE of a calendar window is followed by a CALENDAR. That of a zone which reports usage is
+then followed by a USAGE and the key's name, and has the two keys of its book after its others.
 
 The reply is NOW, then a RESULT for each charge of each decision. A reservation has a second, whose
 first two integers are the tally of refunds that it met.
@@ -17,20 +18,25 @@ import struct
 from collections.abc import Iterator
 from hashlib import blake2b, sha1
 from importlib.resources import files
+from math import isqrt
 from typing import Any, NamedTuple
 
 from dripgate.limits.ban import Ban
 from dripgate.limits.calendar import BOUNDARIES
+from dripgate.limits.ledger import grant_of
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State
-from dripgate.stores.store import Scope, ZoneSpec
+from dripgate.stores.store import Charge, Scope, ZoneSpec, shown_key
+from dripgate.stores.usage import keys_held_by, stored_name
 
 JOB = struct.Struct("<cHB")
-# The algorithm's number, dry run, reservation, unlimited, the plan's number, cost, the rule's four
-# numbers and the ban's three.
-CHARGE = struct.Struct("<B???h8q")
+# The algorithm's number, dry run, reservation, unlimited, with a USAGE, the plan's number, cost,
+# the rule's four numbers and the ban's three.
+CHARGE = struct.Struct("<B????h8q")
 # The boundaries around the node's time. Redis picks among them by its own.
 CALENDAR = struct.Struct(f"<{BOUNDARIES}q")
+# The ledger's grant, how many keys a book holds, the fingerprint, and the length of the name.
+USAGE = struct.Struct("<qq12sH")
 # For a charge that has no plan's key.
 NO_PLANS = -1
 # For a refund: the state that the charge left, how much of it is kept, and the tally that it met.
@@ -41,6 +47,8 @@ RESULT = struct.Struct("<c4q")
 CHARGED, NOT_CHARGED, NEWLY_BANNED, UNREADABLE = b"C", b"-", b"B", b"U"
 # Redis's time is too far from the node's for the CALENDAR.
 OUT_OF_TIME = b"T"
+# The key is new, and its book of usage is full.
+FULL = b"F"
 
 BAN_SUFFIX = b":ban"
 PLAN_SUFFIX = b":plan"
@@ -77,7 +85,9 @@ def batch_script() -> Script:
         f"algorithms[{number}] = (function()\n{lua(f'algorithms/{name}')}end)()"
         for number, name in enumerate(ALGORITHMS)
     ]
-    return script(lua("values"), *algorithms, *map(lua, ("ban", "plan", "refund_tally", "batch")))
+    return script(
+        lua("values"), *algorithms, *map(lua, ("ban", "ledger", "plan", "refund_tally", "batch"))
+    )
 
 
 class KeyNames:
@@ -99,6 +109,14 @@ class KeyNames:
         digits = fingerprint.hex()
         return f"{self._prefix}:{{{digits[:2]}}}:{zone.name}:{zone.identity}:{digits}".encode()
 
+    def book(self, zone: ZoneSpec, tag: int) -> list[bytes]:
+        """The hash of the ledgers with this tag, and the sorted set of their ends."""
+        name = f"{self._prefix}:{{{tag:02x}}}:{zone.name}:{zone.identity}:usage".encode()
+        return [name, name + b":ends"]
+
+    def outages(self, zone: ZoneSpec) -> bytes:
+        return f"{self._prefix}:outages:{zone.name}:{zone.identity}".encode()
+
     def probe(self, tag: int) -> bytes:
         return f"{self._prefix}:{{{tag:02x}}}:probe".encode()
 
@@ -117,17 +135,26 @@ def pack_charge(
     cost: int,
     is_reservation: bool = False,
     plan_number: int = NO_PLANS,
+    has_usage: bool = False,
 ) -> bytes:
     numbers = (*rule.lua_numbers, 0, 0, 0)[:4]
     ban_numbers = ban.lua_numbers if ban else (0, 0, 0)
     algorithm = ALGORITHMS.index(rule.algorithm)
-    flags = dry_run, is_reservation, rule.quota is None
+    flags = dry_run, is_reservation, rule.quota is None, has_usage
     return CHARGE.pack(algorithm, *flags, plan_number, cost, *numbers, *ban_numbers)
 
 
 def pack_calendar(rule: Rule, now_ms: int) -> bytes:
     """What must follow the rule's CHARGE, if anything."""
     return CALENDAR.pack(*rule.boundaries_around(now_ms)) if rule.has_calendar else b""
+
+
+def pack_usage(charge: Charge, fingerprint: bytes) -> bytes:
+    name = stored_name(shown_key(charge.zone, charge.key))
+    # Keys do not fall evenly over the books, so each holds over six standard deviations more.
+    share = keys_held_by(charge.zone.size_bytes) // TAGS
+    room = share + 6 * isqrt(share) + 12
+    return USAGE.pack(grant_of(charge.rule, charge.plan_mark), room, fingerprint, len(name)) + name
 
 
 def pack_adjustment(

@@ -9,24 +9,34 @@ local function next_key()
 end
 
 -- A batch has many charges and few different ones, so each is unpacked once.
-local CHARGE_BYTES, charges = 70, {}
+local CHARGE_BYTES, charges = 71, {}
 local function next_charge()
   local algorithm = algorithms[jobs:byte(position)]
   local packed = jobs:sub(position, position + CHARGE_BYTES + (algorithm.calendar_bytes or 0) - 1)
   position = position + #packed
   if not charges[packed] then
-    local _, dry_run, reserves, unlimited, plan, cost, a, b, c, d, after, within_ms, for_ms =
-      unpack_from('<BBBBi2i8i8i8i8i8i8i8i8', packed)
+    local _, dry_run, reserves, unlimited, reports, plan, cost, a, b, c, d,
+      after, within_ms, for_ms = unpack_from('<BBBBBi2i8i8i8i8i8i8i8i8', packed)
     if algorithm.read_calendar then d = algorithm.read_calendar(packed:sub(CHARGE_BYTES + 1), d) end
     charges[packed] = {
       algorithm = algorithm, dry_run = dry_run == 1, reserves = reserves == 1, cost = cost,
-      is_unlimited = unlimited == 1, plan = plan,
+      is_unlimited = unlimited == 1, reports = reports == 1, plan = plan,
       -- A reservation of 0 is judged as one of 1.
       judge = reserves == 1 and algorithm.reserve or algorithm.charge, needed = max(cost, reserves),
       a = a, b = b, c = c, d = d, after = after, within_ms = within_ms, for_ms = for_ms,
     }
   end
   return charges[packed]
+end
+
+local function next_usage()
+  local grant, room, fingerprint, length, name_at = unpack_from('<i8i8c12H', jobs, position)
+  local book = next_key()
+  position = name_at + length
+  return {
+    grant = grant, room = room, fingerprint = fingerprint, name = jobs:sub(name_at, position - 1),
+    book = book, ends = next_key(),
+  }
 end
 
 -- The twin of `limits/unlimited.py`.
@@ -40,8 +50,10 @@ local function judge()
   local charge, key = next_charge(), next_key()
   local ban_key = charge.after > 0 and next_key()
   local plan_key = charge.plan >= 0 and next_key()
+  local usage = charge.reports and next_usage()
+  local entry = not usage or load_entry(usage)
   local state, ban = load(key), not ban_key or load(ban_key)
-  if not (state and ban and charge.d) then
+  if not (state and ban and entry and charge.d) then
     return { charge = charge, state = {}, banned_until_ms = 0, flag = charge.d and 'U' or 'T' }
   end
   if charge.algorithm.shorten then charge.algorithm.shorten(key, state) end
@@ -57,10 +69,13 @@ local function judge()
   if ban_key then
     admitted, banned_until_ms, begins_ban = apply_ban(ban_key, ban, charge, admitted)
   end
+  if admitted and usage and not has_room_for(entry) then
+    return { charge = charge, state = {}, banned_until_ms = 0, flag = 'F' }
+  end
   return {
     charge = charge, key = key, state = state, charged = charged, expiry_ms = expiry_ms,
     admitted = admitted, banned_until_ms = banned_until_ms, flag = begins_ban and 'B' or '-',
-    plan_key = plan_key,
+    plan_key = plan_key, usage = usage, entry = entry,
   }
 end
 
@@ -86,6 +101,7 @@ local function decide(count, scope)
         end
         keep(result.key, result.charged, result.expiry_ms)
       end
+      if result.usage then book_admission(result.entry, result.usage, charge, state, charge.cost) end
       result.flag = 'C'
     end
     if result.plan_key and (result.flag == 'C' or #state > 0) then
@@ -104,12 +120,14 @@ end
 
 local function adjust()
   local charge, key, charged = next_charge(), next_key(), {}
+  local usage = charge.reports and next_usage()
   local kept, met_started_ms, met_refunded
   charged[1], charged[2], charged[3], kept, met_started_ms, met_refunded, position =
     unpack_from('<i8i8i8i8i8i8', jobs, position)
   local a, b, c, d = charge.a, charge.b, charge.c, charge.d
   local state, algorithm, amount = load(key), charge.algorithm, charge.cost
   if not (state and d) then return end
+  if usage then book_settlement(usage, charge, state, charged) end
   if amount > 0 then
     local surcharged, expiry_ms = algorithm.surcharge(state, amount, a, b, c, d)
     keep(key, algorithm.tallies_refunds and carry_tally(surcharged, state) or surcharged, expiry_ms)
@@ -127,4 +145,5 @@ while position <= #jobs do
   if kind == 'D' then decide(count, scope) else adjust() end
 end
 write_changes()
+write_ledgers()
 return table.concat(reply)

@@ -1,0 +1,80 @@
+"""A zone that reports usage. It books each charge in the key's ledger, under the zone's lock."""
+
+from dripgate.limits.ledger import (
+    EMPTY_LEDGER,
+    LEDGER_LENGTH,
+    grant_of,
+    is_kept,
+    with_admission,
+    with_settlement,
+)
+from dripgate.limits.rule import Period
+from dripgate.stores.local.ledgers import KEPT_LEDGERS, name_words
+from dripgate.stores.local.specs import TableSpec
+from dripgate.stores.local.zone import LocalZone, Lookup
+from dripgate.stores.store import NO_ROOM, Charge, Receipt, shown_key
+from dripgate.stores.usage import stored_name
+
+
+class ReportingZone(LocalZone):
+    __slots__ = ("ledgers",)
+
+    def __init__(self, specs: dict[str, TableSpec], is_shared: bool) -> None:
+        super().__init__(specs, is_shared)
+        self.ledgers = self._tables["usage"]
+
+    def judge(self, charge: Charge, now_ms: int) -> Lookup:
+        lookup = LocalZone.judge(self, charge, now_ms)
+        if lookup.verdict.admitted and self._slot_for(lookup.fingerprint, now_ms) < 0:
+            lookup.verdict, lookup.reason = NO_ROOM, "unavailable"
+        return lookup
+
+    def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
+        period = charge.rule.period_of(lookup.verdict.state, now_ms)
+        self._book(charge, lookup.fingerprint, period, charge.cost, now_ms)
+        LocalZone.commit(self, charge, lookup, now_ms)
+
+    def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
+        if not self._settle(receipt, amount, now_ms) and amount > 0:
+            rule, state = receipt.charge.rule, self.keys.read(receipt.fingerprint)
+            period = rule.period_of(rule.surcharge(state, now_ms, 0), now_ms)
+            self._book(receipt.charge, receipt.fingerprint, period, amount, now_ms)
+        LocalZone.adjust(self, receipt, amount, now_ms)
+
+    def reset(self, fingerprint: bytes) -> None:
+        """The key gets its quota back, and has still used what it has."""
+        self.keys.clear(fingerprint)
+        if self.bans:
+            self.bans.clear(fingerprint)
+
+    def _settle(self, receipt: Receipt, amount: int, now_ms: int) -> bool:
+        """False if the period that admitted the request has no account here."""
+        slot = self.ledgers.find(receipt.fingerprint)
+        if slot < 0 or not receipt.verdict.state:
+            return False
+        end_ms = receipt.charge.rule.period_of(receipt.verdict.state, now_ms)[1]
+        settled = with_settlement(self.ledgers.head_in(slot, LEDGER_LENGTH), end_ms, now_ms, amount)
+        if settled is not None:
+            self.ledgers.write_head(slot, settled)
+        return settled is not None
+
+    def _book(
+        self, charge: Charge, fingerprint: bytes, period: Period, cost: int, now_ms: int
+    ) -> None:
+        """Call it before the key's own state is charged."""
+        grant, slot = grant_of(charge.rule, charge.plan_mark), self.ledgers.find(fingerprint)
+        if slot >= 0 and is_kept(ledger := self.ledgers.head_in(slot, LEDGER_LENGTH), now_ms):
+            self.ledgers.write_head(slot, with_admission(ledger, period, now_ms, cost, grant))
+        elif (slot := self._slot_for(fingerprint, now_ms)) >= 0:
+            # What it had used before the zone began to report.
+            cost += charge.rule.owed(self.keys.read(fingerprint), now_ms)
+            ledger = with_admission(EMPTY_LEDGER, period, now_ms, cost, grant)
+            name = stored_name(shown_key(charge.zone, charge.key))
+            self.ledgers.write(slot, fingerprint, ledger + name_words(name))
+
+    def _slot_for(self, fingerprint: bytes, now_ms: int) -> int:
+        """The key's own or a free one. If there is neither, that is counted."""
+        slot = self.ledgers.find(fingerprint)
+        if slot < 0 and (slot := self.ledgers.find_room(fingerprint, KEPT_LEDGERS, now_ms)) < 0:
+            self.ledgers.count_loss(False)
+        return slot

@@ -1,0 +1,372 @@
+"""Reported usage equals what was admitted and settled, wherever it is kept."""
+
+import shutil
+import struct
+import tarfile
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dripgate.config import parse_config
+from dripgate.errors import OperatorError
+from dripgate.limits import ledger as ledgers
+from dripgate.limits.calendar_window import CalendarWindow
+from dripgate.limits.fixed_window import FixedWindow
+from dripgate.stores.redis import wire
+from dripgate.stores.store import ALL
+from dripgate.stores.usage import StaleCursorError, keys_held_by
+from tests.fleet.test_calendar import move
+from tests.support.calendars import DAY_MS
+from tests.support.clock import START_MS
+from tests.support.fleet import decide, logged, redis_of, settled
+from tests.support.limiter import LocalLimiter, make_request
+from tests.support.lua import LuaKey
+from tests.support.proxies import complete
+from tests.support.redis import sentinel_settings
+from tests.support.usage import pages_of, rows_of, used_in
+from tests.support.wire import until
+
+# A path is no secret, so it is shown in full.
+QUIET = "algorithm: fixed_window, key: $uri, limit: 5, window: month"
+MONTHLY = f"{QUIET}, report_usage: true"
+PLANS = "plan: $arg_plan, plans: {pro: {limit: 50}, staff: unlimited}"
+RESERVING = f"{MONTHLY}, reserve: 2, count_unless: {{$status: 5xx}}"
+TESTS = Path(__file__).parent.parent
+
+
+def config(zone, redis=""):
+    size = "" if "size:" in zone else ", size: 1m"
+    return f"{redis}\nzones: {{z: {{{zone}{size}}}}}\nlimits: z\nroutes: [{{respond: {{}}}}]"
+
+
+def in_redis(where, prefix, on_failure="closed"):
+    return f"redis: {{{where}, prefix: {prefix}, timeout: 10s, on_failure: {on_failure}}}"
+
+
+@pytest.fixture(params=["memory", "redis", "cluster"])
+def start(request, serve, lua_clock, prefix):
+    redis = ""
+    if request.param != "memory":
+        server = request.getfixturevalue(request.param)
+        where = server.setting if request.param == "cluster" else f"url: '{server.url}'"
+        redis = in_redis(where, prefix)
+
+    async def start(zone):
+        proxy = await serve(config(zone, redis))
+        proxy.reload = lambda zone: proxy.load(parse_config(complete(config(zone, redis), "")))
+        return proxy
+
+    return start
+
+
+async def exported(proxy, period="current", **options):
+    if redis_of(proxy):
+        await settled(proxy)
+    return await rows_of(proxy.limiter, proxy.clock, period, **options)
+
+
+async def used(proxy, period="current", **options):
+    return used_in(await exported(proxy, period, **options))
+
+
+async def ask(proxy, *targets):
+    return [await decide(proxy, target) for target in targets]
+
+
+async def test_a_row_has_what_was_admitted_and_the_terms_of_its_own_period(start, clock):
+    proxy = await start(f"{MONTHLY}, {PLANS}, time_zone: Europe/Berlin")
+    await ask(proxy, *["/free", "/pro?plan=pro", "/staff?plan=staff"] * 8)
+    assert await exported(proxy, "previous") == []
+    move(clock, "2027-02-01T00:00+01:00")
+    await proxy.reload(f"{MONTHLY}, {PLANS.replace('50', '60')}, time_zone: Europe/Berlin")
+    await ask(proxy, "/pro", "/free?plan=pro")
+
+    async def table(period):
+        rows = await exported(proxy, period)
+        bounds = {(row["start"], row["end"]) for row in rows}
+        return bounds, sorted((row["key"], row["used"], row["limit"], row["plan"]) for row in rows)
+
+    assert await table("previous") == (
+        {("2026-12-31T23:00:00Z", "2027-01-31T23:00:00Z")},
+        [("/free", 5, 5, None), ("/pro", 8, 50, "pro"), ("/staff", 8, None, "staff")],
+    )
+    assert await table("current") == (
+        {("2027-01-31T23:00:00Z", "2027-02-28T23:00:00Z")},
+        [("/free", 1, 60, "pro"), ("/pro", 1, 5, None)],
+    )
+    move(clock, "2027-03-01T00:00+01:00")
+    assert (await used(proxy), await used(proxy, "previous")) == ({}, {"/free": 1, "/pro": 1})
+    await ask(proxy, "/staff")
+    assert "/staff" not in await used(proxy, "previous")
+
+
+@pytest.mark.parametrize("window", ["month", "1d"])
+async def test_a_settlement_belongs_to_the_period_that_admitted_it(start, clock, window):
+    move(clock, "2027-01-31T23:59")
+    proxy = await start(RESERVING.replace("month", window))
+    tickets = await ask(proxy, "/failed", "/less", "/more", "/unanswered")
+    move(clock, "2027-02-01T00:01")
+    await ask(proxy, "/less")
+    for ticket, cost in zip(tickets, (0, 1, 9), strict=False):
+        ticket.receipts[0].settle(cost, clock.now_ms())
+
+    clock.advance(60_000)
+    assert await used(proxy, "previous") == {"/less": 1, "/more": 9, "/unanswered": 2}
+    assert await used(proxy) == {"/less": 2}
+
+
+async def test_a_reservation_of_nothing_is_booked_when_it_settles(start, clock):
+    proxy = await start(RESERVING.replace("reserve: 2", "reserve: 0"))
+    (await decide(proxy, "/a")).receipts[0].settle(3, clock.now_ms())
+    assert await used(proxy) == {"/a": 3}
+
+
+async def test_a_reset_gives_the_quota_back_and_keeps_the_usage(start):
+    proxy = await start(MONTHLY)
+    await ask(proxy, *["/a"] * 5)
+    await proxy.limiter.reset("z", "/a")
+    assert await proxy.statuses(6, "/a") == [200] * 5 + [429]
+    assert await used(proxy) == {"/a": 10}
+
+
+async def test_turning_it_on_keeps_the_counts(start):
+    proxy = await start(QUIET)
+    await ask(proxy, *["/a"] * 3)
+    await proxy.reload(MONTHLY)
+    assert await proxy.statuses(3, "/a") == [200, 200, 429]
+    assert await used(proxy) == {"/a": 5}
+
+
+async def test_each_key_has_the_bounds_of_its_own_billing_day(start, clock):
+    proxy = await start(f"{MONTHLY}, month_starts_on: $arg_day")
+    await ask(proxy, "/early?day=20", "/late?day=31", "/moved?day=20")
+    move(clock, "2027-01-21T00:00")
+    await ask(proxy, "/moved?day=25")
+    found = {
+        (period, row["key"], row["start"][5:10], row["end"][5:10])
+        for period in ("current", "previous")
+        for row in await exported(proxy, period)
+    }
+    assert found == {
+        ("previous", "/early", "12-20", "01-20"),
+        ("previous", "/moved", "12-20", "01-20"),
+        ("current", "/moved", "01-20", "02-25"),
+        ("current", "/late", "12-31", "01-31"),
+    }
+
+
+@pytest.mark.parametrize("window", ["day", "1d"])
+async def test_a_clock_that_is_set_back_over_a_turn_loses_nothing(start, clock, window):
+    proxy = await start(MONTHLY.replace("month", window).replace("limit: 5", "limit: 500"))
+    for step_ms in (DAY_MS - 1, 1, -3_600_000, 3_600_000):
+        clock.advance(step_ms)
+        await ask(proxy, "/a")
+    assert (await used(proxy))["/a"] + (await used(proxy, "previous"))["/a"] == 4
+
+
+async def test_a_key_is_whole_up_to_255_bytes_and_a_secret_is_stored_masked(start, request):
+    proxy = await start(MONTHLY.replace("$uri", "[$arg_token, $uri]"))
+    await ask(
+        proxy, "/" + "a" * 254, "/" + "b" * 255, *(f"/?token=sesame-{n}-0123456789" for n in "xy")
+    )
+    rows = await exported(proxy)
+    shown = ["***6789", "***6789", "/" + "a" * 254, "/" + "b" * 251 + "…"]
+    assert sorted(row["key"] for row in rows) == shown
+    assert len({row["id"] for row in rows}) == 4
+    page = await proxy.limiter.store.read_usage(proxy.limiter.policy.zones["z"].spec, "", START_MS)
+    assert [entry for entry in page.entries if b"sesame" in entry.name] == []
+
+
+async def test_a_full_zone_refuses_new_keys_until_old_usage_expires(start, clock, caplog):
+    proxy = await start(f"{MONTHLY}, size: 32k")
+    tickets = await at_once(proxy.limiter, clock, [f"/{number}" for number in range(4000)])
+    assert {ticket.status for ticket in tickets[: keys_held_by(32 << 10)]} == {0}
+    kept = {f"/{number}": 1 for number, ticket in enumerate(tickets) if not ticket.refusal}
+    refused = next(f"/{number}" for number, ticket in enumerate(tickets) if ticket.refusal)
+    assert await used(proxy) == kept
+    move(clock, "2027-02-28T00:00")
+    assert await proxy.statuses(1, "/0") + await proxy.statuses(1, refused) == [200, 503]
+    assert proxy.worker.state.counters.events["usage_full", "z"] == 1
+    assert await used(proxy, "previous") == kept
+    if redis_of(proxy):
+        assert "zone z had no room for the usage of" in logged(proxy, caplog)
+    else:
+        assert proxy.limiter.store.zones["z"].losses().new_keys == 4001 - len(kept)
+    move(clock, "2027-03-01T00:00")
+    assert await proxy.statuses(1, refused) == [200]
+    assert await used(proxy, "previous") == {"/0": 1}
+
+
+async def at_once(limiter, clock, targets):
+    tickets = [limiter.check(make_request(target), clock.now_ms()) for target in targets]
+    await until(lambda: not any(ticket.is_pending for ticket in reversed(tickets)), 60)
+    return tickets
+
+
+@pytest.mark.parametrize("store", ["memory", "redis"])
+async def test_many_keys_through_traffic_a_restart_and_the_turn_of_the_month(
+    store, serve, own_redis, lua_clock, tmp_path
+):
+    """The benchmark `stalls` exports 100,000."""
+    zone = f"{MONTHLY}, size: 8m".replace("limit: 5", "limit: 2")
+    clock, admitted = lua_clock, Counter()
+    redis = own_redis() if store == "redis" else None
+
+    async def started():
+        if redis:
+            return (await serve(config(zone, in_redis(f"url: '{redis.url}'", "p")))).limiter
+        return LocalLimiter(config(zone), tmp_path)
+
+    async def send(targets):
+        tickets = await at_once(limiter, clock, targets)
+        return [each for each, ticket in zip(targets, tickets, strict=True) if not ticket.refusal]
+
+    limiter = await started()
+    for first in range(0, 15_000, 5000):
+        targets = [f"/{number}" for number in range(first, first + 5000)]
+        admitted.update(await send(targets + targets[:100] * 2))
+    assert (len(admitted), admitted.total()) == (15_000, 15_300)
+    if not redis:
+        limiter.close()
+    limiter, rows, later = await started(), [], Counter()
+    async for page in pages_of(limiter, clock):
+        assert len(page.rows) <= 1000
+        rows += page.rows
+        move(clock, "2027-02-01T00:00")
+        later.update(await send([f"/{len(rows) + n}{new}" for n in range(20) for new in ("", "x")]))
+    assert used_in(rows) == admitted
+    assert used_in(await rows_of(limiter, clock, "previous")) == admitted
+    assert used_in(await rows_of(limiter, clock)) == later
+    if not redis:
+        limiter.close()
+
+
+async def test_an_export_of_the_previous_period_does_not_go_on_past_a_turn(start, clock):
+    proxy = await start(MONTHLY)
+    await at_once(proxy.limiter, clock, [f"/{number}" for number in range(1100)])
+    move(clock, "2027-02-28T23:59")
+    await anext(pages := pages_of(proxy.limiter, clock, "previous"))
+    move(clock, "2027-03-01T00:00")
+    with pytest.raises(StaleCursorError, match="a new period has begun"):
+        await anext(pages)
+
+
+@pytest.mark.parametrize("start", ["memory"], indirect=True)
+async def test_a_resize_keeps_all_usage_or_fails_and_ends_an_export(start, clock):
+    proxy = await start(MONTHLY)
+    targets = [f"/{number}" for number in range(1100)]
+    await at_once(proxy.limiter, clock, targets)
+    await anext(pages := pages_of(proxy.limiter, clock))
+    await proxy.reload(f"{MONTHLY}, size: 2m")
+    with pytest.raises(StaleCursorError, match="resized"):
+        await anext(pages)
+    with pytest.raises(OperatorError, match="the usage that it keeps needs a larger size"):
+        await proxy.reload(f"{MONTHLY}, size: 32k")
+    assert await used(proxy) == dict.fromkeys(targets, 1)
+
+
+async def test_what_a_node_admitted_without_redis_is_kept_apart_and_flagged(
+    serve, own_redis, lua_clock
+):
+    redis = own_redis()
+    yaml = config(MONTHLY, in_redis(f"url: '{redis.url}'", "p", "local"))
+    proxy, other = await serve(yaml), await serve(yaml)
+    await ask(proxy, "/a")
+    assert [row["complete"] for row in await exported(other)] == [True]
+    with redis.out_of_memory():
+        await ask(proxy, "/a", "/a")
+    await until(lambda: redis.client.keys("p:outages:*"))
+    assert [(row["used"], row["complete"]) for row in await exported(other)] == [(1, False)]
+    assert await used(proxy, store=proxy.limiter.store.local) == {"/a": 2}
+    move(lua_clock, "2027-02-01T00:00")
+    assert (await anext(pages_of(other.limiter, lua_clock))).outages == []
+    assert (await anext(pages_of(other.limiter, lua_clock, "previous"))).outages
+
+
+async def test_usage_is_read_through_a_sentinel(serve, own_redis, lua_clock):
+    sentinel = own_redis(*sentinel_settings(own_redis()), flags=["--sentinel"])
+    proxy = await serve(
+        config(MONTHLY, in_redis(f"sentinel: {{servers: ['{sentinel.url}'], master: main}}", "p"))
+    )
+    await ask(proxy, "/a", "/a")
+    assert await used(proxy) == {"/a": 2}
+
+
+@settings(max_examples=30, suppress_health_check=list(HealthCheck))
+@given(is_calendar=st.booleans(), dice=st.randoms(use_true_random=False))
+def test_lua_keeps_a_ledger_as_python_does(redis, lua_clock, is_calendar, dice):
+    rules = [FixedWindow(10**6, days * DAY_MS) for days in (30, 30, 30, 7)]
+    if is_calendar:
+        rules = [CalendarWindow(10**6, "month", "UTC", day, True) for day in (0, 5, 5, 20)]
+    key, sha = LuaKey(redis), redis.client.script_load(wire.batch_script().source)
+    names, field = [key.name, key.name + b":usage", key.name + b":ends"], bytes(12)
+    ledger, now_ms, admissions = ledgers.EMPTY_LEDGER, START_MS, []
+    for _ in range(30):
+        now_ms += dice.choice([0, 0, 1, 11, 11, 29, -3, -40, 70]) * DAY_MS
+        rule, cost = dice.choice(rules), dice.randint(1, 9)
+        state, settled_ledger = key.stored(rule.state_length), None
+        if settles := bool(admissions) and dice.random() < 0.3:
+            (rule, charged), cost = admissions.pop(), dice.choice([-1, cost])
+            end_ms = rule.period_of(charged, now_ms)[1]
+            settled_ledger = ledgers.with_settlement(ledger, end_ms, now_ms, cost)
+        as_is = rule.surcharge(state, now_ms, 0)
+        if settled_ledger or cost < 0:
+            ledger = settled_ledger or ledger
+        else:
+            is_kept = ledgers.is_kept(ledger, now_ms)
+            before, seed = (ledger, 0) if is_kept else (ledgers.EMPTY_LEDGER, as_is[1])
+            period = rule.period_of(as_is, now_ms)
+            ledger = ledgers.with_admission(before, period, now_ms, cost + seed, 7)
+        charge = wire.pack_charge(rule, None, False, cost, has_usage=True)
+        charge += wire.pack_calendar(rule, now_ms) + wire.USAGE.pack(7, 1, field, 1) + b"k"
+        job = (
+            wire.pack_adjustment(charge, charged)
+            if settles
+            else wire.pack_decision(1, ALL) + charge
+        )
+        redis.client.evalsha(sha, 3, *names, job, 1, 1000, now_ms)
+        if not settles:
+            admissions.append((rule, key.stored(rule.state_length)))
+        assert struct.unpack("<B9q1s", redis.client.hget(names[1], field)) == (1, *ledger, b"k")
+
+
+# A fixture is never rewritten: add the next one.
+STORED = f"{MONTHLY}, {PLANS}, month_starts_on: $arg_day, size: 32k"
+STORED_REDIS = "redis: {{url: '{}', secret: sesame, timeout: 10s}}"
+
+
+async def spend(limiter, clock):
+    """What the fixtures hold."""
+    await at_once(limiter, clock, ["/a?day=20&plan=pro"] * 7)
+    move(clock, "2027-01-21T00:00")
+    await at_once(limiter, clock, ["/a?day=20"] * 3)
+
+
+async def assert_spent(limiter, clock):
+    move(clock, "2027-01-22T00:00")
+    rows = [*await rows_of(limiter, clock, "previous"), *await rows_of(limiter, clock)]
+    assert [(row["key"], row["used"], row["limit"], row["plan"], row["end"]) for row in rows] == [
+        ("/a", 7, 50, "pro", "2027-01-20T00:00:00Z"),
+        ("/a", 3, 5, None, "2027-02-20T00:00:00Z"),
+    ]
+    tickets = await at_once(limiter, clock, ["/a"] * 3)
+    assert [ticket.wait_ms for ticket in tickets] == [0, 0, 29 * DAY_MS]
+
+
+async def test_stored_tables_of_calendars_and_usage_still_open(clock, tmp_path):
+    with tarfile.open(TESTS / "stores/fixtures/usage-v1.tar.gz") as archive:
+        for member in archive:
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    with closing(LocalLimiter(config(STORED), tmp_path)) as limiter:
+        await assert_spent(limiter, clock)
+
+
+async def test_a_dump_of_calendars_and_usage_still_counts(serve, own_redis, lua_clock, tmp_path):
+    shutil.copy(TESTS / "fleet/dumps/usage-1.rdb", tmp_path / "dump.rdb")
+    redis = own_redis(f'dir "{tmp_path}"')
+    proxy = await serve(config(STORED, STORED_REDIS.format(redis.url)))
+    await assert_spent(proxy.limiter, lua_clock)
