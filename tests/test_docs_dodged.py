@@ -64,6 +64,8 @@ TRIALS = {
     ],
     "jwt.md: per_customer": [Trial("per_customer"), Trial("per_customer", SIGNED_IN)],
     "llm.md: per_ip, tokens": [Trial("tokens", PROMPT)],
+    "plans.yaml: bursts, monthly": [Trial("bursts", SIGNED_IN), Trial("monthly", SIGNED_IN)],
+    "plans.md: monthly": [Trial("monthly", SIGNED_IN)],
     "shop.yaml: per_ip, login": [LOGIN],
     "choosing-an-algorithm.md: per_ip, backend, daily, exports": [
         Trial("daily"),
