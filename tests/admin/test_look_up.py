@@ -122,3 +122,18 @@ def test_a_read_token_needs_another_token_beside_it(token, message):
         parse_config(json.dumps({"admin": {"token": token, "read_token": "sesame"}}))
     assert "sesame" not in str(caught.value)
     assert not parse_config("admin: {token: '', read_token: ''}").admin.read_bearer
+
+
+async def test_a_refusal_by_redis_does_not_hold_once_the_zone_has_failed_open(node, own_redis):
+    redis = own_redis()
+    yaml = f"""
+        redis: {{url: '{redis.url}', timeout: 5s, on_failure: open}}
+        zones: {{z: {{key: $remote_addr, rate: 1r/h}}}}
+        limits: z
+    """
+    proxy = await node(yaml, ONE_WORKER)
+    assert await proxy.statuses(2, client=ALICE) == [200, 429]
+    redis.stop()
+    answer = await proxy.admin.look_up(ALICE)
+    assert states(answer) == ["unknown"]
+    assert "admit every request" in answer["warnings"][-1]

@@ -139,13 +139,13 @@ class LookUp:
             warnings.append("This looks like an address, but is not a valid one.")
         if self._redis_failure:
             warnings.append(
-                f"Redis is down ({self._redis_failure}), so this node cannot know what the "
-                "others have refused or banned."
+                "Redis is down, so this node cannot know what the others have refused or banned. "
+                f"The cause: {self._redis_failure}"
             )
         if standings.redis_failure and self._config.fleet:
-            cause = "" if self._redis_failure else f" ({standings.redis_failure})"
+            cause = "" if self._redis_failure else f" The cause: {standings.redis_failure}"
             meanwhile = DURING_AN_OUTAGE[self._config.fleet.on_failure]
-            warnings.append(f"The counts in Redis cannot be read{cause}. {meanwhile}")
+            warnings.append(f"The counts in Redis cannot be read. {meanwhile}{cause}")
         if count := self._silent_nodes:
             nodes = "1 other node" if count == 1 else f"{count} other nodes"
             warnings.append(f"{nodes} did not answer, so refusals there are missing.")

@@ -62,7 +62,9 @@ async def grant(
     await records.write([record, *_removals(runtime, replaced, now_ms)])
     failure = failure or await records.exchange()
 
-    warnings = _warnings_on_key(runtime, zone, key, is_known)
+    # Without Redis, nobody can tell whether the key is in use.
+    may_be_known = is_known or bool(failure and zone.spec.is_fleet_wide)
+    warnings = _warnings_on_key(runtime, zone, key, may_be_known)
     warnings += _warnings_on_uses(runtime, zone, override)
     warnings += warnings_on_reach(runtime, failure) + warnings_on_restart(runtime, "override")
     answer = keys.shown_override(zone_name, record, now_ms)

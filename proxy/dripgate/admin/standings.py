@@ -95,6 +95,9 @@ class Standings:
         """A refusal whose wait is not over may show what this node's store cannot."""
         state = "would_be_refused" if use.dry_run else "refused"
         waiting = [each for each in refusals if each.until_ms > now_ms]
+        if inspection.is_fallback and not inspection.state:
+            # What Redis refused before it failed no longer holds.
+            waiting = [each for each in waiting if each.reason == "unavailable"]
         latest = max(waiting, key=lambda each: each.last_ms, default=None)
         if not latest or standing.state == state:
             return standing._asdict() | {"node": None}
