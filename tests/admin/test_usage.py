@@ -56,13 +56,15 @@ async def test_pages_and_the_csv_have_every_key_after_a_restart(node, store, tmp
     lines = list(csv.DictReader(io.StringIO(answer.body.decode())))
     assert [(each["key"], int(each["used"])) for each in lines] == list(used_in(rows).items())
 
+    origin = first["next"][-8:]
     for target, status, words in [
         ("z/usage?period=last", 400, "use current or previous"),
         ("z/usage?peroid=previous", 400, "is not one of"),
         ("z/usage?cursor=7", 400, "the cursor is not"),
         (f"z/usage?period=previous&cursor={first['next']}", 400, "of the current period"),
-        (f"z/usage?cursor=current.99999999999999.{'0' * 24}", 400, "the cursor is not"),
-        (f"z/usage?cursor=current.9999999999999.{'f' * 24}", 409, "Start again"),
+        (f"z/usage?cursor=current.99999999999999.{'0' * 24}.{origin}", 400, "the cursor is not"),
+        (f"z/usage?cursor=current.9999999999999.{'f' * 24}.{origin}", 409, "Start again"),
+        (f"z/usage?cursor={first['next'][:-8]}{'0' * 8}", 409, "the source has changed"),
         ("other/usage", 404, "report_usage: true"),
         ("none/usage", 404, "no such zone"),
     ]:

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from dripgate.admin.usage import Export
 from dripgate.config import parse_config
 from dripgate.errors import OperatorError
 from dripgate.limits import ledger as ledgers
@@ -285,6 +286,16 @@ async def test_what_a_node_admitted_without_redis_is_kept_apart_and_flagged(
     move(lua_clock, "2027-02-01T00:00")
     assert (await anext(pages_of(other.limiter, lua_clock))).outages == []
     assert (await anext(pages_of(other.limiter, lua_clock, "previous"))).outages
+
+
+@pytest.mark.parametrize("start", ["redis"], indirect=True)
+async def test_a_cursor_of_redis_is_not_taken_for_one_of_the_fallback(start, clock):
+    limiter = (await start(MONTHLY)).limiter
+    await at_once(limiter, clock, [f"/{number}" for number in range(1100)])
+    cursor = (await anext(pages_of(limiter, clock))).next
+    fallback = Export(limiter.policy.zones["z"], limiter.store.local, {}, [])
+    with pytest.raises(StaleCursorError, match="the source has changed"):
+        await fallback.read(cursor, clock.now_ms())
 
 
 async def test_usage_is_read_through_a_sentinel(serve, own_redis, lua_clock):

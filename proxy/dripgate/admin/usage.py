@@ -4,6 +4,7 @@ import asyncio
 import re
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from dripgate.admin.readings import id_of
 from dripgate.admin.terms import BadTermsError
@@ -13,11 +14,12 @@ from dripgate.engine.policy import ZonePolicy, ZoneUse
 from dripgate.limits import ledger
 from dripgate.limits.calendar import DAY_MS
 from dripgate.limits.plan_marks import OVERRIDDEN, plan_number_in
+from dripgate.stores.local.store import LocalStore
 from dripgate.stores.records.table import RecordTable
 from dripgate.stores.store import MASK, Store, shown_key, split_key
 from dripgate.stores.usage import StaleCursorError, UsageEntry, UsagePage
 
-CURSOR = re.compile(r"(current|previous)\.([0-9]{1,13})\.((?:[0-9a-f]{2}){12})")
+CURSOR = re.compile(r"(current|previous)\.([0-9]{1,13})\.((?:[0-9a-f]{2}){12})\.([0-9a-f]{8})")
 # Two periods with a billing day of the key's own, at their longest.
 TWO_OWN_PERIODS_MS = 124 * DAY_MS
 # A period may begin while a page is read, after the store has told its time.
@@ -32,15 +34,17 @@ class Cursor(NamedTuple):
     # The store's time at the first page. Zero before it.
     as_of_ms: int = 0
     position: str = ""
+    # Stands for the zone and the store in which the position holds.
+    origin: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
         if not (found := CURSOR.fullmatch(text)):
             raise BadTermsError('the cursor is not the "next" of a page')
-        return cls(found[1], int(found[2]), found[3])
+        return cls(found[1], int(found[2]), found[3], found[4])
 
     def __str__(self) -> str:
-        return f"{self.period}.{self.as_of_ms}.{self.position}"
+        return f"{self.period}.{self.as_of_ms}.{self.position}.{self.origin}"
 
 
 class ExportPage(NamedTuple):
@@ -63,6 +67,10 @@ class Export:
     ) -> None:
         self._zone, self._store, self._overrides, self._outages = zone, store, overrides, outages
         self._use = ZoneUse(zone, zone.spec.rule, 1, dry_run=False, status=429)
+        is_in_redis = zone.spec.is_fleet_wide and not isinstance(store, LocalStore)
+        self._origin = (
+            f"{crc32(f'{zone.spec.name} {zone.spec.identity} {is_in_redis}'.encode()):08x}"
+        )
         # What many rows have in common.
         self._terms: dict[tuple[int, bool], Row] = {}
         self._periods: dict[tuple[int, int], Row] = {}
@@ -82,6 +90,8 @@ class Export:
         return cls(zone, store, overrides, await store.list_outages(zone.spec))
 
     async def read(self, cursor: Cursor, now_ms: int) -> ExportPage:
+        if cursor.position and cursor.origin != self._origin:
+            raise StaleCursorError("the zone or the source has changed")
         page = await self._store.read_usage(self._zone.spec, cursor.position, now_ms)
         as_of_ms, is_current = cursor.as_of_ms or page.now_ms, cursor.period == "current"
         bounds = self._bounds(as_of_ms, is_current)
@@ -96,7 +106,7 @@ class Export:
         outages = self._outages_in(*bounds or (as_of_ms - TWO_OWN_PERIODS_MS, page.now_ms + 1))
         return ExportPage(
             rows,
-            Cursor(cursor.period, as_of_ms, page.position) if page.position else None,
+            Cursor(cursor.period, as_of_ms, page.position, self._origin) if page.position else None,
             _span(*bounds) if bounds else None,
             [_span(*each) for each in outages],
         )

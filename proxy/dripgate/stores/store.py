@@ -256,15 +256,18 @@ def split_key(key: str) -> tuple[int, str]:
 def shown_key(zone: ZoneSpec, key: str) -> str:
     """The stored key itself or, of a secret one, too little to use."""
     entry, text = split_key(key)
-    if not zone.secret_entries[entry]:
-        return key
-    shown = min(4, len(text) // 4)
-    return stored_key(entry, MASK + text[len(text) - shown :])
+    return stored_key(entry, _masked(text)) if zone.secret_entries[entry] else key
+
+
+def _masked(text: str) -> str:
+    return MASK + text[len(text) - min(4, len(text) // 4) :]
 
 
 def label_of(zone: ZoneSpec, key: str) -> str:
-    """Enough of a stored key to recognise it by."""
-    text = split_key(shown_key(zone, key))[1]
+    """Enough of a stored key to recognise it by, and too little of a secret one to use."""
+    entry, text = split_key(key)
+    if zone.secret_entries[entry]:
+        text = _masked(text)
     if text.isascii():
         # The same as below, and much quicker.
         return text[:MAX_LABEL_BYTES]
