@@ -20,6 +20,7 @@ from dripgate.limits.fixed_window import FixedWindow
 from dripgate.stores.redis import wire
 from dripgate.stores.store import ALL
 from dripgate.stores.usage import StaleCursorError, keys_held_by
+from tests.fleet.test_access import RIGHTS, add_user
 from tests.fleet.test_calendar import move
 from tests.support.calendars import DAY_MS
 from tests.support.clock import START_MS
@@ -296,6 +297,20 @@ async def test_a_cursor_of_redis_is_not_taken_for_one_of_the_fallback(start, clo
     fallback = Export(limiter.policy.zones["z"], limiter.store.local, {}, [])
     with pytest.raises(StaleCursorError, match="the source has changed"):
         await fallback.read(cursor, clock.now_ms())
+
+
+async def test_usage_needs_only_the_rights_in_the_manual(serve, own_redis, lua_clock, prefix):
+    redis = own_redis("requirepass other", password="other")
+    proxy = await serve(
+        config(MONTHLY, in_redis(f"url: '{add_user(redis, prefix, *RIGHTS)}'", prefix))
+    )
+    # Enough to share books, so that the later keys drop the earlier ones.
+    for time, path in ("2027-01-20T00:00", "old"), ("2027-03-01T00:00", "new"):
+        move(lua_clock, time)
+        await at_once(proxy.limiter, lua_clock, targets := [f"/{path}{n}" for n in range(100)])
+    assert await used(proxy) == dict.fromkeys(targets, 1)
+    assert sum(map(redis.client.hlen, redis.client.keys(f"{prefix}:*:usage"))) < 200
+    assert redis.client.execute_command("ACL", "LOG") == []
 
 
 async def test_usage_is_read_through_a_sentinel(serve, own_redis, lua_clock):
