@@ -203,6 +203,39 @@ async def test_a_full_zone_refuses_new_keys_until_old_usage_expires(start, clock
     assert await used(proxy, "previous") == {"/0": 1}
 
 
+async def test_keys_of_one_entry_take_no_room_from_those_of_another(start, clock):
+    zone = RESERVING.replace("$uri", "[$arg_customer, $uri]")
+    proxy = await start(f"{zone}, size: 32k")
+    strangers = await at_once(proxy.limiter, clock, [f"/{number}" for number in range(4000)])
+    assert strangers[-1].status == 503
+    targets = [f"/?customer={number}" for number in range(keys_held_by(32 << 10))]
+    customers = await at_once(proxy.limiter, clock, targets)
+    assert {ticket.status for ticket in customers} == {0}
+    for ticket in strangers[0], customers[0]:
+        ticket.receipts[0].settle(1, clock.now_ms())
+    await proxy.reload(f"{zone}, size: 1m")
+    await at_once(proxy.limiter, clock, later := [f"/later{number}" for number in range(1100)])
+
+    admitted = len(customers) + len(later) + sum(not ticket.refusal for ticket in strangers)
+    rows = await exported(proxy)
+    assert len({row["id"] for row in rows}) == len(rows)
+    assert Counter(row["used"] for row in rows) == {1: 2, 2: admitted - 2}
+
+
+@pytest.mark.parametrize("window", ["month", "1d"])
+@pytest.mark.parametrize("plan", ["pro", "staff"])
+async def test_a_reservation_of_nothing_stays_with_its_period(start, clock, window, plan):
+    zone = RESERVING.replace("reserve: 2", "reserve: 0").replace("month", window)
+    move(clock, "2027-01-31T23:59")
+    proxy = await start(f"{zone}, {PLANS}")
+    first = await decide(proxy, f"/a?plan={plan}")
+    move(clock, "2027-02-01T00:01")
+    second = await decide(proxy, f"/a?plan={plan}")
+    first.receipts[0].settle(3, clock.now_ms())
+    second.receipts[0].settle(4, clock.now_ms())
+    assert (await used(proxy, "previous"), await used(proxy)) == ({"/a": 3}, {"/a": 4})
+
+
 async def at_once(limiter, clock, targets):
     tickets = [limiter.check(make_request(target), clock.now_ms()) for target in targets]
     await until(lambda: not any(ticket.is_pending for ticket in reversed(tickets)), 60)

@@ -71,6 +71,11 @@ class ZoneSpec:
         self.ranking: Final = PlanRanking(rule, self.plan_rules)
         self.reports_usage: Final = reports_usage
 
+    @property
+    def entries(self) -> range:
+        """The places in its list of keys."""
+        return range(len(self.secret_entries))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return ZoneSpec, self._arguments(self.rule, self.plan_rules)
 

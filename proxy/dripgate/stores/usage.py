@@ -9,6 +9,7 @@ from dripgate.limits.rule import State
 MAX_NAME_BYTES = 255
 CUT_MARK = "…".encode()
 # Of a zone's `size`, in either store. It leaves a local table the free slots that it needs.
+# Each entry of the zone's list of keys has that room to itself, so addresses take no customer's.
 BYTES_PER_KEY = 512
 PAGE_KEYS = 1000
 

@@ -25,7 +25,7 @@ from dripgate.stores.store import ZoneSpec
 log = logging.getLogger(__name__)
 
 TABLE_NAME = re.compile(
-    r"(?P<zone>.+)\.[0-9a-f]{8}\.(?P<role>keys|holders|bans|tallies|usage)\.table"
+    r"(?P<zone>.+)\.[0-9a-f]{8}\.(?P<role>keys|holders|bans|tallies|usage\d*)\.table"
 )
 MIB = 1 << 20
 

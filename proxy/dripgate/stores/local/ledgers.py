@@ -1,4 +1,7 @@
-"""The table of a zone that reports usage. A state is a key's ledger, then its name."""
+"""The tables of a zone that reports usage, one for each entry of its list of keys.
+
+A state is a key's ledger, then its name.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -24,6 +27,14 @@ class KeptLedgers(NeverEvicted):
 
 
 KEPT_LEDGERS = KeptLedgers()
+
+
+def role_of(entry: int) -> str:
+    return f"usage{entry or ''}"
+
+
+def holds_usage(role: str) -> bool:
+    return role.startswith("usage")
 
 
 def name_words(name: bytes) -> State:

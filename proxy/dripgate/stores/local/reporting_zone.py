@@ -9,10 +9,11 @@ from dripgate.limits.ledger import (
     with_settlement,
 )
 from dripgate.limits.rule import Period
-from dripgate.stores.local.ledgers import KEPT_LEDGERS, name_words
+from dripgate.stores.local.ledgers import KEPT_LEDGERS, holds_usage, name_words
 from dripgate.stores.local.specs import TableSpec
+from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.zone import LocalZone, Lookup
-from dripgate.stores.store import NO_ROOM, Charge, Receipt, shown_key
+from dripgate.stores.store import NO_ROOM, Charge, Receipt, shown_key, split_key
 from dripgate.stores.usage import stored_name
 
 
@@ -21,11 +22,15 @@ class ReportingZone(LocalZone):
 
     def __init__(self, specs: dict[str, TableSpec], is_shared: bool) -> None:
         super().__init__(specs, is_shared)
-        self.ledgers = self._tables["usage"]
+        # By entry of the zone's list of keys.
+        self.ledgers = [table for role, table in self._tables.items() if holds_usage(role)]
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
         lookup = LocalZone.judge(self, charge, now_ms)
-        if lookup.verdict.admitted and self._slot_for(lookup.fingerprint, now_ms) < 0:
+        if (
+            lookup.verdict.admitted
+            and _slot_for(self._table_of(charge), lookup.fingerprint, now_ms) < 0
+        ):
             lookup.verdict, lookup.reason = NO_ROOM, "unavailable"
         return lookup
 
@@ -47,34 +52,40 @@ class ReportingZone(LocalZone):
         if self.bans:
             self.bans.clear(fingerprint)
 
+    def _table_of(self, charge: Charge) -> HashTable:
+        return self.ledgers[split_key(charge.key)[0]]
+
     def _settle(self, receipt: Receipt, amount: int, now_ms: int) -> bool:
         """False if the period that admitted the request has no account here."""
-        slot = self.ledgers.find(receipt.fingerprint)
+        table = self._table_of(receipt.charge)
+        slot = table.find(receipt.fingerprint)
         if slot < 0 or not receipt.verdict.state:
             return False
         end_ms = receipt.charge.rule.period_of(receipt.verdict.state, now_ms)[1]
-        settled = with_settlement(self.ledgers.head_in(slot, LEDGER_LENGTH), end_ms, now_ms, amount)
+        settled = with_settlement(table.head_in(slot, LEDGER_LENGTH), end_ms, now_ms, amount)
         if settled is not None:
-            self.ledgers.write_head(slot, settled)
+            table.write_head(slot, settled)
         return settled is not None
 
     def _book(
         self, charge: Charge, fingerprint: bytes, period: Period, cost: int, now_ms: int
     ) -> None:
         """Call it before the key's own state is charged."""
-        grant, slot = grant_of(charge.rule, charge.plan_mark), self.ledgers.find(fingerprint)
-        if slot >= 0 and is_kept(ledger := self.ledgers.head_in(slot, LEDGER_LENGTH), now_ms):
-            self.ledgers.write_head(slot, with_admission(ledger, period, now_ms, cost, grant))
-        elif (slot := self._slot_for(fingerprint, now_ms)) >= 0:
+        table = self._table_of(charge)
+        grant, slot = grant_of(charge.rule, charge.plan_mark), table.find(fingerprint)
+        if slot >= 0 and is_kept(ledger := table.head_in(slot, LEDGER_LENGTH), now_ms):
+            table.write_head(slot, with_admission(ledger, period, now_ms, cost, grant))
+        elif (slot := _slot_for(table, fingerprint, now_ms)) >= 0:
             # What it had used before the zone began to report.
             cost += charge.rule.owed(self.keys.read(fingerprint), now_ms)
             ledger = with_admission(EMPTY_LEDGER, period, now_ms, cost, grant)
             name = stored_name(shown_key(charge.zone, charge.key))
-            self.ledgers.write(slot, fingerprint, ledger + name_words(name))
+            table.write(slot, fingerprint, ledger + name_words(name))
 
-    def _slot_for(self, fingerprint: bytes, now_ms: int) -> int:
-        """The key's own or a free one. If there is neither, that is counted."""
-        slot = self.ledgers.find(fingerprint)
-        if slot < 0 and (slot := self.ledgers.find_room(fingerprint, KEPT_LEDGERS, now_ms)) < 0:
-            self.ledgers.count_loss(False)
-        return slot
+
+def _slot_for(table: HashTable, fingerprint: bytes, now_ms: int) -> int:
+    """The key's own or a free one. If there is neither, that is counted."""
+    slot = table.find(fingerprint)
+    if slot < 0 and (slot := table.find_room(fingerprint, KEPT_LEDGERS, now_ms)) < 0:
+        table.count_loss(False)
+    return slot

@@ -46,7 +46,8 @@ def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
     if zone.reserves and rule.tallies_refunds:
         shapes["tallies"] = size_bytes // 4, 3, TALLY_RANKING
     if zone.reports_usage:
-        shapes["usage"] = size_bytes, ledgers.STATE_LENGTH, ledgers.KEPT_LEDGERS
+        for entry in zone.entries:
+            shapes[ledgers.role_of(entry)] = size_bytes, ledgers.STATE_LENGTH, ledgers.KEPT_LEDGERS
     if zone.ban:
         shapes["bans"] = size_bytes // 4, bans.STATE_LENGTH + len(LABEL_STARTS), zone.ban
     return {

@@ -30,9 +30,9 @@ from dripgate.stores.usage import PAGE_KEYS, StaleCursorError, UsageEntry, Usage
 
 # Usage is copied under the zone's lock, so many slots at a time.
 SLOTS_PER_STEP = 128
-MAX_SLOTS_PER_PAGE = 1 << 18
-# A position is a slot's number, which holds only in a table of the same size and secret.
-POSITION = struct.Struct(">III")
+MAX_STEPS_PER_PAGE = 2048
+# A checksum of the zone's secret, a key's entry, the size of that entry's table, and a slot in it.
+POSITION = struct.Struct(">HHII")
 
 
 class LocalStore(Store):
@@ -131,24 +131,28 @@ class LocalStore(Store):
         """A ledger that is kept never leaves its slot, so this goes by the slots."""
         local = self.zones[zone.name]
         assert isinstance(local, ReportingZone)
-        table = crc32(local.fingerprint_of(""))
-        its_table, its_slots, first = table, 0, 0
+        secret = crc32(local.fingerprint_of("")) & 0xFFFF
+        its_secret, entry, its_slots, slot = secret, 0, 0, 0
         if position:
-            its_table, its_slots, first = POSITION.unpack(bytes.fromhex(position))
-        entries: list[UsageEntry] = []
-        for slot in range(first, first + MAX_SLOTS_PER_PAGE, SLOTS_PER_STEP):
+            its_secret, entry, its_slots, slot = POSITION.unpack(bytes.fromhex(position))
+        if its_secret != secret or entry >= len(local.ledgers):
+            raise StaleCursorError(f"zone {zone.name} has been reset")
+        found: list[UsageEntry] = []
+        for _ in range(MAX_STEPS_PER_PAGE):
             async with self._locked(zone.name):
-                slots, fingerprints, states = local.ledgers.copy_of_slots(slot, SLOTS_PER_STEP)
-            its_slots = its_slots or slots
-            if (its_table, its_slots) != (table, slots):
-                raise StaleCursorError(f"zone {zone.name} has been resized or reset")
-            entries += entries_in(fingerprints, states)
+                slots, *copied = local.ledgers[entry].copy_of_slots(slot, SLOTS_PER_STEP)
+            if slot and slots != its_slots:
+                raise StaleCursorError(f"zone {zone.name} has been resized")
+            found += entries_in(*copied)
             await asyncio.sleep(0)
-            if slot + SLOTS_PER_STEP >= slots:
-                return UsagePage(entries, None, now_ms)
-            if len(entries) + SLOTS_PER_STEP > PAGE_KEYS:
+            its_slots, slot = slots, slot + SLOTS_PER_STEP
+            if slot >= slots:
+                entry, slot = entry + 1, 0
+            if entry == len(local.ledgers):
+                return UsagePage(found, None, now_ms)
+            if len(found) + SLOTS_PER_STEP > PAGE_KEYS:
                 break
-        return UsagePage(entries, POSITION.pack(table, slots, slot + SLOTS_PER_STEP).hex(), now_ms)
+        return UsagePage(found, POSITION.pack(secret, entry, its_slots, slot).hex(), now_ms)
 
     def release_all_of(self, dead_pids: Collection[int]) -> None:
         """Gives back the concurrency slots that these processes held when they ended."""

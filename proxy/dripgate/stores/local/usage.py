@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dripgate.limits.rule import Ranking
-from dripgate.stores.local.ledgers import KEPT_LEDGERS
+from dripgate.stores.local.ledgers import KEPT_LEDGERS, holds_usage
 from dripgate.stores.local.table_reader import TableReader
 
 log = logging.getLogger(__name__)
@@ -50,16 +50,22 @@ def read_losses(paths: Mapping[str, Path]) -> Losses:
         with closing(TableReader(paths[role])) as table:
             return table.evictions, table.lost_bans
 
-    return Losses(counts_of("keys")[0], *counts_of("bans"), counts_of("usage")[0])
+    new_keys = sum(counts_of(role)[0] for role in paths if holds_usage(role))
+    return Losses(counts_of("keys")[0], *counts_of("bans"), new_keys)
 
 
 def read_usage(paths: Mapping[str, Path], ranking: Ranking, now_ms: int) -> TableUsage:
-    """Of a zone that reports usage, it is the ledgers' table that fills first."""
-    role, ranking = ("usage", KEPT_LEDGERS) if "usage" in paths else ("keys", ranking)
-    with closing(TableReader(paths[role])) as keys:
+    """Of a zone that reports usage, it is the fullest table of ledgers that counts."""
+    fills = [_fill_of(paths[role], KEPT_LEDGERS, now_ms) for role in paths if holds_usage(role)]
+    fill_ratio, slots = max(fills) if fills else _fill_of(paths["keys"], ranking, now_ms)
+    return TableUsage(slots, fill_ratio, read_losses(paths))
+
+
+def _fill_of(path: Path, ranking: Ranking, now_ms: int) -> tuple[float, int]:
+    with closing(TableReader(path)) as keys:
         sample = keys.entries(SAMPLE_SLOTS)
         live = sum(bool(ranking.owed_under(mark, state, now_ms)) for _, state, mark in sample)
-    return TableUsage(keys.slots, live / min(keys.slots, SAMPLE_SLOTS), read_losses(paths))
+    return live / min(keys.slots, SAMPLE_SLOTS), keys.slots
 
 
 class LossLog:

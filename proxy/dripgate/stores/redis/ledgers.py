@@ -28,12 +28,13 @@ async def read_page(client: RedisClient, ask: Ask, zone: ZoneSpec, position: str
     for tag in range(after[0] if after else 0, wire.TAGS):
         # A scan may repeat a field, and never misses one.
         values: dict[bytes, bytes] = {}
-        book, cursor = client.names.book(zone, tag)[0], b"0"
-        while True:
-            now_ms, cursor, found = await ask(client.connection.run(script, ([book], [cursor])))
-            values.update(zip(found[::2], found[1::2], strict=True))
-            if cursor == b"0":
-                break
+        for entry in zone.entries:
+            book, cursor = client.names.book(zone, entry, tag)[0], b"0"
+            while True:
+                now_ms, cursor, found = await ask(client.connection.run(script, ([book], [cursor])))
+                values.update(zip(found[::2], found[1::2], strict=True))
+                if cursor == b"0":
+                    break
         wanted = sorted(each for each in values if each > after)[: PAGE_KEYS - len(entries)]
         entries += [_entry(zone, each, values[each]) for each in wanted]
         if len(entries) == PAGE_KEYS:

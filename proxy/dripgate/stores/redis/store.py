@@ -26,6 +26,7 @@ from dripgate.stores.store import (
     Scope,
     Store,
     ZoneSpec,
+    split_key,
 )
 from dripgate.stores.usage import UsagePage
 
@@ -84,7 +85,7 @@ class DecideJob:
             if charge.rule.has_calendar:
                 self._packed += wire.pack_calendar(charge.rule, now_ms)
             if charge.zone.reports_usage:
-                self.keys += names.book(charge.zone, fingerprint[0])
+                self.keys += names.book(charge.zone, split_key(charge.key)[0], fingerprint[0])
                 self._packed += wire.pack_usage(charge, fingerprint)
         self.tag = self._fingerprints[0][0]
 
@@ -242,7 +243,7 @@ class RedisStore(Store):
         packed = wire.pack_charge(charge.rule, None, False, amount, has_usage=zone.reports_usage)
         packed += wire.pack_calendar(charge.rule, now_ms)
         if zone.reports_usage:
-            keys += names.book(zone, fingerprint[0])
+            keys += names.book(zone, split_key(charge.key)[0], fingerprint[0])
             packed += wire.pack_usage(charge, fingerprint)
         return keys, packed
 

@@ -109,9 +109,10 @@ class KeyNames:
         digits = fingerprint.hex()
         return f"{self._prefix}:{{{digits[:2]}}}:{zone.name}:{zone.identity}:{digits}".encode()
 
-    def book(self, zone: ZoneSpec, tag: int) -> list[bytes]:
-        """The hash of the ledgers with this tag, and the sorted set of their ends."""
-        name = f"{self._prefix}:{{{tag:02x}}}:{zone.name}:{zone.identity}:usage".encode()
+    def book(self, zone: ZoneSpec, entry: int, tag: int) -> list[bytes]:
+        """The hash of one entry's ledgers with this tag, and the sorted set of their ends."""
+        start = f"{self._prefix}:{{{tag:02x}}}:{zone.name}:{zone.identity}"
+        name = f"{start}:usage{entry or ''}".encode()
         return [name, name + b":ends"]
 
     def outages(self, zone: ZoneSpec) -> bytes:

@@ -1,7 +1,8 @@
 -- The twin of `limits/ledger.py`, and the books in which ledgers are kept.
 --
--- A zone has a book for each hash tag: a hash from a key's fingerprint to a version byte, its ledger
--- and its name; and a sorted set of those fingerprints, by the time until which each is kept.
+-- A zone has a book for each hash tag and each entry of its list of keys: a hash from a key's
+-- fingerprint to a version byte, its ledger and its name; and a sorted set of those fingerprints, by
+-- the time until which each is kept.
 
 local LEDGER = '<i8i8i8i8i8i8i8i8i8'
 local LATEST, EARLIER, START, END, USED, GRANT = 2, 6, 0, 1, 2, 3
