@@ -121,6 +121,14 @@ async def test_a_settlement_belongs_to_the_period_that_admitted_it(start, clock,
     assert await used(proxy) == {"/less": 2}
 
 
+async def test_a_surcharge_that_outlasts_the_next_period_is_booked_in_the_current(start, clock):
+    proxy = await start(RESERVING.replace("month", "1h"))
+    ticket = await decide(proxy, "/a")
+    clock.advance(2 * 3_600_000)
+    ticket.receipts[0].settle(9, clock.now_ms())
+    assert await used(proxy) == {"/a": 7}
+
+
 async def test_a_reservation_of_nothing_is_booked_when_it_settles(start, clock):
     proxy = await start(RESERVING.replace("reserve: 2", "reserve: 0"))
     (await decide(proxy, "/a")).receipts[0].settle(3, clock.now_ms())
@@ -391,6 +399,25 @@ def test_lua_keeps_a_ledger_as_python_does(redis, lua_clock, is_calendar, dice):
         if not settles:
             admissions.append((rule, key.stored(rule.state_length)))
         assert struct.unpack("<B9q1s", redis.client.hget(names[1], field)) == (1, *ledger, b"k")
+
+
+def test_a_ledger_that_is_settled_as_it_is_dropped_stays_listed_for_expiry(redis, lua_clock):
+    rule, name = FixedWindow(5, 60_000), LuaKey(redis).name
+    sha = redis.client.script_load(wire.batch_script().source)
+    book, ends = name + b":usage", name + b":ends"
+
+    def charge(key):
+        usage = wire.USAGE.pack(7, 9, key * 12, 1) + key
+        return wire.pack_charge(rule, None, False, 1, has_usage=True) + usage
+
+    def run(now_ms, jobs):
+        names = [each for key in jobs for each in (name + key, book, ends)]
+        redis.client.evalsha(sha, len(names), *names, b"".join(jobs.values()), 1, 1000, now_ms)
+
+    run(START_MS, {b"a": wire.pack_decision(1, ALL) + charge(b"a")})
+    late = wire.pack_adjustment(charge(b"a"), (START_MS, 1))
+    run(START_MS + 120_000, {b"a": late, b"b": wire.pack_decision(1, ALL) + charge(b"b")})
+    assert sorted(redis.client.hkeys(book)) == redis.client.zrange(ends, 0, -1)
 
 
 # A fixture is never rewritten: add the next one.

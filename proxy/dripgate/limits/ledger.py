@@ -59,7 +59,7 @@ def with_admission(ledger: State, period: Period, now_ms: int, cost: int, grant:
 def with_settlement(ledger: State, end_ms: int, now_ms: int, amount: int) -> State | None:
     """For a request that was admitted in the period up to `end_ms`. None if it has no account."""
     at = _ending_at(ledger, end_ms) or _running_at(ledger, now_ms)
-    if not at or end_ms <= ledger[at + START]:
+    if not at or end_ms <= ledger[at + START] or not is_kept(ledger, now_ms):
         return None
     words = list(ledger)
     words[at + USED] = max(0, min(words[at + USED] + amount, MAX_EXACT))

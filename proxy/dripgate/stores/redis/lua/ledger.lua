@@ -86,7 +86,7 @@ local function book_settlement(usage, charge, state, charged)
   if not entry then return end
   local _, end_ms = charge.algorithm.period(charged, charge.a, charge.b, charge.c, charge.d)
   local at = entry.ledger and charged[1] > 0 and account_for(entry.ledger, end_ms)
-  if at and end_ms > entry.ledger[at + START] then
+  if at and end_ms > entry.ledger[at + START] and now_ms < entry.ledger[1] then
     add_used(entry, at, charge.cost)
   elseif charge.cost > 0 and has_room_for(entry) then
     book_admission(entry, usage, charge, state, charge.cost)
