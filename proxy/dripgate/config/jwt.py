@@ -87,14 +87,20 @@ def _parse_url(text: str) -> str:
 
 
 def _parse_jwks(text: str, scope: Scope) -> KeySource:
-    from dripgate.tokens.key_formats import keys_in_jwks
+    from dripgate.tokens.key_formats import UnusableKeyError, read_jwks
 
     if text.lstrip().startswith("{"):
         raise BadValueError("is not a URL or a file's path; save the JWKS in a file", secret=True)
     if "://" in text:
         return KeySource(url=_parse_url(text.strip()))
     path, data = _read_file(text, scope)
-    return KeySource(_keys(lambda: keys_in_jwks(data, allows_secrets=True)), path)
+    try:
+        keys, faults = read_jwks(data, allows_secrets=True)
+    except UnusableKeyError as error:
+        raise BadValueError(str(error)) from None
+    if faults and not keys:
+        raise BadValueError(f"has no key that verifies tokens: the first {faults[0]}")
+    return KeySource(keys, path)
 
 
 def _parse_public_key(text: Text, scope: Scope) -> KeySource:

@@ -35,10 +35,17 @@ class UnusableKeyError(ValueError):
 
 def keys_in_jwks(document: bytes, allows_secrets: bool) -> tuple[TokenKey, ...]:
     """Skips the keys that cannot verify a signature, as RFC 7517 asks."""
+    return read_jwks(document, allows_secrets)[0]
+
+
+def read_jwks(document: bytes, allows_secrets: bool) -> tuple[tuple[TokenKey, ...], list[str]]:
+    """Returns the keys, and why each of the others is skipped."""
     if len(document) > MAX_JWKS_BYTES:
         raise UnusableKeyError(f"is larger than {MAX_JWKS_BYTES >> 20} MiB")
     try:
         content = json.loads(document)
+    except json.JSONDecodeError as error:
+        raise UnusableKeyError(f"is not JSON (line {error.lineno}, column {error.colno})") from None
     except (ValueError, RecursionError):
         raise UnusableKeyError("is not JSON") from None
     content = content if isinstance(content, dict) else {}
@@ -49,12 +56,16 @@ def keys_in_jwks(document: bytes, allows_secrets: bool) -> tuple[TokenKey, ...]:
         raise UnusableKeyError('is not a JWKS, which has a list of "keys"')
     if len(entries) > MAX_KEYS:
         raise UnusableKeyError(f"has more than {MAX_KEYS} keys")
-    keys = []
+    keys, faults = [], []
     for entry in entries:
-        with suppress(PyJWTError, UnsupportedAlgorithm, LookupError, TypeError, ValueError):
+        try:
             if isinstance(entry, dict) and (allows_secrets or entry["kty"] != "oct"):
                 keys.append(_from_jwk(entry))
-    return tuple(keys)
+        except UnusableKeyError as error:
+            faults.append(str(error))
+        except (PyJWTError, UnsupportedAlgorithm, LookupError, TypeError, ValueError):
+            faults.append("has a missing or damaged member")
+    return tuple(keys), faults
 
 
 def _from_jwk(jwk: dict[str, Any]) -> TokenKey:
@@ -64,6 +75,8 @@ def _from_jwk(jwk: dict[str, Any]) -> TokenKey:
     is_for_signatures = jwk.get("use", "sig") == "sig" and "verify" in jwk.get("key_ops", "verify")
     if not (is_for_signatures and isinstance(kid, str | None)):
         raise UnusableKeyError("is not for signatures")
+    if jwk.get("kty") not in _READERS:
+        raise UnusableKeyError('needs a "kty" of exactly RSA, EC, OKP or oct')
     members = {name: jwk[name] for name in _PUBLIC_MEMBERS if name in jwk}
     loaded = get_algorithm_by_name(_READERS[jwk["kty"]]).from_jwk(members)
     key = key_of_secret(loaded) if isinstance(loaded, bytes) else _from_public_key(loaded)
