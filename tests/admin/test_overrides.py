@@ -3,6 +3,7 @@
 import json
 from urllib.parse import quote
 
+import jwt
 import pytest
 
 from tests.admin.conftest import on_each_worker
@@ -163,3 +164,51 @@ async def test_a_wrong_override_is_refused_with_the_cause_and_a_useless_one_warn
     warnings = " ".join((await grant(proxy, "192.0.2.1", plan="pro"))["warnings"])
     assert "for itself still hold, on /export." in warnings
     assert "a restart ends this override" in warnings
+
+
+CUSTOMERS = f"""
+jwt: {{secret: {"s" * 32}, algorithms: [HS256]}}
+maps: {{customer: {{from: $arg_key, values: {{{SECRET}: Acme}}}}}}
+zones:
+  z: {{key: [$customer, $remote_addr], ignore_case: true, rate: 1r/m, plans: {{pro: {{}}}}}}
+  tokens: {{key: $jwt_sub, rate: 1r/m}}
+  paths: {{key: $uri, rate: 1r/m}}
+routes: [{{respond: {{}}, limits: [z, tokens, paths]}}]
+"""
+
+
+async def test_a_credential_in_place_of_its_key_is_refused_and_never_shown(node):
+    proxy = await node(CUSTOMERS.replace("ignore_case: true, ", ""))
+    token = jwt.encode({"sub": "zed"}, "s" * 32)
+    for zone, text, cause in [
+        ("z", SECRET, 'leads to the key "Acme"'),
+        ("tokens", token, 'leads to the key "zed"'),
+    ]:
+        answer = await put(proxy, text, zone, burst=5)
+        error = json.loads(answer.body)["error"]
+        assert (answer.status, cause in error, text in error) == (400, True, False), error
+    assert (await proxy.admin.json("/overrides"))["total"] == 0
+    assert (await grant(proxy, SECRET + "0", burst=5))["label"] == "***def0"
+
+
+async def test_a_key_may_get_an_override_before_its_first_request(node):
+    proxy = await node(CUSTOMERS)
+    for zone, key in ("z", "ACME"), ("z", "192.0.2.9"), ("tokens", "Zed"):
+        assert (await grant(proxy, key, zone=zone, burst=5.0))["label"].lower() == key.lower()
+
+
+async def test_an_override_shows_a_long_key_whole_and_says_what_to_expect(node):
+    proxy, key = await node(CUSTOMERS), "/" + "x" * 80
+    assert await proxy.statuses(1, key) == [200]
+    granted = await grant(proxy, key, zone="paths", rate="100r/s", burst=119)
+    assert granted["label"] == key
+    assert "When this ends, a key that has used its whole burst waits about 2 h" in str(granted)
+
+    await grant(proxy, "acme", plan="pro")
+    proxy.write(CUSTOMERS.replace("pro:", "gold:"))
+    await proxy.admin.json("/reload", method="POST")
+    listed = (await proxy.admin.json("/overrides"))["overrides"]
+    assert {each["zone"]: each["warnings"] for each in listed} == {
+        "paths": [],
+        "z": ["The zone no longer has the plan pro, so the key is on its own plan."],
+    }

@@ -89,3 +89,43 @@ def test_simulate_replays_each_plan_and_advises_on_the_zones_own_amounts(simulat
 def test_simulate_leaves_out_a_zone_whose_plan_the_log_lacks(simulator):
     config = with_zone(f"plan: $http_x_plan, {PLANS}")
     assert "the log lacks $http_x_plan" in str(simulator.summary(combined(), config=config))
+
+
+@pytest.mark.parametrize(
+    ("settings", "wait"),
+    [
+        (
+            "algorithm: token_bucket, rate: 1r/m, capacity: 1, PRO {rate: 9r/s, capacity: 120}",
+            "2 h",
+        ),
+        ("rate: 1r/m, PRO {rate: 9r/s, burst: 119, nodelay: true}", "2 h"),
+        ("algorithm: bandwidth, rate: 1k/s, PRO {rate: 1m/s, burst: 7200k}", "2 h"),
+        ("rate: 1r/s, PRO {rate: 9r/s, burst: 119, nodelay: true}", None),
+        ("rate: 1r/d, PRO {burst: 119, nodelay: true}", None),
+        ("algorithm: fixed_window, window: month, limit: 1, PRO {limit: 900}", None),
+        ("algorithm: sliding_window, window: 1d, limit: 1, PRO {limit: 900}", None),
+        ("algorithm: concurrency, limit: 1, PRO {limit: 900}", None),
+    ],
+)
+def test_check_warns_of_a_long_wait_after_a_move_to_a_slower_bucket(settings, wait):
+    zone = settings.replace("PRO", "key: k, plan: $tier, plans: {pro:") + "}"
+    text = f"zones: {{z: {{{zone}}}}}\nroutes: [{{respond: {{}}, limits: z}}]\n{MAP}"
+    found = [each for each in warnings_for(parse_config(text)) if "after leaving plan pro" in each]
+    assert [f"waits about {wait}," in each for each in found] == [True] * bool(wait), found
+
+
+@pytest.mark.parametrize(
+    ("use", "said"),
+    [
+        ("cost: $arg_n", "A cost above its plan's whole limit is refused"),
+        ("cost: $upstream_http_n, reserve: 40", "reserves 40, up to its plan's whole limit,"),
+    ],
+)
+def test_check_does_not_bound_every_plans_cost_by_the_zones_own_limit(use, said):
+    assert said in describe(parse_config(with_zone(use=f"{{zone: z, {use}}}")))
+
+
+def test_advice_names_the_plans_that_would_inherit_it(simulator):
+    config = with_zone(f"plan: $tier, {PLANS.replace('capacity: 50', 'rate: 1r/s')}")
+    notes = simulator.summary([json_line()], config=config)["zones"]["z"]["advice"]["notes"]
+    assert "A new capacity would also hold on pro, which was not replayed." in notes[0]

@@ -4,7 +4,7 @@ from heapq import nlargest
 from typing import Any
 
 from dripgate.admin import keys
-from dripgate.admin.found_keys import KeyFinder
+from dripgate.admin.override_keys import check_unseen_key, choices_of, label_for
 from dripgate.admin.reach import (
     TooManyRecordsError,
     fleet_state,
@@ -17,11 +17,13 @@ from dripgate.config.override_amounts import read_amounts
 from dripgate.config.problems import ConfigError, one_of
 from dripgate.engine.allowances import likely_key
 from dripgate.engine.overrides import Override, ZoneOverrides, decode, encode, group_of, name_of
+from dripgate.engine.plan_moves import warning_on_move
+from dripgate.engine.plans import terms_of
 from dripgate.engine.policy import ZonePolicy
 from dripgate.limits.rule import MAX_RULE_NUMBER
 from dripgate.stores.records import table as record_table
 from dripgate.stores.records.record import Record
-from dripgate.stores.store import KeyOrFingerprint, Store, label_of
+from dripgate.stores.store import KeyOrFingerprint
 
 EXAMPLE = '{"limit": 5000, "for": "7d"} or {"plan": "pro", "for": "7d"}'
 MAX_LISTED = 1000
@@ -39,13 +41,15 @@ async def grant(
     now_ms = runtime.clock.now_ms()
     async with runtime.open_limiter() as limiter:
         overrides = ZoneOverrides(zone.spec, records.table, limiter.store)
-        choices = _choices(runtime, limiter.store, zone, text, looked_up)
+        choices = choices_of(runtime, limiter.store, zone, text, looked_up)
         key, is_known = await likely_key(zone, limiter.store, overrides, choices, now_ms)
         if key is None:
             raise BadTermsError(f"the keys of zone {zone_name} are addresses, and this is not one")
         earlier = overrides.all_of(key)
         if isinstance(key, str):
-            name, label = name_of(key), label_of(zone.spec, key)
+            if not (is_known or earlier):
+                check_unseen_key(runtime, zone, key)
+            name, label = name_of(key), label_for(runtime, zone, key, is_known)
             fingerprints = [each.hex() for each in limiter.store.fingerprints(zone.spec, key)]
         elif earlier:
             name, (*_, label, fingerprints) = earlier[0].name, decode(earlier[0].value)
@@ -66,6 +70,7 @@ async def grant(
     may_be_known = is_known or bool(failure and zone.spec.is_fleet_wide)
     warnings = _warnings_on_key(runtime, zone, key, may_be_known)
     warnings += _warnings_on_uses(runtime, zone, override)
+    warnings += _warnings_on_end(runtime, zone, override)
     warnings += warnings_on_reach(runtime, failure) + warnings_on_restart(runtime, "override")
     answer = keys.shown_override(zone_name, record, now_ms)
     return answer | {"fleet": fleet_state(runtime, failure), "warnings": warnings}
@@ -77,7 +82,7 @@ async def end(runtime: Runtime, zone_name: str, text: str, looked_up: str = "") 
     await records.refresh()
     async with runtime.open_limiter() as limiter:
         overrides = ZoneOverrides(zone.spec, records.table, limiter.store)
-        choices = _choices(runtime, limiter.store, zone, text, looked_up)
+        choices = choices_of(runtime, limiter.store, zone, text, looked_up)
         found = [each for key in choices for each in overrides.all_of(key)]
     now_ms, found = runtime.clock.now_ms(), list(dict.fromkeys(found))
     await records.write(_removals(runtime, found, now_ms))
@@ -95,21 +100,20 @@ async def list_overrides(runtime: Runtime) -> dict[str, Any]:
     """The newest come first."""
     await runtime.records.refresh()
     now_ms, table = runtime.clock.now_ms(), runtime.records.table
-    zones = {group_of(zone): zone.name for zone in runtime.policy.zone_specs}
+    zones = {group_of(zone.spec): zone for zone in runtime.policy.zones.values()}
     found = [
         each for group in zones for each in table.in_force(group).values() if each.until_ms > now_ms
     ]
     newest = nlargest(MAX_LISTED, reversed(found), key=lambda each: each.version)
-    listed = [keys.shown_override(zones[each.group], each, now_ms) for each in newest]
+    listed = [_listed(zones[each.group], each, now_ms) for each in newest]
     return {"total": len(found), "overrides": listed}
 
 
-def _choices(
-    runtime: Runtime, store: Store, zone: ZonePolicy, text: str, looked_up: str
-) -> list[KeyOrFingerprint]:
-    """An id gives way to its key, where that is known: a key is the same on every node."""
-    found = KeyFinder(runtime, store).behind_id(zone, text, looked_up)
-    return [found.key] if found and isinstance(found.key, str) else keys.readings_of(zone, text)
+def _listed(zone: ZonePolicy, record: Record, now_ms: int) -> dict[str, Any]:
+    plan, warnings = decode(record.value).plan, []
+    if plan and plan not in zone.plans.amounts:
+        warnings.append(f"The zone no longer has the plan {plan}, so the key is on its own plan.")
+    return keys.shown_override(zone.spec.name, record, now_ms) | {"warnings": warnings}
 
 
 def _read_override(runtime: Runtime, zone: ZonePolicy, terms: RecordTerms) -> Override:
@@ -119,7 +123,8 @@ def _read_override(runtime: Runtime, zone: ZonePolicy, terms: RecordTerms) -> Ov
     plan = fields.pop("plan", "")
     if "plan" in terms.others and not (isinstance(plan, str) and plan in plans.amounts):
         known = f"use {one_of(plans.amounts)}" if plans.amounts else "it has none"
-        raise BadTermsError(f"{quoted(str(plan))} is not a plan of zone {zone.spec.name}; {known}")
+        given = quoted(plan) if isinstance(plan, str) else '"plan" is not text, so it'
+        raise BadTermsError(f"{given} is not a plan of zone {zone.spec.name}; {known}")
     try:
         amounts = read_amounts(runtime.config.zones[zone.spec.name], fields)
     except ConfigError as error:
@@ -159,3 +164,10 @@ def _warnings_on_uses(runtime: Runtime, zone: ZonePolicy, override: Override) ->
         return []
     more = f" and {len(routes) - 1} more" * (len(routes) > 1)
     return [f"The amounts that a route sets for itself still hold, on {routes[0]}{more}."]
+
+
+def _warnings_on_end(runtime: Runtime, zone: ZonePolicy, override: Override) -> list[str]:
+    for use in runtime.policy.uses_of(zone.spec.name):
+        if warning := warning_on_move(terms_of(use, "", override).rule, use.rule):
+            return [f"When this ends, {warning}"]
+    return []

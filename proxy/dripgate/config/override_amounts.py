@@ -18,8 +18,7 @@ def read_amounts(zone: Zone, fields: Mapping[str, Any]) -> dict[str, Any]:
     problems, table = Problems(), Table()
     table.place = Place("", 0)
     for name, value in fields.items():
-        text = value if isinstance(value, str) else json.dumps(value)
-        table[_text(name, "")] = _text(text, name)
+        table[_text(name, "")] = _text(_as_written(value), name)
     try:
         plan = zone.plan_settings.model_validate(table, context=Scope(problems, Path(), [], [], {}))
     except ValidationError:
@@ -28,6 +27,13 @@ def read_amounts(zone: Zone, fields: Mapping[str, Any]) -> dict[str, Any]:
     if problems:
         raise ConfigError(problems.without_lines())
     return zone.amounts_among(plan.amounts())
+
+
+def _as_written(value: object) -> str:
+    # JSON has one kind of number, and some encoders write 5000 as 5000.0.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _text(value: str, setting: str) -> Text:

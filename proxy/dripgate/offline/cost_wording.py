@@ -62,19 +62,24 @@ def _cost_at_admission(config: Config, use: ZoneUse) -> Iterator[str]:
         if not use.dry_run:
             yield "A value that is not a positive whole number gets 400."
     if use.reserve in (None, use.cost) and use.rule.quota and not use.dry_run:
-        yield f"A cost above {use.rule.quota.size} is refused outright, as it could never fit."
+        yield f"A cost above {_whole_limit(use)} is refused outright, as it could never fit."
 
 
 def _reservation(config: Config, use: ZoneUse, reserve: Amount) -> str:
     assert use.rule.quota is not None
-    limit = use.rule.quota.size
+    limit = _whole_limit(use)
     if reserve == 0:
         return "A request reserves nothing and needs only 1 to be left, so parallel ones all pass."
-    if isinstance(reserve, int):
-        return f"A request reserves {min(reserve, limit)} when it is admitted."
+    if isinstance(reserve, int) and (reserve == 1 or not use.zone.plans.amounts):
+        return f"A request reserves {min(reserve, use.rule.quota.size)} when it is admitted."
     if reserve == use.cost:
         return "A request reserves its cost when it is admitted."
     return f"A request reserves {_explained(config, reserve)}, up to {limit}, when it is admitted."
+
+
+def _whole_limit(use: ZoneUse) -> str:
+    assert use.rule.quota is not None
+    return "its plan's whole limit" if use.zone.plans.amounts else str(use.rule.quota.size)
 
 
 def _cost_from_response(config: Config, cost: Amount, maps: dict[str, MapPolicy]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dripgate.config.problems import closest, did_you_mean, one_of
 from dripgate.config.settings import Config
 from dripgate.config.warnings.zones import fixed_results
+from dripgate.engine.plan_moves import warning_on_move
 from dripgate.engine.plans import terms_of
 from dripgate.engine.policy import PlanTable, Policy, ZoneUse, variables_shown_in
 from dripgate.engine.templates import Variable
@@ -57,6 +58,9 @@ def _about_amounts(use: ZoneUse) -> Iterator[str]:
             f"So on that route a key on {one_of(hidden)} does not get the plan's."
         )
     for name in plans:
-        for warning in terms_of(use, name).rule.warnings():
+        rule = terms_of(use, name).rule
+        if on_move := warning_on_move(rule, use.rule):
+            yield f"after leaving plan {name}, {on_move}"
+        for warning in rule.warnings():
             if warning not in own_warnings:
                 yield f"plan {name}: {warning}"

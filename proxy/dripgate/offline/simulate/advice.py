@@ -17,6 +17,7 @@ from fractions import Fraction
 import yaml
 
 from dripgate.config.policy import limits_of
+from dripgate.config.problems import one_of
 from dripgate.config.settings import Config
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.policy import Policy
@@ -109,6 +110,13 @@ class Advisor:
         if count := self._on_other_plans:
             notes.append(
                 f"This is for the zone's own amounts. Requests on plans are left out: {count:,}."
+            )
+        plans = self._settings.plans.items()
+        amounts = {name: plan.amounts() for name, plan in plans if plan is not None}
+        if heirs := [name for name, each in amounts.items() if each and setting not in each]:
+            notes.append(
+                f"A new {setting} would also hold on {one_of(heirs)}, which was not replayed. "
+                f"First give each such plan a {setting} of its own."
             )
         if self._spec.ban and self._spec.ban.everywhere:
             notes.append("The requests hit are the zone's own. Its bans would refuse others too.")
