@@ -37,10 +37,10 @@ routes:
 
 
 @asynccontextmanager
-async def running(folder, clock, redis=None):
+async def running(folder, clock, redis=None, yaml=YAML):
     """A supervisor's records, and a worker's limiter that follows them."""
-    config = parse_config(YAML + (f"redis: {{url: '{redis.url}'}}" if redis else ""))
-    with closing(LocalLimiter(YAML, folder)) as zones:
+    config = parse_config(yaml + (f"redis: {{url: '{redis.url}'}}" if redis else ""))
+    with closing(LocalLimiter(yaml, folder)) as zones:
         records = RecordKeeper(folder, clock, on_removed=pytest.fail)
         await records.open()
         await records.use_redis(config.fleet)
@@ -51,6 +51,7 @@ async def running(folder, clock, redis=None):
             try:
                 yield SimpleNamespace(
                     records=records,
+                    totals=SimpleNamespace(refusals=None),
                     clock=clock,
                     config=config,
                     policy=zones.policy,
