@@ -8,7 +8,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 
 from dripgate.config.nodes import Items, Node, Place, Table, Text
-from dripgate.config.typos import is_typo_of
+from dripgate.config.typos import is_start_of, is_typo_of
 from dripgate.errors import OperatorError
 from dripgate.printing import excerpt
 
@@ -100,7 +100,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     similar.sort(key=lambda each: sorted(each) != sorted(word))
     if typo_of := next((choice for choice in similar if is_typo_of(word, choice)), None):
         return by_lower_case[typo_of]
-    completions = [choice for choice in by_lower_case if choice.startswith(f"{word}_")]
+    completions = [choice for choice in by_lower_case if is_start_of(word, choice)]
     return by_lower_case[completions[0]] if len(completions) == 1 else None
 
 

@@ -32,6 +32,11 @@ def is_typo_of(written: str, name: str) -> bool:
     return slips <= 1 and _is_same_word(written, name)
 
 
+def is_start_of(written: str, name: str) -> bool:
+    """Whether it is the name without its last words. `read` is a timeout, and no `read_token`."""
+    return name.startswith(f"{written}_") and written.removesuffix("s") not in _SINGULARS
+
+
 def _is_same_word(written: str, word: str) -> bool:
     if (singular := written.removesuffix("s")) in _SINGULARS:
         return singular == word.removesuffix("s")
