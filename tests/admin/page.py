@@ -63,7 +63,8 @@ class Page:
         """Types the text, and waits for an answer whose first line has `summary`."""
         await self._with("#key", lambda element: element.clear())
         await self.type("#key", text + Keys.ENTER)
-        await self.shows("#asked", f"{text.strip()} · updated")
+        name = f"{text[:8]}…{text[-4:]}" if len(text) > 49 else text.strip()
+        await self.shows("#asked", f"{name} · updated")
         await self.shows("#summary", summary)
         assert "✓" not in (await self.texts("#answer"))[0]
 

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from dripgate.config import parse_config
 from dripgate.config.problems import ConfigError
+from tests.support.issuer import SECRET, bearer, token
 from tests.support.proxies import frozen
 
 ALICE, BOB = "192.0.2.1", "192.0.2.2"
@@ -114,12 +116,12 @@ async def test_the_read_token_may_use_only_what_changes_nothing(node):
 
 
 @pytest.mark.parametrize(
-    ("token", "message"),
+    ("given", "message"),
     [(None, "needs a token"), (" ", "needs a token"), ("sesame\n", "the same as token")],
 )
-def test_a_read_token_needs_another_token_beside_it(token, message):
+def test_a_read_token_needs_another_token_beside_it(given, message):
     with pytest.raises(ConfigError, match=message) as caught:
-        parse_config(json.dumps({"admin": {"token": token, "read_token": "sesame"}}))
+        parse_config(json.dumps({"admin": {"token": given, "read_token": "sesame"}}))
     assert "sesame" not in str(caught.value)
     assert not parse_config("admin: {token: '', read_token: ''}").admin.read_bearer
 
@@ -137,3 +139,62 @@ async def test_a_refusal_by_redis_does_not_hold_once_the_zone_has_failed_open(no
     answer = await proxy.admin.look_up(ALICE)
     assert states(answer) == ["unknown"]
     assert "admit every request" in answer["warnings"][-1]
+
+
+async def test_an_override_outdates_the_refusals_before_it(node, own_redis):
+    yaml = f"""
+        redis: {{url: '{own_redis().url}', timeout: 5s}}
+        zones:
+          own: {{key: $remote_addr, algorithm: fixed_window, window: 3650d, limit: 1, store: local}}
+          units: {{key: $remote_addr, algorithm: fixed_window, window: 3650d, limit: 10}}
+        routes:
+          - {{path: /own, limits: own, upstream: BACKEND}}
+          - {{path: /units, limits: [{{zone: units, cost: $arg_n}}], upstream: BACKEND}}
+    """
+    asked, other = await asyncio.gather(node(yaml, ONE_WORKER), node(yaml, ONE_WORKER))
+    for target in "/own", "/units?n=7":
+        assert await other.statuses(2, target, client=ALICE) == [200, 429]
+    assert states(await asked.admin.look_up(ALICE)) == ["refused", "refused_if_costly"]
+    for zone in "own", "units":
+        body = b'{"limit": 14, "for": "1h"}'
+        await asked.admin.json(f"/overrides/{zone}/{ALICE}", method="PUT", body=body)
+    assert states(await asked.admin.look_up(ALICE)) == ["unknown", "within_limit"]
+    await other.statuses(2, "/units?n=8", client=ALICE)
+    assert states(await asked.admin.look_up(ALICE)) == ["unknown", "refused_if_costly"]
+
+
+@pytest.mark.parametrize("store", ["local", "redis"])
+async def test_a_token_is_told_from_the_customers_last_request(node, own_redis, store):
+    yaml = f"""
+        redis: {{url: '{own_redis().url}', timeout: 5s}}
+        jwt: {{secret: {SECRET}, algorithms: [HS256], audience: api}}
+        zones:
+          z:
+            {{key: $jwt_sub, algorithm: fixed_window, window: month, month_starts_on: $jwt_day,
+             limit: 1, plan: $jwt_plan, plans: {{pro: {{limit: 9}}}}, store: {store}}}
+        limits: z
+    """
+    proxy = await node(yaml, ONE_WORKER)
+    day = (datetime.now(UTC) + timedelta(days=10)).day
+    free, pro = (token(algorithm="HS256", day=day, plan=plan) for plan in ("free", "pro"))
+    assert await proxy.statuses(2, headers=bearer(pro)) == [200, 200]
+    # The refusal may be by address, which no token leads to.
+    (warning,) = (await proxy.admin.look_up(pro))["warnings"]
+    assert warning.startswith("Look up their address too")
+
+    refusal = await proxy.get(headers=bearer(free))
+    answer = await proxy.admin.look_up(free)
+    assert (refusal.status, states(answer), answer["warnings"]) == (429, ["refused"], [])
+    wait_s = answer["zones"][0]["keys"][0]["uses"][0]["wait_ms"] / 1000
+    assert wait_s == pytest.approx(int(refusal.header("retry-after")), abs=60)
+    assert (await proxy.admin.look_up(pro))["warnings"] == [
+        "Zone z is shown by the plan of their last request. This token has plan pro."
+    ]
+    expired = token(algorithm="HS256", exp=5)
+    assert (await proxy.admin.look_up(expired))["warnings"] == ["This token has expired."]
+
+
+async def test_another_site_cannot_look_a_client_up(node):
+    proxy, headers = await node(), {"Origin": "https://example.com", "Content-Type": "text/plain"}
+    answer = await proxy.admin.get("/look-up", headers, method="POST", body=b'{"text": "a"}')
+    assert answer.status == 403

@@ -92,7 +92,7 @@ maps: {{customer: {{from: $http_x_api_key, default: guest, values: {{sesame-0123
         await page.shows("#toast", f" in {zone}.")
         await page.shows("#toast", "✓ Cleared the count")
         await page.shows("#summary", "Last refused")
-        await page.click(f"{row(zone)} .reset")
+        await page.click(f"{row(zone)} .reset[aria-disabled=false]")
         await page.shows("#toast", "Nothing was cleared")
         assert await proxy.statuses(1, f"/{zone}", **options) == [200]
 
@@ -123,6 +123,22 @@ async def test_the_whole_wait_is_shown_and_a_listed_client_is_shown_in_all_zones
         await page.shows(f"{row('daily')} .detail", "banned for")
     lengths = await page.evaluate("[150 * 60e3, 61e3, 36 * 3600e3 - 1, 1].map(duration)")
     assert lengths == ["2 h 30 min", "1 min 1 s", "1 d 12 h", "1 ms"]
+
+
+async def test_keys_with_one_label_are_told_apart(node, page):
+    zone = "key: $http_x_email, rate: 1r/h"
+    proxy = await node(limited({"z": zone, "y": zone}), ONE_WORKER)
+    ann, bob = ({"X-Email": f"sesame-{name}@example.com"} for name in ("ann", "bob"))
+    for path, headers in ("/z", ann), ("/z", bob), ("/y", bob):
+        assert await proxy.statuses(2, path, headers=headers, client=ALICE) == [200, 429]
+    await page.open(proxy)
+    await page.look_up(ann["X-Email"], "by z")
+    assert await page.texts("#keys .label") == ["***.com"]
+    (refusal,) = (await proxy.admin.look_up(ann["X-Email"]))["refusals"]
+    by_id = await proxy.admin.look_up(refusal["id"])
+    assert [key["id"] for key in by_id["zones"][0]["keys"]] == [refusal["id"]]
+    await page.look_up(ALICE, "Refused")
+    assert f"***.com · {refusal['id']}" in await page.texts(f"{row('z')} .label")
 
 
 async def test_an_open_answer_is_live_and_names_dry_runs_queues_pacing_and_slots(

@@ -2,6 +2,7 @@
 
 import pickle
 from ipaddress import ip_network
+from itertools import pairwise
 
 import pytest
 
@@ -45,7 +46,7 @@ FLOODS = {
 @pytest.mark.parametrize("flood", FLOODS)
 def test_a_flood_gives_way_to_a_quiet_client(limiter, monkeypatch, flood, reports_every):
     monkeypatch.setattr(refusal_log, "MAX_REFUSALS", 200)
-    monkeypatch.setattr(refusal_log, "KEPT_REFUSALS", 100)
+    monkeypatch.setattr(refusal_log, "KEPT_PER_SHARD", 13)
     limits, batch, log = limiter(ZONES), RefusalBatch(), RefusalLog()
     for key in "first", "second":
         refuse(limits, batch, QUIET, f"/?key={key}")
@@ -58,6 +59,18 @@ def test_a_flood_gives_way_to_a_quiet_client(limiter, monkeypatch, flood, report
     assert len(last.entries) <= refusal_batch.MAX_ENTRIES
     assert 100 <= len(log) <= 200
     assert len(by_address(log, QUIET)) == 2
+
+
+def test_a_full_log_is_cut_back_a_part_at_a_time(limiter):
+    limits, batch, log, sizes = limiter(ZONES), RefusalBatch(), RefusalLog(), []
+    for n in range(refusal_log.MAX_REFUSALS + 4000):
+        client = f"10.{n // 250}.{n % 250}.1"
+        batch.note(limits.check(make_request("/denied", client), NOW_MS), client)
+        if n % 500 == 0:
+            log.add(batch.take())
+            sizes.append(len(log))
+    assert max(sizes) <= refusal_log.MAX_REFUSALS
+    assert 0 < max(before - after for before, after in pairwise(sizes)) < 2000
 
 
 def test_repeats_add_up_over_reports_hold_no_secret_and_expire(limiter):

@@ -20,6 +20,7 @@ from dripgate.telemetry.refusal_log import (
     MAX_FOUND,
     RecordedRefusal,
     RefusalQuery,
+    is_of_a_key,
 )
 
 MAX_KEYS_PER_ZONE = 10
@@ -69,7 +70,8 @@ class LookUp:
             "bans": await self._address_bans(refusals),
             "zones": zones,
             "refusals": [_shown_refusal(each, now_ms) for each in refusals[:MAX_FOUND]],
-            "warnings": self._warnings(refusals, standings),
+            "warnings": self._warnings(refusals, standings)
+            + self._warnings_on_text(refusals, zones),
         }
 
     def _texts_behind(self, fingerprint: bytes | None) -> set[str]:
@@ -82,13 +84,22 @@ class LookUp:
     async def _search(self, keys: list[FoundKey]) -> list[RecordedRefusal]:
         """This node's refusals and the others', newest first."""
         network = next(filter(None, (each.client_network for each in self._readings)), None)
-        query = RefusalQuery(network, {each for key in keys for each in key.fingerprints})
+        wanted = {each for key in keys for each in key.fingerprints}
+        query = RefusalQuery(network, wanted)
         found = self._runtime.totals.refusals.search(query, self._runtime.clock.now_ms())
         try:
             elsewhere, self._silent_nodes = await self._runtime.peers.search(query)
         except OperatorError as error:
             elsewhere, self._redis_failure = [], str(error)
-        return sorted(found + elsewhere, key=lambda each: -each.last_ms)
+        found += elsewhere
+        if not (network or self._typed.fingerprint):
+            # The text gives its keys in every zone, so one that only has their label is another's.
+            found = [
+                each
+                for each in found
+                if not is_of_a_key(each) or {each.fingerprint, each.alias} & wanted
+            ]
+        return sorted(found, key=lambda each: -each.last_ms)
 
     async def _shown_zone(
         self,
@@ -135,8 +146,6 @@ class LookUp:
 
     def _warnings(self, refusals: list[RecordedRefusal], standings: Standings) -> list[str]:
         warnings = sorted(standings.local_failures)
-        if self._typed.is_mistyped_address and not refusals:
-            warnings.append("This looks like an address, but is not a valid one.")
         if self._redis_failure:
             warnings.append(
                 "Redis is down, so this node cannot know what the others have refused or banned. "
@@ -152,6 +161,32 @@ class LookUp:
         if len(refusals) >= MAX_FOUND:
             warnings.append(f"Only the latest {MAX_FOUND} refusals are shown.")
         return warnings
+
+    def _warnings_on_text(
+        self, refusals: list[RecordedRefusal], zones: list[dict[str, Any]]
+    ) -> list[str]:
+        warnings, typed = [], self._typed
+        if typed.is_mistyped_address and not refusals:
+            warnings.append("This looks like an address, but is not a valid one.")
+        elif not (refusals or any(each.network for each in self._readings)):
+            warnings.append(
+                "Look up their address too: refusals by address or by a rule are found only by it."
+            )
+        if typed.has_expired(self._runtime.clock.now_ms()):
+            warnings.append("This token has expired.")
+        for zone in zones:
+            plan = typed.plan_in(self._zones[zone["name"]])
+            if plan is not None and any(_has_other_plan(key, plan) for key in zone["keys"]):
+                warnings.append(
+                    f"Zone {zone['name']} is shown by the plan of their last request. "
+                    f"This token has {f'plan {plan}' if plan else 'none of its plans'}."
+                )
+        return warnings
+
+
+def _has_other_plan(key: dict[str, Any], plan: str) -> bool:
+    """An override's plan holds whatever the token says."""
+    return (key["plan"] or "") != plan and "plan" not in (key["override"] or {})
 
 
 def _shown_refusal(refusal: RecordedRefusal, now_ms: int) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from base64 import urlsafe_b64decode
 from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_network
+from typing import Any
 
 from multidict import MultiDict
 
@@ -45,7 +46,9 @@ class Reading:
         self.address = None if "/" in text else parse_address(text)
         self.network = self._read_network()
         self._token = BEARER.sub("", text)
-        self._claims = _unverified_claims(self._token, policy.claim_names if policy.jwt else ())
+        payload = _unverified_payload(self._token) if policy.jwt else {}
+        self._claims = _claims_by_variable(payload, policy.claim_names)
+        self._expiry_s = payload.get("exp")
         self._readers = GivenReaders(policy.maps)
 
     @property
@@ -58,6 +61,19 @@ class Reading:
         if self.network and self.network.prefixlen > IPV6_PREFIX:
             return self.network.supernet(new_prefix=IPV6_PREFIX)
         return self.network
+
+    def has_expired(self, now_ms: int) -> bool:
+        return isinstance(self._expiry_s, int | float) and self._expiry_s * 1000 < now_ms
+
+    def plan_in(self, zone: ZonePolicy) -> str | None:
+        """The plan that a JWT leads to, or "" for the zone's own. None if it does not say."""
+        if not (self._claims and (source := zone.plans.source)):
+            return None
+        names = variables_behind(source.variables, self._readers.maps)
+        if not all(built_in(name) is CLAIMS for name in names):
+            return None
+        plan = self._readers.apply(self._readers.template(source), NO_ADDRESS, self._claims)
+        return plan if plan in zone.plans.amounts else ""
 
     def keys_in(self, zone: ZonePolicy) -> list[str]:
         """The stored keys that it may lead to or be. Most are keys that no request has had."""
@@ -118,10 +134,17 @@ class GivenReaders(Readers):
         return read(Request(address, "GET", "http", "", "/", MultiDict[str]()))
 
 
-def _unverified_claims(token: str, names: Iterable[str]) -> dict[str, str]:
-    """A JWT's, by variable. They only say whom to look for, so an expired token will do."""
+def _unverified_payload(token: str) -> dict[str, Any]:
+    """A JWT's. It only says whom to look for, so an expired token will do."""
     with suppress(ValueError, RecursionError):
-        _, payload, _ = token.split(".")
-        claims = claims_in(json.loads(urlsafe_b64decode(payload + "==")), names, 0)
+        _, encoded, _ = token.split(".")
+        if isinstance(payload := json.loads(urlsafe_b64decode(encoded + "==")), dict):
+            return payload
+    return {}
+
+
+def _claims_by_variable(payload: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
+    with suppress(ValueError, RecursionError):
+        claims = claims_in(payload, names, 0)
         return {CLAIMS.name + name: text for name, text in claims.texts.items() if text}
     return {}

@@ -12,6 +12,7 @@ from dripgate.engine.overrides import ZoneOverrides, decode
 from dripgate.engine.plans import terms_of
 from dripgate.engine.policy import ZonePolicy, ZoneUse
 from dripgate.errors import OperatorError
+from dripgate.stores.records.table import VERSIONS_PER_MS
 from dripgate.stores.store import KeyState, Store
 from dripgate.telemetry.refusal_log import RecordedRefusal
 
@@ -57,6 +58,7 @@ class Standings:
             return None
         plan = zone.plans.name_of(state.plan_number) if state else ""
         override, uses = record and decode(record.value), []
+        granted_ms = record.version // VERSIONS_PER_MS if record else 0
         for use, routes in self._routes.get(name, {}).items():
             terms = terms_of(use, plan, override)
             standing = UNKNOWN
@@ -66,7 +68,7 @@ class Standings:
                     rule = rule.share(self._nodes, use.least_needed)
                 standing = standing_of(use, rule, terms.is_counted, state)
             refusals = [each for each in key.refusals if each.route in routes]
-            shown = self._with_evidence(use, standing, inspection, refusals, now_ms)
+            shown = _with_evidence(use, standing, inspection, refusals, granted_ms, now_ms)
             uses.append(_shown_use(use, routes) | shown)
         if override and override.plan in zone.plans.amounts:
             plan = override.plan
@@ -83,31 +85,6 @@ class Standings:
     @property
     def _nodes(self) -> int:
         return max((report.nodes or 1 for report in self._runtime.workers.reports), default=1)
-
-    def _with_evidence(
-        self,
-        use: ZoneUse,
-        standing: Standing,
-        inspection: Inspection,
-        refusals: list[RecordedRefusal],
-        now_ms: int,
-    ) -> dict[str, Any]:
-        """A refusal whose wait is not over may show what this node's store cannot."""
-        state = "would_be_refused" if use.dry_run else "refused"
-        waiting = [each for each in refusals if each.until_ms > now_ms]
-        if inspection.is_fallback and not inspection.state:
-            # What Redis refused before it failed no longer holds.
-            waiting = [each for each in waiting if each.reason == "unavailable"]
-        latest = max(waiting, key=lambda each: each.last_ms, default=None)
-        if not latest or standing.state == state:
-            return standing._asdict() | {"node": None}
-        left_ms, is_elsewhere = latest.until_ms - now_ms, not use.zone.spec.is_fleet_wide
-        if (latest.node and is_elsewhere) or not inspection.state:
-            shown = UNKNOWN._replace(wait_ms=left_ms)._asdict()
-            return shown | {"state": state, "node": latest.node or None}
-        if not isinstance(use.reserve or use.cost, int) and standing.used and not use.dry_run:
-            standing = standing._replace(state="refused_if_costly", wait_ms=left_ms)
-        return standing._asdict() | {"node": None}
 
     async def _inspect(self, zone: ZonePolicy, key: FoundKey) -> Inspection:
         runtime, spec = self._runtime, zone.spec
@@ -129,6 +106,37 @@ class Standings:
             self.local_failures.add(str(error))
             return Inspection(None)
         return Inspection(state, spec.is_fleet_wide)
+
+
+def _with_evidence(
+    use: ZoneUse,
+    standing: Standing,
+    inspection: Inspection,
+    refusals: list[RecordedRefusal],
+    granted_ms: int,
+    now_ms: int,
+) -> dict[str, Any]:
+    """A refusal whose wait is not over may show what this node's store cannot.
+
+    `granted_ms` is when the key got its override, or 0.
+    """
+    state = "would_be_refused" if use.dry_run else "refused"
+    waiting = [each for each in refusals if each.until_ms > now_ms]
+    if inspection.is_fallback and not inspection.state:
+        # What Redis refused before it failed no longer holds.
+        waiting = [each for each in waiting if each.reason == "unavailable"]
+    latest = max(waiting, key=lambda each: each.last_ms, default=None)
+    if not latest or standing.state == state:
+        return standing._asdict() | {"node": None}
+    left_ms, is_by_limit = latest.until_ms - now_ms, latest.reason == "limit"
+    is_outdated = is_by_limit and latest.last_ms < granted_ms
+    if (latest.node and not use.zone.spec.is_fleet_wide) or not inspection.state:
+        shown = UNKNOWN._asdict() | {"node": latest.node or None}
+        return shown if is_outdated else shown | {"state": state, "wait_ms": left_ms}
+    is_costly = is_by_limit and not isinstance(use.reserve or use.cost, int)
+    if is_costly and standing.used and not (is_outdated or use.dry_run):
+        standing = standing._replace(state="refused_if_costly", wait_ms=left_ms)
+    return standing._asdict() | {"node": None}
 
 
 def _shown_use(use: ZoneUse, routes: list[str]) -> dict[str, Any]:

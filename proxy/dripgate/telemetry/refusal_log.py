@@ -1,8 +1,9 @@
 """The node's record of recent refusals, which is bounded and holds no secret."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from heapq import nlargest
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from dripgate.engine.address import Network, parse_address
 from dripgate.telemetry.fair_share import Subject, fairest_first
 from dripgate.telemetry.refusal_batch import RecentRefusals
 
-# It is cut back to the second when it passes the first.
-MAX_REFUSALS, KEPT_REFUSALS = 16_384, 8192
+MAX_REFUSALS = 16_384
+# A full log cuts back only its largest shard, so that the supervisor does not pause for long.
+SHARDS, KEPT_PER_SHARD = 8, 1024
 KEPT_FOR_MS = 24 * 3_600_000
 MAX_FOUND = 100
 MAX_FOLLOWED_ADDRESSES = 5
@@ -50,37 +52,38 @@ class RefusalQuery(NamedTuple):
 
 class RefusalLog:
     def __init__(self) -> None:
-        self._refusals: dict[Subject, RecordedRefusal] = {}
+        self._shards: list[dict[Subject, RecordedRefusal]] = [{} for _ in range(SHARDS)]
 
     def __len__(self) -> int:
-        return len(self._refusals)
+        return sum(map(len, self._shards))
+
+    def __iter__(self) -> Iterator[RecordedRefusal]:
+        return chain.from_iterable(shard.values() for shard in self._shards)
 
     def add(self, batch: RecentRefusals) -> None:
         for (address, route, refuser, _, reason, dry_run), entry in batch.entries.items():
             count, last_ms, wait_ms, first_ms, status, label, fingerprint, alias = entry
             first_ms, last_ms = batch.start_ms + first_ms, batch.start_ms + last_ms
             subject = address, route, refuser, fingerprint, reason, dry_run
-            if (known := self._refusals.get(subject)) is None:
+            shard = self._shards[hash(subject) % SHARDS]
+            if (known := shard.get(subject)) is None:
                 about = address, route, refuser, reason, dry_run, status, label, fingerprint, alias
-                known = self._refusals[subject] = RecordedRefusal(*about, 0, first_ms, 0, 0)
+                known = shard[subject] = RecordedRefusal(*about, 0, first_ms, 0, 0)
             known.count += count
             known.alias = alias or known.alias
             if last_ms >= known.last_ms:
                 known.last_ms, known.until_ms, known.status = last_ms, last_ms + wait_ms, status
-        if len(self._refusals) > MAX_REFUSALS:
-            refusals = self._refusals
-            newest = sorted(refusals, key=lambda each: -refusals[each].last_ms)
-            self._refusals = {
-                each: refusals[each] for each in fairest_first(newest)[:KEPT_REFUSALS]
-            }
+        while len(self) > MAX_REFUSALS:
+            _cut_back(max(self._shards, key=len))
 
     def search(self, query: RefusalQuery, now_ms: int) -> list[RecordedRefusal]:
         """The latest that match, newest first.
 
         A key leads on to its latest addresses, where a limit by address or a rule may have refused
-        the same client. Other keys behind those addresses are left out.
+        the same client. Other keys behind those addresses are left out, unless one in another zone
+        has the same label, and so may be the same text.
         """
-        recent = [each for each in self._refusals.values() if now_ms - each.last_ms < KEPT_FOR_MS]
+        recent = [each for each in self if now_ms - each.last_ms < KEPT_FOR_MS]
         wanted = set(query.fingerprints)
         found = _newest(each for each in recent if _has_any(each, wanted))
         if network := query.network:
@@ -89,21 +92,24 @@ class RefusalLog:
             more = [each for each in recent if each.address in inside]
         else:
             followed = [*dict.fromkeys(each.address for each in found)][:MAX_FOLLOWED_ADDRESSES]
-            labels = {"", *(each.label for each in found)}
+            labels, zones = {each.label for each in found}, {each.refuser for each in found}
             more = [
                 each
                 for each in recent
-                if each.address in followed and (each.label in labels or _is_by_address(each))
+                if each.address in followed
+                and (not is_of_a_key(each) or (each.label in labels and each.refuser not in zones))
             ]
         found += _newest(each for each in more if not _has_any(each, wanted))
         return _newest(found[:MAX_FOUND])
 
     def of_key(self, zone: str, fingerprints: Collection[bytes]) -> list[RecordedRefusal]:
-        return [
-            each
-            for each in self._refusals.values()
-            if each.refuser == zone and _has_any(each, fingerprints)
-        ]
+        return [each for each in self if each.refuser == zone and _has_any(each, fingerprints)]
+
+
+def _cut_back(shard: dict[Subject, RecordedRefusal]) -> None:
+    newest = sorted(shard, key=lambda each: -shard[each].last_ms)
+    for subject in fairest_first(newest)[KEPT_PER_SHARD:]:
+        del shard[subject]
 
 
 def _newest(refusals: Iterable[RecordedRefusal]) -> list[RecordedRefusal]:
@@ -114,12 +120,12 @@ def _has_any(refusal: RecordedRefusal, fingerprints: Collection[bytes]) -> bool:
     return refusal.fingerprint in fingerprints or refusal.alias in fingerprints
 
 
-def _is_by_address(refusal: RecordedRefusal) -> bool:
-    """Whether its key is its address, or a prefix of that."""
+def is_of_a_key(refusal: RecordedRefusal) -> bool:
+    """Whether it has a key, other than its address or a prefix of that."""
     address, (_, _, prefix) = parse_address(refusal.address), refusal.label.partition("/")
     if address and prefix.isascii() and prefix.isdigit() and int(prefix) <= address.bits:
-        return refusal.label == address.grouped(int(prefix), int(prefix))
-    return refusal.label == refusal.address
+        return refusal.label != address.grouped(int(prefix), int(prefix))
+    return refusal.label not in ("", refusal.address)
 
 
 def _is_within(text: str, network: Network) -> bool:

@@ -2,13 +2,18 @@
 
 // A label this long may have been cut.
 const MAX_WHOLE_LABEL_BYTES = 45;
+// The longest IPv6 range fits.
+const MAX_SHOWN_LENGTH = 49;
 
 // The text that is looked up, what to call it, and the request for it that is under way.
 let asked = null;
 
 const isLookingUp = () => Boolean(asked?.request);
 
-function lookUp(text, name = text) {
+/** A token would fill the screen, and show in every screenshot. */
+const shortened = (text) => (text.length > MAX_SHOWN_LENGTH ? `${text.slice(0, 8)}…${text.slice(-4)}` : text);
+
+function lookUp(text, name = shortened(text)) {
   asked = { text, name, request: null };
   for (const list of $("#findings").querySelectorAll("ul")) list.replaceChildren();
   releaseHold();
@@ -84,7 +89,9 @@ function showAddressBan(row, ban) {
 function showKey(row, zone, key, text) {
   row.dataset.zone = zone.name;
   write($(".name", row), zone.name);
-  write($(".label", row), key.label || key.id);
+  // Masked keys may look alike.
+  const hasTwin = zone.keys.some((each) => each !== key && each.label === key.label);
+  write($(".label", row), joinParts(key.label, (hasTwin || !key.label) && key.id));
   write($(".plan", row), key.plan ? `plan ${key.plan}` : "no plan");
   $(".plan", row).hidden = !zone.plans.length;
   bindReset($(".reset", row), zone.name, key, { text });
