@@ -111,6 +111,31 @@ def test_a_resize_and_a_restart_keep_a_key_by_its_own_plan(tmp_path, rule):
         assert zones.outcomes(1, 0, "/slow?plan=slow") == ["REJECTED"]
 
 
+@pytest.mark.parametrize("rule", ["rate: 1r/h", "algorithm: concurrency, limit: 1"])
+def test_an_unlimited_key_passes_a_full_table_and_evicts_nobody(limiter, rule):
+    plans = "plan: $arg_plan, plans: {staff: unlimited}"
+    zones = limiter(f"zones: {{z: {{key: $uri, size: 32k, {rule}, {plans}}}}}\nlimits: z")
+    for number in range(3000):
+        zones.decide(0, f"/{number}")
+    evictions = zones.store.zones["z"].keys.evictions
+    assert {zones.decide(0, f"/staff-{n}?plan=staff").outcome for n in range(100)} == {"PASSED"}
+    assert zones.store.zones["z"].keys.evictions == evictions
+
+
+@pytest.mark.parametrize(
+    ("key", "label"),
+    [
+        ("a" * 49, "a" * 49),
+        ("a" * 50, "a" * 46 + "…"),
+        ("é" * 24, "é" * 24),
+        ("é" * 25, "é" * 23 + "…"),
+    ],
+)
+def test_a_label_that_is_cut_says_so(limiter, key, label):
+    zones = limiter(f"zones: {{z: {{key: {key}, rate: 1r/s}}}}\nlimits: z")
+    assert zones.decide(0).charges[0].label == label
+
+
 def test_plans_have_different_numbers_which_are_part_of_the_stored_format():
     numbers = number_plans(f"plan-{each}" for each in range(256)).values()
     assert len(set(numbers)) == 256

@@ -70,6 +70,28 @@ async def test_a_look_up_judges_by_the_plan_of_the_last_request(in_each_store, a
     assert await standing_after("staff", 1) == ("staff", None, 0, False)
 
 
+@pytest.mark.parametrize(
+    "size", ["burst: 19, nodelay: true", "algorithm: token_bucket, capacity: 20"]
+)
+@pytest.mark.parametrize(
+    ("rate", "other", "first", "second", "counts"),
+    [
+        ("1r/m", "10r/s", "other", "", [20, 15, 1]),
+        ("10r/s", "1r/m", "", "other", [20, 15, 1]),
+        ("1r/m", "10r/s", "", "other", [20, 0, 20]),
+    ],
+)
+async def test_a_bucket_drains_at_the_rate_of_the_plan_that_it_had(
+    in_each_store, clock, size, rate, other, first, second, counts
+):
+    plans = f"plan: $arg_plan, plans: {{other: {{rate: {other}}}}}"
+    proxy, found = await in_each_store(f"key: k, rate: {rate}, {size}, {plans}"), []
+    for plan, pause_ms in (first, 1500), (second, 60_000), (second, 0):
+        found.append(await admitted(proxy, plan, 25))
+        clock.advance(pause_ms)
+    assert found == counts
+
+
 async def test_an_unlimited_key_passes_while_a_closed_zone_has_no_redis(node, tmp_path):
     proxy = await node(f"url: 'unix://{tmp_path}/absent'", zone("leaky_bucket"))
     assert [await admitted(proxy, plan) for plan in ("pro", "staff")] == [0, 10]

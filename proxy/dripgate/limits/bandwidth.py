@@ -54,6 +54,9 @@ class Bandwidth(Rule):
             True, wait_ms, (level_millibytes, max(now_ms, state[1])), remaining, reset_ms
         )
 
+    def drained(self, state: State, now_ms: int) -> State:
+        return self.surcharge(state, now_ms, 0)
+
     def refund(self, state: State, charged: State, cost: int) -> State:
         # Only a piece that is still waiting is given back, so none of it has drained.
         return max(0, state[0] - cost * MILLI), state[1]

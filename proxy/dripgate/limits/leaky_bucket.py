@@ -102,6 +102,9 @@ class LeakyBucket(Rule):
         level_milli, last_ms = self.decide(state, now_ms, 0).state
         return min(level_milli + cost * MILLI, MAX_EXACT // self._period_ms), last_ms
 
+    def drained(self, state: State, now_ms: int) -> State:
+        return self.surcharge(state, now_ms, 0)
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
         level_milli, last_ms = admission.state
         now_ms = last_ms + self._drain_ms(level_milli) - admission.reset_ms

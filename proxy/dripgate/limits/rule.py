@@ -133,6 +133,10 @@ class Rule(Ranking):
         """Charges `cost` now, even if it does not fit. What is over the quota is the key's debt."""
         return self.decide(state, now_ms, cost).state
 
+    def drained(self, state: State, now_ms: int) -> State:
+        """The state for a rule with another rate to go on from. Only a bucket's differs."""
+        return state
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
         """After an admission that left less than `cost`, how long until the next would pass."""
         return admission.reset_ms

@@ -71,6 +71,9 @@ class TokenBucket(Rule):
         spent_grains, grains_per_token, last_ms = self.decide(state, now_ms, 0).state
         return min(spent_grains + self._grains(cost), MAX_EXACT), grains_per_token, last_ms
 
+    def drained(self, state: State, now_ms: int) -> State:
+        return self.surcharge(state, now_ms, 0)
+
     def next_wait_ms(self, admission: Verdict, cost: int) -> int:
         following = self.decide(admission.state, admission.state[2], cost)
         return 0 if following.admitted else following.wait_ms

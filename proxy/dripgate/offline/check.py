@@ -112,7 +112,10 @@ def describe_use(config: Config, use: ZoneUse, lists_plans: bool = True) -> list
             sentences.append(zone.spec.ban.describe())
     if zone.spec.reports_usage:
         most = keys_held_by(zone.spec.size_bytes)
-        sentences.append(f"Usage is reported. Its size holds {most:,} keys; more may get 503.")
+        each = " for each entry of its key" * (len(zone.key) > 1)
+        sentences.append(
+            f"Usage is reported. Its size holds {most:,} keys{each}; more may get 503."
+        )
     if zone.when:
         sentences.append(f"Applies only when {describe_conditions(config, zone.when, ' and ')}.")
     if zone.unless:

@@ -7,7 +7,7 @@ from dripgate.limits.ban import Ban
 from dripgate.limits.plan_marks import PlanRanking
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State, Verdict
-from dripgate.stores.usage import UsagePage
+from dripgate.stores.usage import UsagePage, cut_to
 
 # What gave a receipt its verdict: the zone's rule, a ban, or a store that could not count.
 Reason = Literal["limit", "ban", "unavailable"]
@@ -273,10 +273,10 @@ def label_of(zone: ZoneSpec, key: str) -> str:
     entry, text = split_key(key)
     if zone.secret_entries[entry]:
         text = _masked(text)
-    if text.isascii():
+    if text.isascii() and len(text) <= MAX_LABEL_BYTES:
         # The same as below, and much quicker.
-        return text[:MAX_LABEL_BYTES]
-    return text.encode(errors="replace")[:MAX_LABEL_BYTES].decode(errors="ignore")
+        return text
+    return cut_to(text.encode(errors="replace"), MAX_LABEL_BYTES).decode()
 
 
 def narrowed(scope: Scope, charge: Charge, verdict: Verdict) -> Scope:

@@ -43,6 +43,11 @@ def keys_held_by(size_bytes: int) -> int:
 def stored_name(shown_key: str) -> bytes:
     """`shown_key` is a key as `stored_key` makes it, and masked if it is secret."""
     name = shown_key[: MAX_NAME_BYTES + 2].encode(errors="backslashreplace")
-    if len(name) <= 1 + MAX_NAME_BYTES:
-        return name
-    return name[: 1 + MAX_NAME_BYTES - len(CUT_MARK)].decode(errors="ignore").encode() + CUT_MARK
+    return cut_to(name, 1 + MAX_NAME_BYTES)
+
+
+def cut_to(text: bytes, most_bytes: int) -> bytes:
+    """Cuts UTF-8 between two characters, and marks the cut."""
+    if len(text) <= most_bytes:
+        return text
+    return text[: most_bytes - len(CUT_MARK)].decode(errors="ignore").encode() + CUT_MARK

@@ -24,6 +24,7 @@ cdef class LocalZone:
     cdef readonly HashTable keys, bans, tallies
 
     cdef Lookup judge(self, Charge charge, long long now_ms)
+    cdef _change_plan(self, Charge charge, Py_ssize_t slot, bytes fingerprint, long long now_ms)
     cdef commit(self, Charge charge, Lookup lookup, long long now_ms)
     cdef adjust(self, Receipt receipt, long long amount, long long now_ms)
     cdef Py_ssize_t _make_room(self, Charge charge, bytes fingerprint, long long now_ms) except -2

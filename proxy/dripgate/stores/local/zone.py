@@ -103,12 +103,12 @@ class LocalZone:
         return True
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
-        """Decides without charging. Only the key's plan and a count towards a ban are written."""
+        """Decides without charging. Only a new plan and a count towards a ban are written."""
         fingerprint = self.keys.fingerprint(charge.key)
         slot = self.keys.find(fingerprint)
+        if slot >= 0 and self.keys.mark_in(slot) != charge.plan_mark:
+            self._change_plan(charge, slot, fingerprint, now_ms)
         state = self.keys.state_in(slot)
-        if slot >= 0:
-            self.keys.mark(slot, charge.plan_mark)
         if charge.is_reservation:
             verdict = charge.rule.reserve(state, now_ms, charge.cost)
         else:
@@ -117,6 +117,14 @@ class LocalZone:
         if self.bans is not None and (ban := charge.zone.ban):
             _apply_ban(self.bans, ban, charge, lookup, now_ms)
         return lookup
+
+    def _change_plan(self, charge: Charge, slot: int, fingerprint: bytes, now_ms: int) -> None:
+        """Until now, the key has drained at the rate of the plan that it had."""
+        before, state = plan_number_in(self.keys.mark_in(slot)), self.keys.state_in(slot)
+        if before != plan_number_in(charge.plan_mark):
+            state = charge.zone.plan_rules.get(before, charge.zone.rule).drained(state, now_ms)
+        self.keys.mark(slot, charge.plan_mark)
+        self.keys.write(slot, fingerprint, state)
 
     def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
         if charge.is_reservation:
@@ -128,7 +136,8 @@ class LocalZone:
         slot = lookup.slot
         if slot < 0:
             slot = self._make_room(charge, lookup.fingerprint, now_ms)
-        self.keys.write(slot, lookup.fingerprint, lookup.verdict.state)
+        if slot >= 0:
+            self.keys.write(slot, lookup.fingerprint, lookup.verdict.state)
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         charge, fingerprint = receipt.charge, receipt.fingerprint
@@ -150,8 +159,13 @@ class LocalZone:
             self.keys.write(slot, fingerprint, refunded)
 
     def _make_room(self, charge: Charge, fingerprint: bytes, now_ms: int) -> int:
-        slot = self.keys.make_room(fingerprint, charge.zone.ranking, now_ms)
-        self.keys.mark(slot, charge.plan_mark)
+        """A charge of nothing, such as an unlimited key's, evicts nobody and may get no slot."""
+        if charge.cost or charge.is_reservation:
+            slot = self.keys.make_room(fingerprint, charge.zone.ranking, now_ms)
+        else:
+            slot = self.keys.find_room(fingerprint, charge.zone.ranking, now_ms)
+        if slot >= 0:
+            self.keys.mark(slot, charge.plan_mark)
         return slot
 
     def fingerprint_of(self, key: KeyOrFingerprint) -> bytes:
@@ -211,7 +225,7 @@ class InFlightZone(LocalZone):
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
         lookup = LocalZone.judge(self, charge, now_ms)
-        if lookup.verdict.admitted:
+        if lookup.verdict.admitted and charge.cost:
             if lookup.slot < 0:
                 lookup.slot = self.keys.find_room(lookup.fingerprint, HELD_SLOTS, now_ms)
             if lookup.slot < 0 or self._holder(charge.key)[0] < 0:
@@ -219,8 +233,9 @@ class InFlightZone(LocalZone):
         return lookup
 
     def commit(self, charge: Charge, lookup: Lookup, now_ms: int) -> None:
-        self._hold(charge.key, lookup.fingerprint, charge.cost)
-        self.keys.mark(lookup.slot, charge.plan_mark)
+        if charge.cost:
+            self._hold(charge.key, lookup.fingerprint, charge.cost)
+            self.keys.mark(lookup.slot, charge.plan_mark)
         LocalZone.commit(self, charge, lookup, now_ms)
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:

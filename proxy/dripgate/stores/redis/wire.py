@@ -86,7 +86,7 @@ def batch_script() -> Script:
         for number, name in enumerate(ALGORITHMS)
     ]
     return script(
-        lua("values"), *algorithms, *map(lua, ("ban", "ledger", "plan", "refund_tally", "batch"))
+        lua("values"), *algorithms, *map(lua, ("ban", "ledger", "refund_tally", "plan", "batch"))
     )
 
 

@@ -57,6 +57,7 @@ local function judge()
     return { charge = charge, state = {}, banned_until_ms = 0, flag = charge.d and 'U' or 'T' }
   end
   if charge.algorithm.shorten then charge.algorithm.shorten(key, state) end
+  if plan_key then state = change_plan(key, state, load(plan_key), charge) end
 
   local charged, expiry_ms, admitted
   if charge.is_unlimited then
@@ -105,7 +106,7 @@ local function decide(count, scope)
       result.flag = 'C'
     end
     if result.plan_key and (result.flag == 'C' or #state > 0) then
-      note_plan(result.plan_key, charge.plan, result.expiry_ms)
+      note_plan(result.plan_key, charge, result.expiry_ms)
     end
     if charge.algorithm.summary then state = charge.algorithm.summary(state) end
     reply[#reply + 1] = pack(
