@@ -10,8 +10,11 @@ import pytest
 
 from dripgate.config import parse_config
 from dripgate.config.problems import ConfigError
+from dripgate.frontends import key_wait
+from dripgate.telemetry.refusal_log import RefusalLog
 from tests.support.issuer import SECRET, bearer, token
 from tests.support.proxies import frozen
+from tests.support.wire import request, until
 
 ALICE, BOB = "192.0.2.1", "192.0.2.2"
 ONE_WORKER = "\nadmin: 127.0.0.1:0\ntrusted_proxies: [127.0.0.1]\n"
@@ -198,3 +201,14 @@ async def test_another_site_cannot_look_a_client_up(node):
     proxy, headers = await node(), {"Origin": "https://example.com", "Content-Type": "text/plain"}
     answer = await proxy.admin.get("/look-up", headers, method="POST", body=b'{"text": "a"}')
     assert answer.status == 403
+
+
+async def test_a_request_that_cannot_wait_for_keys_is_on_record(serve, issuer, monkeypatch):
+    monkeypatch.setattr(key_wait, "MAX_WAITING", 1)
+    proxy = await serve(issuer.setting + "deny: [{when: {$jwt_sub: ''}}]")
+    await proxy.connect(request(headers=bearer(token())))
+    await until(lambda: proxy.server.gateway.in_flight)
+    assert await proxy.statuses(1, headers=bearer(token())) == [503]
+    log = RefusalLog()
+    log.add(proxy.worker.state.refusals.take())
+    assert [(each.reason, each.refuser, each.status) for each in log] == [("unavailable", "", 503)]

@@ -50,3 +50,5 @@ cdef class Gateway:
 
     cpdef settle_costs(self, Exchange exchange, response)
     cpdef finish(self, Exchange exchange)
+
+cpdef _refuse_for_keys(Ticket ticket)

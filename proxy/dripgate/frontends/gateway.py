@@ -87,7 +87,8 @@ class Gateway:
         if ticket.needs_claims:
             assert self.token_gate is not None
             may_wait = ticket.route is not None and ticket.route.enforces_claims
-            self.token_gate.verify(exchange, may_wait, partial(self._decide_with_claims, exchange))
+            on_claims = partial(self._decide_with_claims, exchange)
+            self.token_gate.verify(exchange, may_wait, on_claims, partial(_refuse_for_keys, ticket))
         elif ticket.is_pending:
             ticket.on_decided = partial(exchange.client.run, partial(self._act, exchange, ticket))
         else:
@@ -216,6 +217,10 @@ class Gateway:
                 exchange.sent_bytes,
                 ticket,
             )
+
+
+def _refuse_for_keys(ticket: Ticket) -> None:
+    ticket.refuse("unavailable", 503)
 
 
 def _reply(exchange: Exchange, page: Page) -> None:

@@ -34,12 +34,19 @@ class TokenGate:
         if status.url == self.jwks_url:
             self.tokens.use_keys(status.keys)
 
-    def verify(self, exchange: Exchange, may_wait: bool, on_claims: Callable[[], None]) -> None:
+    def verify(
+        self,
+        exchange: Exchange,
+        may_wait: bool,
+        on_claims: Callable[[], None],
+        on_refused: Callable[[], None],
+    ) -> None:
         """Calls `on_claims` once the request has its claims, unless it ends first.
 
-        Only if it `may_wait` is it held for keys, which a dry run must not cause.
+        Only if it `may_wait` is it held for keys, which a dry run must not cause. If it cannot
+        be held, `on_refused` is called before it gets 503.
         """
-        Verification(self, exchange, may_wait, on_claims).take_turn()
+        Verification(self, exchange, may_wait, on_claims, on_refused).take_turn()
 
 
 class Verification:
@@ -50,17 +57,23 @@ class Verification:
         "_holder",
         "_may_wait",
         "_on_claims",
+        "_on_refused",
         "_request",
         "_tried",
     )
 
     def __init__(
-        self, gate: TokenGate, exchange: Exchange, may_wait: bool, on_claims: Callable[[], None]
+        self,
+        gate: TokenGate,
+        exchange: Exchange,
+        may_wait: bool,
+        on_claims: Callable[[], None],
+        on_refused: Callable[[], None],
     ) -> None:
         assert exchange.request is not None
         self._gate, self._exchange, self._on_claims = gate, exchange, on_claims
         self._request, self._holder = exchange.request, holder_of(exchange.request)
-        self._may_wait = may_wait
+        self._may_wait, self._on_refused = may_wait, on_refused
         # What is wrong with the token, and the keys with which that was found.
         self._fault: TokenFault | None = None
         self._tried: tuple[TokenKey, ...] | None = None
@@ -118,6 +131,7 @@ class Verification:
         state = self._gate.state
         state.counters.events["jwt_turned_away", ""] += 1
         state.errors.note("jwt: the wait for keys refused", self._exchange.client_text())
+        self._on_refused()
         self._exchange.fail(HttpError(503, lines=retry_after(TURNED_AWAY_RETRY_MS)))
 
     def _later(self, step: Callable[[], None]) -> Callable[[], None]:

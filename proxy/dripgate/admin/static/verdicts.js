@@ -71,6 +71,7 @@ function summaryOf({ bans, zones, refusals }) {
 }
 
 function causeOf({ reason, zone, rule }) {
+  if (reason === "unavailable" && !zone) return "it could not wait for the issuer's keys";
   const where = rule ? ` by ${rule}` : zone ? ` in ${zone}` : "";
   return (REASONS[reason] ?? reason) + where;
 }
