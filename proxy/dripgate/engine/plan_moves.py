@@ -1,6 +1,5 @@
 """How long a key may wait after it moves from a fast bucket to a slow one."""
 
-from dripgate.limits.bandwidth import Bandwidth
 from dripgate.limits.rule import Rule
 from dripgate.limits.units import describe_duration
 
@@ -10,11 +9,7 @@ LONG_LOCKOUT_MS = 60 * MINUTE_MS
 
 def warning_on_move(before: Rule, own: Rule) -> str | None:
     """The rest of a sentence, if a key that has used all of `before` waits long under `own`."""
-    if isinstance(before, Bandwidth):
-        size = before.burst_bytes
-    elif before.quota:
-        size = before.quota.size
-    else:
+    if not (size := before.most_at_once):
         return None
     used = before.decide((0,) * before.state_length, 0, size)
     wait_ms = own.decide(used.state, 0, 1).wait_ms

@@ -29,6 +29,10 @@ class Bandwidth(Rule):
         super().__init__((bytes_per_s, burst_bytes), None, Lifetime.METERED)
 
     @property
+    def most_at_once(self) -> int:
+        return self.burst_bytes
+
+    @property
     def owed_per_cost(self) -> int:
         return MILLI
 

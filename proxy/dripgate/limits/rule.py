@@ -177,6 +177,11 @@ class Rule(Ranking):
         raise NotImplementedError
 
     @property
+    def most_at_once(self) -> int:
+        """The cost that takes a new key to its limit. Zero if it has none."""
+        return self.quota.size if self.quota else 0
+
+    @property
     def owed_per_cost(self) -> int:
         """What `owed` counts for a cost of 1."""
         return 1
