@@ -129,8 +129,8 @@ def _read_override(runtime: Runtime, zone: ZonePolicy, terms: RecordTerms) -> Ov
         amounts = read_amounts(runtime.config.zones[zone.spec.name], fields)
     except ConfigError as error:
         raise BadTermsError(str(error)) from None
-    for of_plan in ({}, *plans.amounts.values()):
-        rule = zone.spec.rule.with_amounts({**plans.own, **(of_plan or {}), **amounts})
+    for each in ("", *plans.amounts):
+        rule = zone.spec.rule.with_amounts({**plans.amounts_on(each), **amounts})
         if rule.largest_number > MAX_RULE_NUMBER:
             raise BadTermsError("the limit is too large to count exactly")
     return Override(plan, amounts, terms.others, terms.note, "", [])

@@ -9,7 +9,7 @@ from dripgate.admin.readings import id_of
 from dripgate.admin.runtime import Runtime
 from dripgate.engine.allowances import Standing, is_on_record, standing_of
 from dripgate.engine.overrides import ZoneOverrides, decode
-from dripgate.engine.plans import terms_of
+from dripgate.engine.plans import plan_in_force, terms_of
 from dripgate.engine.policy import ZonePolicy, ZoneUse
 from dripgate.errors import OperatorError
 from dripgate.stores.records.table import VERSIONS_PER_MS
@@ -70,12 +70,10 @@ class Standings:
             refusals = [each for each in key.refusals if each.route in routes]
             shown = _with_evidence(use, standing, inspection, refusals, granted_ms, now_ms)
             uses.append(_shown_use(use, routes) | shown)
-        if override and override.plan in zone.plans.amounts:
-            plan = override.plan
         return {
             "id": id_of(key.fingerprints[0]),
             "label": key.label or (override.label if override else ""),
-            "plan": plan or None,
+            "plan": plan_in_force(zone.plans, plan, override) or None,
             "override": record and shown_override(name, record, now_ms),
             "banned_for_ms": max(0, state.banned_until_ms - state.now_ms) if state else 0,
             "fallback": is_fallback,

@@ -74,7 +74,7 @@ def _zone(config: Config, name: str, reserves: bool, maps: Mapping[str, MapPolic
         reserves=reserves,
         reports_usage=zone.reports_usage,
         plan_rules={
-            number: rule.with_amounts({**plans.own, **(plans.amounts[plan] or {})})
+            number: rule.with_amounts(plans.amounts_on(plan))
             for plan, number in plans.numbers.items()
         },
     )

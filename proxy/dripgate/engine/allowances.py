@@ -1,6 +1,7 @@
 """What an operator asks of a zone: how a key stands, and its reset."""
 
 from contextlib import suppress
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from dripgate.engine.address import parse_address
@@ -100,18 +101,17 @@ async def look_up(
     zone = policy.zones[zone_name]
     default_cost = 0 if zone.spec.rule.lifetime is Lifetime.METERED else 1
     unused = ZoneUse(zone, zone.spec.rule, default_cost, dry_run=False, status=429)
-    use, overrides = (
-        [*policy.uses_of(zone_name), unused][0],
-        ZoneOverrides(zone.spec, records, store),
-    )
+    use = next(iter(policy.uses_of(zone_name)), unused)
+    overrides = ZoneOverrides(zone.spec, records, store)
     found = []
     for each in stored_keys(zone, key):
         state, record = await store.inspect(zone.spec, each, now_ms), overrides.find(each, now_ms)
         plan = zone.plans.name_of(state.plan_number)
         terms = terms_of(use, plan, record and decode(record.value))
         is_known = is_on_record(state) or record is not None
-        found.append((is_known, _allowance(state, terms, use.least_needed, record)))
-    return min(found, key=lambda each: (-each[1].retry_after_ms, not each[0], each[1].remaining))[1]
+        allowance = _allowance(state, terms, use.least_needed, record)
+        found.append(((-allowance.retry_after_ms, not is_known, allowance.remaining), allowance))
+    return min(found, key=itemgetter(0))[1]
 
 
 async def likely_key(

@@ -5,7 +5,7 @@ those of the route's use.
 """
 
 from dripgate.engine.overrides import Override, ZoneOverrides, decode
-from dripgate.engine.policy import ZoneUse
+from dripgate.engine.policy import PlanTable, ZoneUse
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, Request
 from dripgate.limits.calendar_window import parse_billing_day
@@ -32,19 +32,22 @@ class Terms:
         self.by_day: dict[int, Terms] = {}
 
 
+def plan_in_force(table: PlanTable, named_plan: str, override: Override | None) -> str:
+    """The override's or else the request's, if the zone knows it. Empty for the zone's own."""
+    if override and override.plan in table.amounts:
+        return override.plan
+    return named_plan if named_plan in table.amounts else ""
+
+
 def terms_of(use: ZoneUse, named_plan: str = "", override: Override | None = None) -> Terms:
-    """`named_plan` is the request's. One that the zone does not know stands for its own amounts."""
+    """`named_plan` is the request's."""
     table = use.zone.plans
     plan_mark = table.numbers.get(named_plan, 0) + (OVERRIDDEN if override else 0)
-    plan = named_plan if named_plan in table.amounts else ""
-    if override and override.plan in table.amounts:
-        plan = override.plan
-    of_plan, of_override = table.amounts.get(plan, {}), override.amounts if override else {}
-    if of_plan is None and not of_override:
+    plan = plan_in_force(table, named_plan, override)
+    of_override = override.amounts if override else {}
+    if table.amounts.get(plan, {}) is None and not of_override:
         return Terms(Unlimited(use.rule), plan, plan_mark, use.zone.spec.reports_usage)
-    rule = use.rule.with_amounts(
-        {**table.own, **(of_plan or {}), **of_override, **dict(use.amounts)}
-    )
+    rule = use.rule.with_amounts({**table.amounts_on(plan), **of_override, **dict(use.amounts)})
     if override and rule.largest_number > MAX_RULE_NUMBER:
         # It was checked against the amounts of its day, and a reload has changed those.
         return terms_of(use, named_plan)

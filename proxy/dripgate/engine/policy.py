@@ -88,6 +88,10 @@ class PlanTable:
         of_day = {self.billing_day.name} if self.billing_day else set()
         return of_day | (self.source.variables if self.source else set())
 
+    def amounts_on(self, plan: str) -> Amounts:
+        """The zone's own, with what the plan replaces. An unlimited one replaces none."""
+        return {**self.own, **(self.amounts.get(plan) or {})}
+
     def name_of(self, number: int) -> str:
         """Empty for the zone's own amounts, and for a plan that is gone."""
         return next((name for name, each in self.numbers.items() if each == number), "")

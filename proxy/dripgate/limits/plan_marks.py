@@ -1,7 +1,8 @@
 """The mark that a store keeps beside a key, of the plan that the key's last request had.
 
-A decision never reads it, since each request names its plan. It is for those who have no request:
-a full table that must forget a key, and an operator who looks one up.
+Each request names its own plan. The mark tells a bucket whose plan changes at what rate it has
+drained so far. It also serves those who have no request: a full table that must forget a key, and
+an operator who looks one up.
 
 A mark is the plan's number, or 0 for the zone's own amounts, plus `OVERRIDDEN` if an override was
 in force. The numbers are part of the stored formats.
