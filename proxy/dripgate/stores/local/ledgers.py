@@ -10,11 +10,12 @@ from dripgate.limits.ledger import LEDGER_LENGTH, is_kept
 from dripgate.limits.rule import State
 from dripgate.stores.local.eviction import NeverEvicted
 from dripgate.stores.local.table_file import WORD_BYTES
+from dripgate.stores.local.text_words import as_words, bytes_in, words_for
 from dripgate.stores.usage import MAX_NAME_BYTES, UsageEntry
 
-# Two bytes of length and the name, seven bytes a word, which keeps every word below 2**56.
-NAME_STARTS = range(0, 2 + 1 + MAX_NAME_BYTES, 7)
-STATE_LENGTH = LEDGER_LENGTH + len(NAME_STARTS)
+# Two bytes of length, and the name.
+NAME_WORDS = words_for(2 + 1 + MAX_NAME_BYTES)
+STATE_LENGTH = LEDGER_LENGTH + NAME_WORDS
 STATE = struct.Struct(f"={STATE_LENGTH}q")
 
 
@@ -38,8 +39,7 @@ def holds_usage(role: str) -> bool:
 
 
 def name_words(name: bytes) -> State:
-    data = len(name).to_bytes(2) + name
-    return tuple(int.from_bytes(data[start : start + 7], "little") for start in NAME_STARTS)
+    return as_words(len(name).to_bytes(2) + name, NAME_WORDS)
 
 
 def entries_in(fingerprints: bytes, states: bytes) -> Iterator[UsageEntry]:
@@ -52,5 +52,5 @@ def entries_in(fingerprints: bytes, states: bytes) -> Iterator[UsageEntry]:
 
 
 def _name_in(words: State) -> bytes:
-    end = 2 + int.from_bytes(words[0].to_bytes(7, "little")[:2])
-    return b"".join([word.to_bytes(7, "little") for word in words[: end // 7 + 1]])[2:end]
+    end = 2 + int.from_bytes(bytes_in(words[:1])[:2])
+    return bytes_in(words[: words_for(end)])[2:end]

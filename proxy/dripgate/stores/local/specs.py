@@ -8,10 +8,10 @@ from dripgate.limits.refund_tally import TALLY_RANKING
 from dripgate.limits.rule import Lifetime, Ranking
 from dripgate.stores.local import ledgers
 from dripgate.stores.local.eviction import HELD_SLOTS, HeldSlots, NeverEvicted
+from dripgate.stores.local.text_words import words_for
 from dripgate.stores.store import MAX_LABEL_BYTES, ZoneSpec
 
-# Seven bytes a word, which keeps every word of a table below 2**56.
-LABEL_STARTS = range(0, MAX_LABEL_BYTES, 7)
+LABEL_WORDS = words_for(MAX_LABEL_BYTES)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def table_specs(folder: Path, zone: ZoneSpec) -> dict[str, TableSpec]:
         for entry in zone.entries:
             shapes[ledgers.role_of(entry)] = size_bytes, ledgers.STATE_LENGTH, ledgers.KEPT_LEDGERS
     if zone.ban:
-        shapes["bans"] = size_bytes // 4, bans.STATE_LENGTH + len(LABEL_STARTS), zone.ban
+        shapes["bans"] = size_bytes // 4, bans.STATE_LENGTH + LABEL_WORDS, zone.ban
     return {
         role: TableSpec(zone.name, folder / f"{zone.name}.{zone.identity}.{role}.table", *shape)
         for role, shape in shapes.items()

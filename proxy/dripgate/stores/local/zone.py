@@ -16,11 +16,12 @@ from dripgate.stores.local.eviction import HELD_SLOTS
 from dripgate.stores.local.inventory import file_id
 from dripgate.stores.local.lock import Lock
 from dripgate.stores.local.locking import acquire_while, lock_path, open_lock
-from dripgate.stores.local.specs import LABEL_STARTS, TableSpec
+from dripgate.stores.local.specs import LABEL_WORDS, TableSpec
 from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.local.table_reader import TableReader
 from dripgate.stores.local.tallies import note_refund, note_reservation
+from dripgate.stores.local.text_words import as_words, bytes_in
 from dripgate.stores.local.usage import Losses, TableUsage, read_losses, read_usage
 from dripgate.stores.store import (
     UNAVAILABLE,
@@ -307,10 +308,8 @@ def _apply_ban(
 
 
 def _label_words(label: str) -> State:
-    data = label.encode()
-    return tuple(int.from_bytes(data[start : start + 7], "little") for start in LABEL_STARTS)
+    return as_words(label.encode(), LABEL_WORDS)
 
 
 def _label_in(ban_state: State) -> str:
-    data = b"".join(word.to_bytes(8, "little")[:7] for word in ban_state[bans.STATE_LENGTH :])
-    return data.rstrip(b"\0").decode(errors="replace")
+    return bytes_in(ban_state[bans.STATE_LENGTH :]).rstrip(b"\0").decode(errors="replace")
