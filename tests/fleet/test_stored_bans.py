@@ -63,6 +63,18 @@ async def running(folder, clock, redis=None, yaml=YAML):
                 os.close(records.signal.descriptor)
 
 
+def restore(source, journal, dump, tmp_path, own_redis):
+    """Returns a state folder and any Redis. Only the one that `source` names has the records."""
+    folder, redis = tmp_path / "state", None
+    folder.mkdir()
+    if source == "journal":
+        shutil.copy(journal, folder / FILE_NAME)
+    else:
+        shutil.copy(dump, tmp_path / "dump.rdb")
+        redis = own_redis(f'dir "{tmp_path}"')
+    return folder, redis
+
+
 async def write_bans(folder, clock, redis):
     """Two bans by hand, one that was lifted, and a zone's. Returns the journal and the dump."""
     async with running(folder, clock, redis) as node:
@@ -82,13 +94,7 @@ async def test_stored_bans_hold(own_redis, lua_clock, tmp_path, caplog, source, 
     journal, dump = DUMPS / f"{version}.journal", DUMPS / f"{version}.rdb"
     if version == "current":
         journal, dump = await write_bans(tmp_path / "before", lua_clock, own_redis())
-    folder, redis = tmp_path / "state", None
-    folder.mkdir()
-    if source == "journal":
-        shutil.copy(journal, folder / FILE_NAME)
-    else:
-        shutil.copy(dump, tmp_path / "dump.rdb")
-        redis = own_redis(f'dir "{tmp_path}"')
+    folder, redis = restore(source, journal, dump, tmp_path, own_redis)
 
     lua_clock.advance(HOUR_MS // 2)
     async with running(folder, lua_clock, redis) as node:

@@ -3,8 +3,6 @@
 A fixture is never rewritten: for a new format, add the files that `write_overrides` then makes.
 """
 
-import shutil
-
 import pytest
 
 from dripgate.admin import overrides
@@ -15,7 +13,7 @@ from dripgate.limits.leaky_bucket import LeakyBucket
 from dripgate.limits.rate import Rate
 from dripgate.limits.token_bucket import TokenBucket
 from dripgate.stores.records.journal import FILE_NAME
-from tests.fleet.test_stored_bans import DUMPS, HOUR_MS, running
+from tests.fleet.test_stored_bans import DUMPS, HOUR_MS, restore, running
 
 YAML = """
 zones:
@@ -65,13 +63,7 @@ async def test_stored_overrides_hold(own_redis, lua_clock, tmp_path, caplog, sou
     if version == "current":
         journal, dump = await write_overrides(tmp_path / "before", lua_clock, own_redis())
     assert KEY.encode() not in journal.read_bytes()
-    folder, redis = tmp_path / "state", None
-    folder.mkdir()
-    if source == "journal":
-        shutil.copy(journal, folder / FILE_NAME)
-    else:
-        shutil.copy(dump, tmp_path / "dump.rdb")
-        redis = own_redis(f'dir "{tmp_path}"')
+    folder, redis = restore(source, journal, dump, tmp_path, own_redis)
 
     lua_clock.advance(HOUR_MS // 2)
     async with running(folder, lua_clock, redis, YAML) as node:
