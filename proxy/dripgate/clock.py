@@ -23,6 +23,10 @@ class Clock:
         elapsed_ns = monotonic_ns()
         return (self._anchor_ns + elapsed_ns) // 1_000_000
 
+    def now_us(self) -> int:
+        elapsed_ns = monotonic_ns()
+        return (self._anchor_ns + elapsed_ns) // 1000
+
     def call_later(self, delay_ms: int, callback: Callable[[], None]) -> Cancellable:
         return Timer(delay_ms, callback)
 

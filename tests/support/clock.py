@@ -32,6 +32,9 @@ class FakeClock(Clock):
     def now_ms(self):
         return START_MS + self.elapsed_ms
 
+    def now_us(self):
+        return self.now_ms() * 1000
+
     def call_later(self, delay_ms, callback):
         """As on the real clock, a timer that is cancelled never calls back."""
         timer = FakeTimer(self, callback)

@@ -134,6 +134,9 @@ def _route(
             ZoneUse(zones[name], zone.rule(), counting.cost, zone.dry_run, status, reserve, own)
         )
     headers = route.request_headers.set.values() if route.request_headers else ()
+    forwarding_variables = {name for value in headers for name in value.variables}
+    if route.upstream in config.upstreams:
+        forwarding_variables |= config.upstreams[route.upstream].queue.variables
     return RoutePolicy(
         route.name,
         route.host,
@@ -143,7 +146,7 @@ def _route(
         route.stripped_prefix,
         top_level_deny + _deny_rules(route.deny, f"{route.name} deny"),
         route.max_inspected_bytes or config.max_inspected_bytes,
-        frozenset(name for value in headers for name in value.variables),
+        frozenset(forwarding_variables),
     )
 
 

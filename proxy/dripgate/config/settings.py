@@ -21,6 +21,7 @@ from dripgate.config.deny import DenyRules
 from dripgate.config.jwt import Jwt
 from dripgate.config.maps import Maps
 from dripgate.config.nodes import Node, Table
+from dripgate.config.overload import check_queue_count
 from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
 from dripgate.config.redis import Redis
 from dripgate.config.refusals import Cors, HeaderStyle, Refusal
@@ -168,10 +169,10 @@ class Config(Section):
         1 << 20, alias="max_inspected_body", description="The largest body that limits can read."
     )
     timeouts: Timeouts = Field(Timeouts.model_construct(), description="How long dripgate waits.")
+    maps: Maps = Field({}, description="Variables that are derived from others, by name.")
     upstreams: Annotated[dict[Name, Upstream], Named("{app: {servers: [http://app:8000]}}")] = (
         Field({}, description="Backends, by name.")
     )
-    maps: Maps = Field({}, description="Variables that are derived from others, by name.")
     jwt: Jwt | None = Field(None, description="How tokens are verified, for $jwt_CLAIM.")
     zones: Annotated[dict[Name, AnyZone], Named("{per_ip: {key: $remote_addr, rate: 10r/s}}")] = (
         Field({}, description="Limits and their state, by name.")
@@ -190,6 +191,7 @@ class Config(Section):
         check_distinct_routes(table, problems)
         check_limits(table, problems)
         check_proxy_protocol_has_peers(table, problems)
+        check_queue_count(table, problems)
         check_stores_exist(table, problems)
 
     @model_validator(mode="after")
@@ -231,6 +233,11 @@ class Config(Section):
     def upstreams_in_use(self) -> dict[str, Upstream]:
         """The upstreams that routes use, by name or, where a route gives a URL, by that URL."""
         return {route.upstream: self.upstream_of(route) for route in self.routes if route.upstream}
+
+    @property
+    def queued_upstreams(self) -> dict[str, Upstream]:
+        """Those in use that have a `max_in_flight`."""
+        return {name: each for name, each in self.upstreams_in_use.items() if each.max_in_flight}
 
     def timeouts_of(self, route: Route) -> Timeouts:
         own = {name: duration_ms for name, duration_ms in route.timeouts if duration_ms is not None}

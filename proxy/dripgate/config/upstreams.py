@@ -16,6 +16,13 @@ from pydantic import (
 from dripgate.config.addresses import ServerUrl, parse_host, parse_server_url
 from dripgate.config.crosschecks import check_distinct_servers
 from dripgate.config.nodes import Node, Table, Text
+from dripgate.config.overload import (
+    Adaptive,
+    Queue,
+    check_overload_settings,
+    parse_buffer,
+    parse_max_in_flight,
+)
 from dripgate.config.problems import BadValueError, Problems
 from dripgate.config.section import Listed, ReportedError, Section, parsed_by, scope_of
 from dripgate.config.tls import Authorities
@@ -110,10 +117,23 @@ class Upstream(Section):
         Breaker | None, PlainValidator(_read_breaker, json_schema_input_type=Breaker | bool | str)
     ] = Field(Breaker.model_construct(), description="Its settings, or off.")
     health: Health | None = Field(None, description="Active health checks.")
+    max_in_flight: Annotated[int | Literal["adaptive"] | None, parsed_by(parse_max_in_flight)] = (
+        Field(None, description="How many requests each server gets at a time, or adaptive.")
+    )
+    adaptive: Adaptive = Field(Adaptive.model_construct(), description="Bounds for adaptive.")
+    queue: Queue = Field(Queue.model_construct(), description="Where the other requests wait.")
+    buffer_bytes: Annotated[int, parsed_by(parse_buffer)] = Field(
+        0, alias="buffer", description="How much of a body is held for a slow client, such as 1m."
+    )
+    client_abort: Annotated[
+        Literal["wait", "close"] | None,
+        parsed_by(parse_choice, "a thing to do when a client leaves", ["wait", "close"]),
+    ] = Field(None, description="wait for the backend's answer, or close its connection.")
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         check_distinct_servers(table, problems)
+        check_overload_settings(table, problems)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -131,3 +151,7 @@ class Upstream(Section):
     @property
     def speaks_tls(self) -> bool:
         return any(server.url.scheme == "https" for server in self.servers)
+
+    @property
+    def waits_after_abort(self) -> bool:
+        return self.client_abort == "wait" if self.client_abort else bool(self.max_in_flight)

@@ -186,8 +186,8 @@ class RoutePolicy:
     # The top level's, then its own.
     deny: tuple[DenyRule, ...]
     max_inspected_bytes: int
-    # The variables and maps in the headers that it sets for the backend.
-    header_variables: frozenset[str] = frozenset()
+    # The variables and maps in the headers that it sets, and those that its upstream's queue reads.
+    forwarding_variables: frozenset[str] = frozenset()
 
     @property
     def variables(self) -> set[str]:
@@ -223,7 +223,7 @@ class Policy:
     @property
     def claim_names(self) -> set[str]:
         """The claims that any route or rule reads."""
-        names = [route.variables | route.header_variables for route in self.routes]
+        names = [route.variables | route.forwarding_variables for route in self.routes]
         return claims_behind(
             set().union(*names, *[each.variables for each in self.deny]), self.maps
         )

@@ -51,9 +51,9 @@ class ActiveRoute:
         self.has_variable_costs = False in [use.has_fixed_cost for use in policy.uses]
         behind = variables_behind(policy.variables, maps)
         self.body_variables = [name for name in behind if built_in(name).phase == Phase.BODY]
-        self.reads_claims = bool(claims_behind(behind | policy.header_variables, maps))
+        self.reads_claims = bool(claims_behind(behind | policy.forwarding_variables, maps))
         self.enforces_claims = self.reads_claims and bool(
-            claims_behind(policy.without_dry_runs().variables | policy.header_variables, maps)
+            claims_behind(policy.without_dry_runs().variables | policy.forwarding_variables, maps)
         )
         # What is kept of a body after the decision.
         of_costs = [name for use in policy.uses for name in use.cost_variables]

@@ -36,6 +36,7 @@ RefusalReason = Literal[
     "ban",
     "unavailable",
     "delay_queue_full",
+    "overload",
     "no_route",
     "split_segment",
     "too_large",
