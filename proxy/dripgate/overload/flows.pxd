@@ -39,4 +39,4 @@ cdef class Flows:
     cdef Py_ssize_t to_displace(self) except -1
 
     cdef Py_ssize_t _next_of(self, long long flow, bint is_standing, long long now_us) except -1
-    cdef long long _used_by(self, long long flow, long long now_us) except? -1
+    cdef long long _used_by(self, long long flow, long long now_us) except *

@@ -56,3 +56,6 @@ cdef class Scheduler:
     cdef _vacate(self, long long request, long long now_us)
     cdef _set_state(self, long long request, long long state)
     cdef _begin_changes(self, long long now_us)
+
+    @cython.locals(request=cython.longlong, each=cython.longlong)
+    cdef _rebuild(self, long long now_us)

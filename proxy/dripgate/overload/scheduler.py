@@ -260,8 +260,8 @@ class Scheduler:
         self._flows.clear()
         self._free.clear()
         self._mail.clear()
-        requests = range(1, self._highest[0] + 1)
-        for _, request in sorted([(self._arrived_us[each], each) for each in requests]):
+        arrivals = [(self._arrived_us[each], each) for each in range(1, self._highest[0] + 1)]
+        for _, request in sorted(arrivals):
             state = self._state[request]
             if state == FREE:
                 self._free.append(0, request)
