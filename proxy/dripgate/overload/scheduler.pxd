@@ -2,6 +2,7 @@ import cython
 
 from dripgate.overload.flows cimport Flows
 from dripgate.overload.lists cimport Lists
+from dripgate.overload.samples cimport Samples
 from dripgate.overload.servers cimport ServerSlots
 from dripgate.stores.local.lock cimport Lock
 from dripgate.stores.local.words cimport order_stores
@@ -12,6 +13,7 @@ cdef long long REQUEST_ROWS, WORKER_ROWS, FREE, WAITING, GRANTED, HOLDING, SHED,
 cdef class Scheduler:
     cdef Lock _lock
     cdef readonly ServerSlots servers
+    cdef readonly Samples samples
     cdef Flows _flows
     cdef Lists _free, _mail
     cdef readonly long long[::1] size, length, address
@@ -42,6 +44,16 @@ cdef class Scheduler:
     cpdef Py_ssize_t server_of(self, long long request) except -1
     cpdef put_back(self, long long request, long long now_us)
     cpdef note_loss(self, long long request, long long now_us)
+
+    cpdef observe(
+        self,
+        long long request,
+        long long route,
+        long long outcome,
+        long long latency_us,
+        long long now_us,
+    )
+
     cpdef finish(self, long long request, long long now_us)
     cdef Py_ssize_t _new_request(self, long long worker, long long flow, long long now_us) except -1
     cdef _wait(self, long long request, long long now_us)

@@ -10,6 +10,7 @@ from them, and are rebuilt if a worker has died while it held the lock.
 from dripgate.overload.columns import Columns
 from dripgate.overload.flows import Flows
 from dripgate.overload.lists import Lists
+from dripgate.overload.samples import Samples
 from dripgate.overload.servers import ServerSlots
 from dripgate.stores.local.lock import Lock
 from dripgate.stores.local.words import order_stores
@@ -45,6 +46,7 @@ class Scheduler:
         "_worker",
         "address",
         "length",
+        "samples",
         "servers",
         "size",
         "to_wake",
@@ -56,6 +58,7 @@ class Scheduler:
         # How many requests may wait, which only the supervisor sets, and how many do.
         self.size, self.length = columns.take(), columns.take()
         self.servers = ServerSlots(columns)
+        self.samples = Samples(columns)
         # By request.
         self._state, self._worker = columns.take(REQUEST_ROWS), columns.take(REQUEST_ROWS)
         self._flow, self._server = columns.take(REQUEST_ROWS), columns.take(REQUEST_ROWS)
@@ -157,6 +160,11 @@ class Scheduler:
         """Its client has given up, or its time in the queue is over."""
         if self._state[request] == WAITING or self._granted_us[request] > self._arrived_us[request]:
             self._flows.note_loss(now_us - self._arrived_us[request], now_us)
+
+    def observe(self, request: int, route: int, outcome: int, latency_us: int, now_us: int) -> None:
+        """Tells an adaptive limit how a request ended at its server. Call it before `finish`."""
+        if self._state[request] == HOLDING:
+            self.samples.add(self._server[request], route, outcome, latency_us)
 
     def finish(self, request: int, now_us: int) -> None:
         """Frees its slot or its place in the queue, whichever it has."""

@@ -1,0 +1,77 @@
+"""What a server did at one limit, and how two such measurements compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import log
+from typing import NamedTuple
+
+
+class Latencies(NamedTuple):
+    answers: int = 0
+    sum_us: int = 0
+    sum_of_squares: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The requests that ended in some stretch of time."""
+
+    by_route: Mapping[int, Latencies] = field(default_factory=dict)
+    failures: int = 0
+    duration_us: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        by_route = dict(self.by_route)
+        for route, added in other.by_route.items():
+            had = by_route.get(route, Latencies())
+            by_route[route] = Latencies(*map(sum, zip(had, added, strict=True)))
+        return Tally(by_route, self.failures + other.failures, self.duration_us + other.duration_us)
+
+    @property
+    def answers(self) -> int:
+        return sum(each.answers for each in self.by_route.values())
+
+    @property
+    def turnover_us(self) -> float:
+        """How long the request in a slot takes. Slow ones fill more slots, so they weigh more."""
+        routes = self.by_route.values()
+        return sum(each.sum_of_squares for each in routes) / self._sum_us
+
+    @property
+    def relative_variance(self) -> float:
+        """Of one answer's latency about the mean of its route."""
+        routes = self.by_route.values()
+        deviations = sum(each.sum_of_squares - each.sum_us**2 / each.answers for each in routes)
+        return max(0.0, deviations) * self.answers / self._sum_us**2
+
+    @property
+    def _sum_us(self) -> int:
+        return sum(each.sum_us for each in self.by_route.values()) or 1
+
+
+class Measurement(NamedTuple):
+    limit: int
+    tally: Tally
+
+
+def saturation(low: Measurement, high: Measurement) -> float:
+    """How much of the step from one limit to the other only added latency, from 0 to 1.
+
+    By Little's law, throughput is concurrency over latency. So at 0 throughput grew in proportion
+    to the limit, and at 1 it did not grow. Each route is compared with itself, so that a change in
+    their mix is no change in latency. A failure counts as an answer that took a second attempt.
+    """
+    low_us = high_us = 0.0
+    for route in low.tally.by_route.keys() & high.tally.by_route.keys():
+        at_low, at_high = low.tally.by_route[route], high.tally.by_route[route]
+        weight = min(at_low.answers, at_high.answers)
+        low_us += weight * at_low.sum_us / at_low.answers
+        high_us += weight * at_high.sum_us / at_high.answers
+    if not low_us:
+        return 0.5
+    growth = high_us * _attempts_per_answer(high.tally) / (low_us * _attempts_per_answer(low.tally))
+    return min(1.0, max(0.0, log(growth) / log(high.limit / low.limit)))
+
+
+def _attempts_per_answer(tally: Tally) -> float:
+    return 1 + tally.failures / tally.answers

@@ -1,0 +1,58 @@
+"""Applies the controller to one server. It runs in the supervisor, and takes no lock."""
+
+from dripgate.overload import controller
+from dripgate.overload.controller import Bounds
+from dripgate.overload.measurement import Latencies, Tally
+from dripgate.overload.samples import (
+    FAILURES,
+    FIRST_GROUP,
+    GROUP_WORDS,
+    SERVER_WORDS,
+    SQUARE_UNIT,
+    SUM_MASK,
+)
+from dripgate.overload.scheduler import Scheduler
+
+
+class LimitTuner:
+    def __init__(self, scheduler: Scheduler, server: int, least: int, most: int) -> None:
+        self._servers, self._samples = scheduler.servers, scheduler.samples
+        self._server = server
+        self._bounds = Bounds(least, most)
+        self._state = controller.start(self._bounds)
+        self._words = self._samples.read(server, None)
+        self._stepped_us: int | None = None
+        self._servers.set_limit(server, self._state.limit)
+
+    def set_bounds(self, least: int, most: int) -> None:
+        """The limit stays, if it is within them."""
+        if self._bounds != (least, most):
+            self._bounds = Bounds(least, most)
+            self._state = controller.restart(self._state, self._bounds)
+            self._servers.set_limit(self._server, self._state.limit)
+
+    def step(self, now_us: int) -> None:
+        """Call it about every 100 ms."""
+        before, self._words = self._words, self._samples.read(self._server, self._words)
+        since_us, self._stepped_us = self._stepped_us, now_us
+        in_flight = self._servers.in_flight[self._server]
+        if in_flight < self._state.limit and controller.is_waiting_for_load(self._state):
+            return
+        window = _between(before, self._words, 0 if since_us is None else now_us - since_us)
+        self._state = controller.advance(self._state, window, in_flight, self._bounds)
+        self._servers.set_limit(self._server, self._state.limit)
+
+
+def _between(before: list[int] | None, after: list[int] | None, duration_us: int) -> Tally:
+    if before is None or after is None or before is after:
+        return Tally(duration_us=duration_us)
+    by_route = {}
+    for group in range(FIRST_GROUP, SERVER_WORDS, GROUP_WORDS):
+        if after[group] != before[group]:
+            answers, sum_us, squares = (
+                (after[word] - before[word]) & SUM_MASK
+                for word in range(group, group + GROUP_WORDS)
+            )
+            # A worker may have died between counting an answer and adding its latency.
+            by_route[group] = Latencies(answers, max(1, sum_us), squares * SQUARE_UNIT)
+    return Tally(by_route, after[FAILURES] - before[FAILURES], duration_us)
