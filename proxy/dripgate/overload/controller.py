@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from math import log
 from typing import NamedTuple
 
-from dripgate.overload.measurement import Measurement, Tally, saturation
+from dripgate.overload.measurement import Measurement, Outcomes, saturation
 
 INITIAL_LIMIT = 20
 # The resting limit over the knee, and the limit that it is compared with over the resting limit.
@@ -54,7 +54,7 @@ class State:
     # How many comparisons in a row have put the knee higher, or if negative, lower.
     streak: int = 0
     # What has ended at this limit. It starts again once the earlier limit's requests are gone.
-    tally: Tally = field(default_factory=Tally)
+    outcomes: Outcomes = field(default_factory=Outcomes)
     is_settled: bool = False
     turnover_us: float = 0
     # For how long slots have been free, and for how long all were taken and none was answered.
@@ -77,10 +77,10 @@ def restart(state: State, bounds: Bounds) -> State:
 def is_waiting_for_load(state: State) -> bool:
     """If so, `advance` changes nothing while the server has a free slot."""
     is_fresh = state.step == FIRST_STEP and state.earlier is None
-    return is_fresh and not (state.tally.duration_us or state.silent_us or state.is_stalled)
+    return is_fresh and not (state.outcomes.duration_us or state.silent_us or state.is_stalled)
 
 
-def advance(state: State, window: Tally, in_flight: int, bounds: Bounds) -> State:
+def advance(state: State, window: Outcomes, in_flight: int, bounds: Bounds) -> State:
     """The state after a window of time, at whose end `in_flight` slots were taken."""
     if state.is_stalled and window.answers:
         return restart(state, bounds)
@@ -89,21 +89,21 @@ def advance(state: State, window: Tally, in_flight: int, bounds: Bounds) -> Stat
     if not window.answers and _is_silent(state):
         limit = bounds.clamp(state.limit / 2)
         # A pause that ends in answers says nothing about capacity, but failures do.
-        fallback = limit if state.tally.failures else state.fallback
+        fallback = limit if state.outcomes.failures else state.fallback
         return State(limit, fallback, turnover_us=state.turnover_us, is_stalled=True)
     silent_us = 0 if window.answers else state.silent_us + window.duration_us
-    tally = state.tally + window
-    state = replace(state, tally=tally, quiet_us=0, silent_us=silent_us)
-    if not _has_turned_over(tally, state.limit):
+    outcomes = state.outcomes + window
+    state = replace(state, outcomes=outcomes, quiet_us=0, silent_us=silent_us)
+    if not _has_turned_over(outcomes, state.limit):
         return state
     if not state.is_settled:
-        return replace(state, tally=Tally(), is_settled=in_flight == state.limit)
+        return replace(state, outcomes=Outcomes(), is_settled=in_flight == state.limit)
     if not _is_precise(state):
         return state
-    return _conclude(replace(state, turnover_us=tally.turnover_us), bounds)
+    return _conclude(replace(state, turnover_us=outcomes.turnover_us), bounds)
 
 
-def _after_quiet(state: State, window: Tally, bounds: Bounds) -> State:
+def _after_quiet(state: State, window: Outcomes, bounds: Bounds) -> State:
     """The limit held nobody back, so the window says nothing about it."""
     if is_waiting_for_load(state):
         return state
@@ -117,23 +117,23 @@ def _is_silent(state: State) -> bool:
     return state.silent_us >= max(SILENCE_US, SILENCE_TURNOVERS * state.turnover_us)
 
 
-def _has_turned_over(tally: Tally, limit: int) -> bool:
-    return tally.answers >= limit and tally.duration_us >= tally.turnover_us
+def _has_turned_over(outcomes: Outcomes, limit: int) -> bool:
+    return outcomes.answers >= limit and outcomes.duration_us >= outcomes.turnover_us
 
 
 def _is_precise(state: State) -> bool:
-    tally = state.tally
-    variance = min(MAX_VARIANCE, tally.relative_variance + HIDDEN_VARIANCE)
+    outcomes = state.outcomes
+    variance = min(MAX_VARIANCE, outcomes.relative_variance + HIDDEN_VARIANCE)
     if state.step != PROBE_STEP:
-        return tally.answers >= variance / (SEARCH_ERROR * log(state.step)) ** 2
+        return outcomes.answers >= variance / (SEARCH_ERROR * log(state.step)) ** 2
     length = REST_LENGTH if state.earlier is None and not state.streak else 1
     answers = max(state.limit, variance / (PROBE_ERROR * log(PROBE_STEP)) ** 2)
-    return tally.answers >= length * answers and tally.duration_us >= length * MIN_PROBE_US
+    return outcomes.answers >= length * answers and outcomes.duration_us >= length * MIN_PROBE_US
 
 
 def _conclude(state: State, bounds: Bounds) -> State:
     """Chooses the next limit, now that this one has been measured."""
-    latest = Measurement(state.limit, state.tally)
+    latest = Measurement(state.limit, state.outcomes)
     if state.earlier is None or state.earlier.limit == latest.limit:
         return _compare_with(state, latest, state.step, bounds)
     low, high = sorted((state.earlier, latest), key=lambda each: each.limit)
@@ -159,4 +159,6 @@ def _compare_with(state: State, earlier: Measurement, step: float, bounds: Bound
     limit = bounds.clamp(earlier.limit * step - 0.24)
     if limit == earlier.limit:
         limit = bounds.clamp(earlier.limit / step)
-    return replace(state, limit=limit, step=step, earlier=earlier, tally=Tally(), is_settled=False)
+    return replace(
+        state, limit=limit, step=step, earlier=earlier, outcomes=Outcomes(), is_settled=False
+    )

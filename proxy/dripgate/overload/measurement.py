@@ -13,19 +13,21 @@ class Latencies(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class Outcomes:
     """The requests that ended in some stretch of time."""
 
     by_route: Mapping[int, Latencies] = field(default_factory=dict)
     failures: int = 0
     duration_us: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "Outcomes") -> "Outcomes":
         by_route = dict(self.by_route)
         for route, added in other.by_route.items():
             had = by_route.get(route, Latencies())
             by_route[route] = Latencies(*map(sum, zip(had, added, strict=True)))
-        return Tally(by_route, self.failures + other.failures, self.duration_us + other.duration_us)
+        return Outcomes(
+            by_route, self.failures + other.failures, self.duration_us + other.duration_us
+        )
 
     @property
     def answers(self) -> int:
@@ -51,7 +53,7 @@ class Tally:
 
 class Measurement(NamedTuple):
     limit: int
-    tally: Tally
+    outcomes: Outcomes
 
 
 def saturation(low: Measurement, high: Measurement) -> float:
@@ -62,16 +64,20 @@ def saturation(low: Measurement, high: Measurement) -> float:
     their mix is no change in latency. A failure counts as an answer that took a second attempt.
     """
     low_us = high_us = 0.0
-    for route in low.tally.by_route.keys() & high.tally.by_route.keys():
-        at_low, at_high = low.tally.by_route[route], high.tally.by_route[route]
+    for route in low.outcomes.by_route.keys() & high.outcomes.by_route.keys():
+        at_low, at_high = low.outcomes.by_route[route], high.outcomes.by_route[route]
         weight = min(at_low.answers, at_high.answers)
         low_us += weight * at_low.sum_us / at_low.answers
         high_us += weight * at_high.sum_us / at_high.answers
     if not low_us:
         return 0.5
-    growth = high_us * _attempts_per_answer(high.tally) / (low_us * _attempts_per_answer(low.tally))
+    growth = (
+        high_us
+        * _attempts_per_answer(high.outcomes)
+        / (low_us * _attempts_per_answer(low.outcomes))
+    )
     return min(1.0, max(0.0, log(growth) / log(high.limit / low.limit)))
 
 
-def _attempts_per_answer(tally: Tally) -> float:
-    return 1 + tally.failures / tally.answers
+def _attempts_per_answer(outcomes: Outcomes) -> float:
+    return 1 + outcomes.failures / outcomes.answers

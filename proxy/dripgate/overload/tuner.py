@@ -2,7 +2,7 @@
 
 from dripgate.overload import controller
 from dripgate.overload.controller import Bounds
-from dripgate.overload.measurement import Latencies, Tally
+from dripgate.overload.measurement import Latencies, Outcomes
 from dripgate.overload.samples import (
     FAILURES,
     FIRST_GROUP,
@@ -43,9 +43,9 @@ class LimitTuner:
         self._servers.set_limit(self._server, self._state.limit)
 
 
-def _between(before: list[int] | None, after: list[int] | None, duration_us: int) -> Tally:
+def _between(before: list[int] | None, after: list[int] | None, duration_us: int) -> Outcomes:
     if before is None or after is None or before is after:
-        return Tally(duration_us=duration_us)
+        return Outcomes(duration_us=duration_us)
     by_route = {}
     for group in range(FIRST_GROUP, SERVER_WORDS, GROUP_WORDS):
         if after[group] != before[group]:
@@ -55,4 +55,4 @@ def _between(before: list[int] | None, after: list[int] | None, duration_us: int
             )
             # A worker may have died between counting an answer and adding its latency.
             by_route[group] = Latencies(answers, max(1, sum_us), squares * SQUARE_UNIT)
-    return Tally(by_route, after[FAILURES] - before[FAILURES], duration_us)
+    return Outcomes(by_route, after[FAILURES] - before[FAILURES], duration_us)
