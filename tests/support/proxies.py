@@ -13,6 +13,7 @@ from textwrap import dedent
 
 from dripgate.config import parse_config, policy_of
 from dripgate.runtime.messages import WorkerSetup
+from dripgate.runtime.queues import Queues
 from dripgate.runtime.worker import Worker
 from dripgate.stores.local.folder import ZoneFolder
 from tests.support.wire import PATIENCE_S, Caller, request, until
@@ -35,7 +36,7 @@ class Proxy(Caller):
 
     def __init__(self, bound, folder, clock):
         super().__init__(bound.getsockname()[1])
-        self.worker, self.clock = Worker(clock), clock
+        self.worker, self.clock, self.queues = Worker(clock), clock, Queues(clock)
         self.server, self.connections = self.worker.server, self.worker.state.connections
         self._bound, self._folder, self._node_id = bound, folder, secrets.token_hex(8)
 
@@ -46,10 +47,10 @@ class Proxy(Caller):
     async def load(self, config):
         policy = policy_of(config)
         self._folder.prepare(policy.zone_specs, self.clock.now_ms())
-        setup = WorkerSetup(
-            config, policy, self._folder.path, self.clock, b"secret", self._node_id, nodes=1
-        )
-        await self.worker.apply(setup, [self._bound])
+        constants = self._folder.path, self.clock, b"secret", self._node_id
+        setup = WorkerSetup(config, policy, *constants, 1, self.queues.prepare(config))
+        await self.worker.apply(setup, [self._bound], self.queues.descriptors_of(config))
+        self.queues.switch_to(config)
         self._folder.remove_others(policy.zone_specs)
 
     def age(self, elapsed_ms):
@@ -75,6 +76,7 @@ async def proxy_in_process(yaml, clock):
             for connection in list(proxy.connections):
                 connection.reset()
             await proxy.worker.stop()
+            proxy.queues.close()
             proxy.worker.state.errors.flush()
 
 

@@ -12,6 +12,7 @@ from dripgate.engine.policy import Policy
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.records.record import Record
 from dripgate.stores.records.table import RecordTable
+from dripgate.telemetry.queue_states import QueueState
 from dripgate.telemetry.refusal_log import RecordedRefusal, RefusalQuery
 from dripgate.telemetry.report import WorkerReport
 from dripgate.telemetry.totals import Totals
@@ -53,6 +54,11 @@ class OtherNodes(Protocol):
         """Their refusals, and how many did not answer. Raises OperatorError if Redis fails."""
 
 
+class UpstreamQueues(Protocol):
+    def states(self) -> dict[str, QueueState]:
+        """By upstream, for those that have a `max_in_flight`."""
+
+
 class Runtime(Protocol):
     # The configuration's file. The demo has none.
     path: Path | None
@@ -71,6 +77,9 @@ class Runtime(Protocol):
 
     @property
     def records(self) -> SharedRecords: ...
+
+    @property
+    def queues(self) -> UpstreamQueues: ...
 
     @property
     def peers(self) -> OtherNodes: ...

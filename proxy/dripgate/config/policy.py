@@ -134,9 +134,7 @@ def _route(
             ZoneUse(zones[name], zone.rule(), counting.cost, zone.dry_run, status, reserve, own)
         )
     headers = route.request_headers.set.values() if route.request_headers else ()
-    forwarding_variables = {name for value in headers for name in value.variables}
-    if route.upstream in config.upstreams:
-        forwarding_variables |= config.upstreams[route.upstream].queue.variables
+    upstream = config.upstreams.get(route.upstream or "")
     return RoutePolicy(
         route.name,
         route.host,
@@ -146,7 +144,8 @@ def _route(
         route.stripped_prefix,
         top_level_deny + _deny_rules(route.deny, f"{route.name} deny"),
         route.max_inspected_bytes or config.max_inspected_bytes,
-        frozenset(forwarding_variables),
+        frozenset(name for value in headers for name in value.variables),
+        frozenset(upstream.queue.variables if upstream and upstream.max_in_flight else ()),
     )
 
 

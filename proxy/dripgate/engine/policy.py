@@ -187,7 +187,12 @@ class RoutePolicy:
     deny: tuple[DenyRule, ...]
     max_inspected_bytes: int
     # The variables and maps in the headers that it sets, and those that its upstream's queue reads.
-    forwarding_variables: frozenset[str] = frozenset()
+    header_variables: frozenset[str] = frozenset()
+    queue_variables: frozenset[str] = frozenset()
+
+    @property
+    def forwarding_variables(self) -> frozenset[str]:
+        return self.header_variables | self.queue_variables
 
     @property
     def variables(self) -> set[str]:

@@ -15,7 +15,7 @@ cdef class Ticket:
     cdef readonly str outcome, refusal, detail
     cdef readonly Receipt cause
     cdef readonly int status
-    cdef public long long llm_estimate
+    cdef public long long llm_estimate, queued_ms
     cdef public bint needs_claims
     cdef readonly object ban
     cdef public object on_ban, on_decided

@@ -80,6 +80,7 @@ class Ticket:
         "on_ban",
         "on_decided",
         "outcome",
+        "queued_ms",
         "receipts",
         "refusal",
         "route",
@@ -135,6 +136,8 @@ class Ticket:
         self.detail = ""
         # How long an admitted request is held, or how long until a refused one would pass.
         self.wait_ms = 0
+        # How long it has waited for a slot of its upstream.
+        self.queued_ms = 0
         # The delay that it has had before its body was read.
         self._earlier_wait_ms = 0
 
@@ -169,6 +172,12 @@ class Ticket:
         self.receipts = [receipt.refunded(now_ms) for receipt in self.receipts]
         self.outcome = self.cause = None
         self.awaits_response = False
+
+    def shed(self, now_ms: int, retry_ms: int) -> None:
+        """Refuses an admitted request for which its upstream has no slot."""
+        self.withdraw(now_ms)
+        self.refuse("overload", 503)
+        self.wait_ms = retry_ms
 
     def decide(self, charges: list[Charge]) -> None:
         """Asks the store. Only the limiter calls this."""

@@ -1,4 +1,4 @@
-"""Reads a request's body before it is forwarded, for the limits that need it."""
+"""Reads a request's body before it is forwarded, for limits that need it or for `buffer`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +26,7 @@ OnRead = Callable[[bytes | UnreadableBodyError], None]
 
 def budget_bytes_of(config: Config) -> int:
     sizes = [route.max_inspected_bytes or config.max_inspected_bytes for route in config.routes]
+    sizes += [upstream.buffer_bytes for upstream in config.upstreams.values()]
     return max(MIN_BUDGET_BYTES, MIN_BODIES_IN_BUDGET * max(sizes, default=0))
 
 
@@ -45,11 +46,11 @@ class BodyReader:
         parse_queue: ParseQueue,
         state: WorkerState,
     ) -> None:
-        self.state = state
-        self.parse_queue = parse_queue
-        self.timeout_ms = config.timeouts_of(route).body_ms
+        self._state = state
+        self._parse_queue = parse_queue
+        self._timeout_ms = config.timeouts_of(route).body_ms
         inspected_bytes = route.max_inspected_bytes or config.max_inspected_bytes
-        self.max_bytes = min(inspected_bytes, config.max_body_bytes_of(route) or inspected_bytes)
+        self._max_bytes = min(inspected_bytes, config.max_body_bytes_of(route) or inspected_bytes)
         self._budget_bytes = budget_bytes
 
     def read(
@@ -59,80 +60,114 @@ class BodyReader:
 
         `on_no_room` must end the request. It may be called until the body has been sent.
         """
-        client, head, request = exchange.client, exchange.head, exchange.request
+        head, request = exchange.head, exchange.request
         assert request is not None
-        if head.body_bytes > self.max_bytes:
-            on_read(too_large_to_read(self.max_bytes))
+        if head.body_bytes > self._max_bytes:
+            on_read(too_large_to_read(self._max_bytes))
             return
         if head.body_bytes <= 0 and not head.is_chunked:
             on_read(b"")
             return
         holder = holder_of(request)
-        on_displaced = partial(client.run, partial(self._give_way, "displaced", holder, on_no_room))
         if is_dry_run:
             # With one holder for all, none is ever displaced.
-            blocks, budget_bytes = self.state.dry_run_body_blocks, self._budget_bytes
-            held = HeldBody(blocks, budget_bytes // DRY_RUN_BUDGET_DIVISOR, None, on_displaced)
+            blocks, budget_bytes = self._state.dry_run_body_blocks, self._budget_bytes
+            held = HeldBody(blocks, budget_bytes // DRY_RUN_BUDGET_DIVISOR, None, on_no_room)
             on_full = partial(self._skip, on_read)
         else:
-            held = HeldBody(self.state.body_blocks, self._budget_bytes, holder, on_displaced)
+            held = self._new_held_body(exchange, holder, on_no_room)
             on_full = partial(self._give_way, "full", holder, on_no_room)
-        client.held_body = held
-        if not client.has_whole_request():
-            client.ask_for_body(head)
-        reading = exchange.responder = BodyReading(self, exchange, holder, held, on_read, on_full)
-        reading.on_request_body()
+        on_done = partial(self._parse, exchange, holder, held, on_read)
+        BodyReading(exchange, held, self._max_bytes, self._timeout_ms, on_done, on_full).start()
+
+    def buffer(
+        self,
+        exchange: Exchange,
+        max_bytes: int,
+        on_done: Callable[[], None],
+        on_no_room: Callable[[], None],
+    ) -> None:
+        """Like `read`, but for a backend: it calls `on_done` at the body's end, or at that size."""
+        assert exchange.request is not None
+        holder = holder_of(exchange.request)
+        held = self._new_held_body(exchange, holder, on_no_room)
+        on_full = partial(self._give_way, "full", holder, on_no_room)
+        BodyReading(exchange, held, max_bytes, self._timeout_ms, on_done, on_full).start()
+
+    def _new_held_body(
+        self, exchange: Exchange, holder: str, on_no_room: Callable[[], None]
+    ) -> HeldBody:
+        give_way = partial(self._give_way, "displaced", holder, on_no_room)
+        on_displaced = partial(exchange.client.run, give_way)
+        return HeldBody(self._state.body_blocks, self._budget_bytes, holder, on_displaced)
+
+    def _parse(self, exchange: Exchange, holder: str, held: HeldBody, on_read: OnRead) -> None:
+        if held.size_bytes > self._max_bytes:
+            on_read(too_large_to_read(self._max_bytes))
+        elif self._parse_queue.is_paused(holder):
+            hand_over = partial(exchange.client.run, partial(_hand_over, exchange, held, on_read))
+            exchange.timer = self._parse_queue.add(holder, hand_over)
+        else:
+            _hand_over(exchange, held, on_read)
 
     def _give_way(self, reason: str, holder: str, on_no_room: Callable[[], None]) -> None:
-        self.state.counters.events[f"bodies_{reason}", ""] += 1
-        self.state.errors.note("the memory for bodies refused", holder)
+        self._state.counters.events[f"bodies_{reason}", ""] += 1
+        self._state.errors.note("the memory for bodies refused", holder)
         on_no_room()
 
     def _skip(self, on_read: OnRead) -> None:
-        self.state.counters.events["bodies_dry_run", ""] += 1
+        self._state.counters.events["bodies_dry_run", ""] += 1
         on_read(UnreadableBodyError(503, NO_ROOM))
 
 
-class BodyReading:
-    """The exchange's responder, until the body has been read."""
+def _hand_over(exchange: Exchange, held: HeldBody, on_read: OnRead) -> None:
+    exchange.timer = None
+    on_read(held.whole())
 
-    __slots__ = ("_exchange", "_held", "_holder", "_on_full", "_on_read", "_reader")
+
+class BodyReading:
+    """The exchange's responder, until the body has been read or is above `max_bytes`."""
+
+    __slots__ = ("_exchange", "_held", "_max_bytes", "_on_done", "_on_full", "_timeout_ms")
 
     def __init__(
         self,
-        reader: BodyReader,
         exchange: Exchange,
-        holder: str,
         held: HeldBody,
-        on_read: OnRead,
+        max_bytes: int,
+        timeout_ms: int,
+        on_done: Callable[[], None],
         on_full: Callable[[], None],
     ) -> None:
-        self._reader = reader
         self._exchange = exchange
-        self._holder = holder
         self._held = held
-        self._on_read = on_read
+        self._max_bytes = max_bytes
+        self._timeout_ms = timeout_ms
+        self._on_done = on_done
         self._on_full = on_full
 
+    def start(self) -> None:
+        client = self._exchange.client
+        earlier, client.held_body = client.held_body, self._held
+        if earlier is not None:
+            # A dry run has read a part, and given up. The next `add` finds out if there is room.
+            self._held.add(earlier.take(earlier.size_bytes))
+        elif not client.has_whole_request():
+            client.ask_for_body(self._exchange.head)
+        self._exchange.responder = self
+        self.on_request_body()
+
     def on_request_body(self) -> None:
-        client, held, max_bytes = self._exchange.client, self._held, self._reader.max_bytes
+        client, held = self._exchange.client, self._held
         has_room = held.add(client.take_body())
-        if has_room and held.size_bytes <= max_bytes and not client.has_whole_request():
-            client.read_left_ms = self._reader.timeout_ms
+        if has_room and held.size_bytes <= self._max_bytes and not client.has_whole_request():
+            client.read_left_ms = self._timeout_ms
             return
         self._exchange.responder, client.read_left_ms = None, FOREVER_MS
-        if held.size_bytes > max_bytes:
-            self._on_read(too_large_to_read(max_bytes))
-        elif not has_room:
-            self._on_full()
-        elif (queue := self._reader.parse_queue).is_paused(self._holder):
-            self._exchange.timer = queue.add(self._holder, partial(client.run, self._hand_over))
+        if has_room or held.size_bytes > self._max_bytes:
+            self._on_done()
         else:
-            self._hand_over()
-
-    def _hand_over(self) -> None:
-        self._exchange.timer = None
-        self._on_read(self._held.whole())
+            self._on_full()
 
     def on_client_writable(self) -> None:
         pass

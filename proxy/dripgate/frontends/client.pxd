@@ -21,9 +21,10 @@ cdef class ClientConnection(Connection):
     cdef long long _body_left
     cdef list _body
     cdef object _chunks, _sink, _on_half_close
-    cdef bint _is_awaiting_turn
+    cdef bint _is_awaiting_turn, _is_half_closed, has_sent_probe
 
     cdef on_request(self, RequestHead head)
+    cdef on_gone(self)
     cdef bint has_whole_request(self) except -1
     cdef ask_for_body(self, RequestHead head)
     cdef bytes take_body(self)

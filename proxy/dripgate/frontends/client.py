@@ -37,13 +37,17 @@ class RequestListener(Protocol):
 
     def on_client_writable(self) -> None: ...
 
-    def on_client_lost(self) -> None: ...
+    def on_client_eof(self) -> bool:
+        """The request is whole, and no more will come. Returns whether to answer it still."""
+
+    def on_client_lost(self) -> None:
+        """The request may go on without its client, until `end_request`."""
 
     def fail(self, error: HttpError) -> None: ...
 
 
 class ClientConnection(Connection):
-    """A subclass implements `on_request` and `on_bad_request`."""
+    """A subclass implements `on_request`, `on_bad_request` and `on_gone`."""
 
     __slots__ = (
         "_body",
@@ -53,12 +57,14 @@ class ClientConnection(Connection):
         "_chunks",
         "_input",
         "_is_awaiting_turn",
+        "_is_half_closed",
         "_linger_left_bytes",
         "_offset",
         "_on_half_close",
         "_sink",
         "address",
         "allows_keep_alive",
+        "has_sent_probe",
         "head_parser",
         "head_timeout_ms",
         "held_body",
@@ -83,6 +89,7 @@ class ClientConnection(Connection):
         self.is_tls = is_tls
         self.scheme = "https" if is_tls else "http"
         self.is_trusted = self.was_refused = self._is_awaiting_turn = False
+        self._is_half_closed = self.has_sent_probe = False
         # False once the server is draining.
         self.allows_keep_alive = True
         self.head_timeout_ms = self.idle_timeout_ms = FOREVER_MS
@@ -109,6 +116,10 @@ class ClientConnection(Connection):
     def on_bad_request(self, error: HttpError) -> None:
         raise NotImplementedError
 
+    def on_gone(self) -> None:
+        """The connection has closed, and its last request has ended. It may be called twice."""
+        raise NotImplementedError
+
     @property
     def is_idle(self) -> bool:
         return self.listener is None and self._sink is None and not self._input
@@ -119,7 +130,7 @@ class ClientConnection(Connection):
     def ask_for_body(self, head: RequestHead) -> None:
         """Tells a client that waits for leave to send its body."""
         expects = field_value(head.fields, "expect") or ""
-        if head.is_http_11 and expects.lower() == "100-continue":
+        if head.is_http_11 and expects.lower() == "100-continue" and not self._is_half_closed:
             self.write(CONTINUE)
 
     def take_body(self) -> bytes:
@@ -140,8 +151,11 @@ class ClientConnection(Connection):
             self.held_body.discard()
             self.held_body = None
         if not self.is_open:
-            return
-        if keeps_alive:
+            self.on_gone()
+        elif self._is_half_closed and not (keeps_alive and self._input):
+            self._sink = _ignore
+            self.close()
+        elif keeps_alive:
             if not self.congested:
                 self._await_request()
         elif client_is_done:
@@ -172,14 +186,27 @@ class ClientConnection(Connection):
         if early:
             sink(early)
 
+    def probe(self) -> None:
+        """Sends the first byte of the response, which is the same for every status.
+
+        A client that has left answers with a reset. Nothing else tells it from one that has only
+        closed its sending half.
+        """
+        self.has_sent_probe = True
+        self.write(b"H")
+        if self.has_hung_up():
+            self.transport.abort()
+
     def has_hung_up(self) -> bool:
-        """While reading is paused the loop does not see the client leave, but the kernel may."""
-        if not self.paused or not hasattr(select, "POLLRDHUP"):
+        """While the loop is not reading it does not see the client leave, but the kernel may."""
+        if self.transport.is_closing():
+            return True
+        if not (self.paused or self._is_half_closed) or not hasattr(select, "POLLRDHUP"):
             return False
         if not (connection := self.live_socket):
             return True
         poll = select.poll()
-        poll.register(connection.fileno(), select.POLLRDHUP)
+        poll.register(connection.fileno(), 0 if self._is_half_closed else select.POLLRDHUP)
         return bool(poll.poll(0))
 
     def receive(self, data: bytes) -> None:
@@ -330,7 +357,8 @@ class ClientConnection(Connection):
 
     def age(self, elapsed_ms: int) -> None:
         Connection.age(self, elapsed_ms)
-        if self.paused and self._sink is None and self.has_hung_up():
+        is_unwatched = (self.paused or self._is_half_closed) and self._sink is None
+        if is_unwatched and not self.transport.is_closing() and self.has_hung_up():
             self.transport.abort()
 
     def on_writable(self) -> None:
@@ -359,18 +387,30 @@ class ClientConnection(Connection):
         self.reset()
 
     def eof_received(self) -> bool | None:
-        if self._on_half_close is None or self.listener is None:
-            return Connection.eof_received(self)
-        self.run(self._on_half_close)
-        return True
+        if self.listener is not None and self._on_half_close is not None:
+            self.run(self._on_half_close)
+            return True
+        if self._is_half_closed:
+            return True
+        # The loop's TLS has no half-close.
+        if self.listener is not None and self.has_whole_request() and not self.is_tls:
+            self._is_half_closed = True
+            if self.listener.on_client_eof():
+                return True
+            self._is_half_closed = False
+        return Connection.eof_received(self)
 
     def connection_lost(self, error: Exception | None) -> None:
         Connection.connection_lost(self, error)
         self._sink = self._on_half_close = None
-        if self.pins is not None:
-            self.pins.close()
-        if self.listener is not None:
-            self.listener.on_client_lost()
+        try:
+            if self.pins is not None:
+                self.pins.close()
+            if self.listener is not None:
+                self.listener.on_client_lost()
+        finally:
+            if self.listener is None:
+                self.on_gone()
 
 
 def _ignore(data: bytes) -> None:

@@ -24,7 +24,7 @@ cdef class Exchange:
     cdef readonly long long arrived_ms
     cdef long long sent_bytes, uploaded_bytes
     cdef bytes limit_lines
-    cdef bint _keeps_alive, _is_chunked, _ends_by_close, _is_ending
+    cdef bint outlives_client, _keeps_alive, _is_chunked, _ends_by_close, _is_ending
 
     cpdef str client_text(self)
     cdef bint is_blocked(self) except -1

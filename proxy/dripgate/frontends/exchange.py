@@ -36,6 +36,8 @@ class ResponseHeaders:
 class ExchangeOwner(Protocol):
     def settle_costs(self, exchange: "Exchange", response: Response) -> None: ...
 
+    def waits_after_abort(self, exchange: "Exchange") -> bool: ...
+
     def finish(self, exchange: "Exchange") -> None: ...
 
 
@@ -63,6 +65,7 @@ class Exchange:
         "client",
         "head",
         "limit_lines",
+        "outlives_client",
         "pacer",
         "request",
         "responder",
@@ -85,6 +88,8 @@ class Exchange:
         self.ticket: Ticket | None = None
         self.timer: Cancellable | None = None
         self.responder: Responder | None = None
+        # While set, it goes on if the client leaves. The responder then calls `on_client_lost`.
+        self.outlives_client = False
         # What the limits ask of the response: header lines, and a pace for its body.
         self.limit_lines = b""
         self.pacer: Pacer | None = None
@@ -176,6 +181,8 @@ class Exchange:
             last_lines = b"Connection: close\r\n\r\n"
         else:
             last_lines = b"\r\n" if head.is_http_11 else b"Connection: keep-alive\r\n\r\n"
+        if client.has_sent_probe:
+            client.has_sent_probe, status_line = False, status_line[1:]
         client.write(render((status_line, fields, limit_lines, framing, last_lines, data)))
 
     def send(self, data: bytes) -> None:
@@ -226,8 +233,16 @@ class Exchange:
         elif self.responder is not None and not self.is_blocked():
             self.responder.on_client_writable()
 
+    def on_client_eof(self) -> bool:
+        if self.head.upgrade or self._owner is None or not self._owner.waits_after_abort(self):
+            return False
+        if not self.status:
+            self.client.probe()
+        return True
+
     def on_client_lost(self) -> None:
-        self._finish()
+        if not self.outlives_client:
+            self._finish()
 
     def _finish(self) -> None:
         owner, client = self._owner, self.client

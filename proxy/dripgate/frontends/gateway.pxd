@@ -7,14 +7,15 @@ from dripgate.frontends.client cimport ClientConnection
 from dripgate.frontends.exchange cimport Exchange
 from dripgate.frontends.intake cimport read_request
 from dripgate.frontends.limit_headers cimport LimitHeaders
-from dripgate.frontends.proxy.forward cimport Forwarder, Forwarding
+from dripgate.frontends.proxy.forward cimport Forwarding, forward
+from dripgate.frontends.proxy.forwarder cimport Forwarder
 from dripgate.frontends.refusals cimport Refusals
 from dripgate.frontends.worker_state cimport WorkerState
 from dripgate.http.heads cimport RequestHead
 from dripgate.telemetry.access_log cimport AccessLog
 
 cdef class Gateway:
-    cdef readonly object config, proxies, token_gate, upstreams
+    cdef readonly object config, proxies, queues, token_gate, upstreams
     cdef readonly Limiter limiter
     cdef readonly long long in_flight
     cdef AccessLog _access_log
@@ -39,15 +40,16 @@ cdef class Gateway:
     cpdef _act(self, Exchange exchange, Ticket ticket)
     cpdef _end_wait(self, Exchange exchange, Ticket ticket)
 
-    @cython.locals(reader=BodyReader)
+    cdef BodyReader _body_reader_for(self, Ticket ticket)
     cdef _read_body(self, Exchange exchange, Ticket ticket)
-
     cpdef _check_body(self, Exchange exchange, Ticket ticket, body)
     cpdef _refuse_for_room(self, Exchange exchange, Ticket ticket)
 
     @cython.locals(forwarder=Forwarder)
     cdef _answer(self, Exchange exchange, Ticket ticket)
 
+    cdef _buffer_body(self, Exchange exchange, Ticket ticket, Forwarder forwarder)
+    cpdef bint waits_after_abort(self, Exchange exchange) except -1
     cpdef settle_costs(self, Exchange exchange, response)
     cpdef finish(self, Exchange exchange)
 

@@ -21,7 +21,8 @@ from dripgate.frontends.intake import read_request
 from dripgate.frontends.limit_headers import HEADER_STYLES, retry_after
 from dripgate.frontends.pacing import Pacer
 from dripgate.frontends.parse_queue import ParseQueue
-from dripgate.frontends.proxy.forward import Forwarder, Forwarding
+from dripgate.frontends.proxy.forward import Forwarding, forward
+from dripgate.frontends.proxy.forwarder import Forwarder
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
 from dripgate.frontends.token_gate import TokenGate
@@ -47,6 +48,7 @@ class Gateway:
         self.limiter = limiter
         self.proxies = TrustedProxies(config.trusted_proxies, config.client_ip_header)
         self.upstreams = config.upstreams_in_use
+        self.queues = list(state.queues.values())
         self.in_flight = 0
         self._access_log = access_log
         self._state = state
@@ -55,8 +57,8 @@ class Gateway:
         )
         self._limit_headers = HEADER_STYLES[config.headers]()
         self._refusals = Refusals(config, self._limit_headers)
-        self._answers = _answers_for(config, limiter, state)
         self._body_budget_bytes = budget_bytes_of(config)
+        self._answers = self._answers_of_routes()
         self._parse_queue = ParseQueue(state.clock)
         # By a route's index, from the first request that needs one.
         self._body_readers: dict[int, BodyReader] = {}
@@ -136,14 +138,17 @@ class Gateway:
         else:
             self._answer(exchange, ticket)
 
-    def _read_body(self, exchange: Exchange, ticket: Ticket) -> None:
+    def _body_reader_for(self, ticket: Ticket) -> BodyReader:
         assert ticket.route is not None
         index = ticket.route.index
         if (reader := self._body_readers.get(index)) is None:
             route, budget_bytes = self.config.routes[index], self._body_budget_bytes
             reader = BodyReader(self.config, route, budget_bytes, self._parse_queue, self._state)
             self._body_readers[index] = reader
-        reader.read(
+        return reader
+
+    def _read_body(self, exchange: Exchange, ticket: Ticket) -> None:
+        self._body_reader_for(ticket).read(
             exchange,
             are_dry_runs(ticket.unjudged),
             partial(self._check_body, exchange, ticket),
@@ -165,7 +170,8 @@ class Gateway:
 
     def _refuse_for_room(self, exchange: Exchange, ticket: Ticket) -> None:
         """The worker cannot keep the request's body. It is free unless forwarding has begun."""
-        if not (exchange.status or isinstance(exchange.responder, Forwarding)):
+        responder = exchange.responder
+        if not (exchange.status or (isinstance(responder, Forwarding) and responder.has_begun)):
             exchange.limit_lines = b""
             ticket.withdraw(self._state.clock.now_ms())
             ticket.refuse("unreadable_body", 503, NO_ROOM)
@@ -183,11 +189,27 @@ class Gateway:
         answer = self._answers[route.index]
         if isinstance(answer, Forwarder):
             forwarder = answer  # typed, for a direct call when compiled
-            forwarder.forward(exchange)
+            if forwarder.buffer_bytes and not exchange.client.has_whole_request():
+                self._buffer_body(exchange, ticket, forwarder)
+            else:
+                forward(forwarder, exchange)
         elif exchange.pacer is not None and exchange.head.method != "HEAD":
             exchange.pacer.when_due(len(answer.body), partial(_reply, exchange, answer))
         else:
             exchange.reply(answer)
+
+    def _buffer_body(self, exchange: Exchange, ticket: Ticket, forwarder: Forwarder) -> None:
+        # What is above `max_body_size` need not be waited for, as it will be refused.
+        max_bytes = min(forwarder.buffer_bytes, forwarder.max_body_bytes or forwarder.buffer_bytes)
+        on_no_room = partial(self._refuse_for_room, exchange, ticket)
+        on_done = partial(forward, forwarder, exchange)
+        self._body_reader_for(ticket).buffer(exchange, max_bytes, on_done, on_no_room)
+
+    def waits_after_abort(self, exchange: Exchange) -> bool:
+        if exchange.ticket is None or exchange.ticket.route is None:
+            return False
+        answer = self._answers[exchange.ticket.route.index]
+        return isinstance(answer, Forwarder) and answer.waits_after_abort
 
     def settle_costs(self, exchange: Exchange, response: Response) -> None:
         request, ticket = exchange.request, exchange.ticket
@@ -218,6 +240,22 @@ class Gateway:
                 ticket,
             )
 
+    def _answers_of_routes(self) -> list[Forwarder | Page]:
+        """What answers each route, in the order of the routes."""
+        # Routes with equal settings share one, so that a thousand routes fit the processor's cache.
+        forwarders: dict[ForwardSettings, Forwarder] = {}
+        answers: list[Forwarder | Page] = []
+        shared = self.limiter.readers, self._refusals, self._body_budget_bytes, self._state
+        for route in self.config.routes:
+            if respond := route.respond:
+                answers.append(make_page(respond.status, respond.body, respond.headers))
+                continue
+            settings = ForwardSettings.of(self.config, route)
+            if settings not in forwarders:
+                forwarders[settings] = Forwarder(settings, *shared)
+            answers.append(forwarders[settings])
+        return answers
+
 
 def _refuse_for_keys(ticket: Ticket) -> None:
     ticket.refuse("unavailable", 503)
@@ -226,19 +264,3 @@ def _refuse_for_keys(ticket: Ticket) -> None:
 def _reply(exchange: Exchange, page: Page) -> None:
     """For `partial`, which cannot take a compiled method with optional arguments."""
     exchange.reply(page)
-
-
-def _answers_for(config: Config, limiter: Limiter, state: WorkerState) -> list[Forwarder | Page]:
-    """What answers each route, in the order of the routes."""
-    # Routes with equal settings share one, so that a thousand routes fit the processor's cache.
-    forwarders: dict[ForwardSettings, Forwarder] = {}
-    answers: list[Forwarder | Page] = []
-    for route in config.routes:
-        if respond := route.respond:
-            answers.append(make_page(respond.status, respond.body, respond.headers))
-            continue
-        settings = ForwardSettings.of(config, route)
-        if settings not in forwarders:
-            forwarders[settings] = Forwarder(settings, limiter.readers, state)
-        answers.append(forwarders[settings])
-    return answers

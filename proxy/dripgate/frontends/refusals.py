@@ -18,7 +18,7 @@ PROBLEM_TYPES: dict[RefusalReason, str] = {
     "ban": "https://iana.org/assignments/http-problem-types#abnormal-usage-detected",
     "unavailable": "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity",
 }
-PROBLEM_TYPES["delay_queue_full"] = PROBLEM_TYPES["unavailable"]
+PROBLEM_TYPES["delay_queue_full"] = PROBLEM_TYPES["overload"] = PROBLEM_TYPES["unavailable"]
 # Refusals that depend on who asks, or on the body, so that no cache may give them to others.
 UNCACHEABLE: tuple[RefusalReason, ...] = ("denied", "unreadable_body", "cost_too_high")
 # A body that found no room may find some in a moment.

@@ -57,11 +57,9 @@ class ServedConnection(ClientConnection):
             return None
         return self.address if exchange.request is None else exchange.request.address
 
-    def connection_lost(self, error: Exception | None) -> None:
-        try:
-            ClientConnection.connection_lost(self, error)
-        finally:
-            self._server.remove(self)
+    def on_gone(self) -> None:
+        # Until now it has counted against the limit, since its request held a backend's connection.
+        self._server.remove(self)
 
     def on_request(self, head: RequestHead) -> None:
         self.send_timeout_ms = self._server.send_timeout_ms

@@ -8,4 +8,6 @@ cdef class WorkerState:
     cdef readonly RefusalBatch refusals
     cdef readonly set connections
     cdef readonly dict balancers
+    cdef public dict queues
+    cdef readonly object response_blocks
     cdef readonly object errors, delay_queue, key_wait, turns, body_blocks, dry_run_body_blocks

@@ -11,6 +11,7 @@ from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
 from dripgate.telemetry.refusal_batch import RefusalBatch
 from dripgate.upstream.balancer import Balancer
+from dripgate.upstream.queue import UpstreamQueue
 
 
 class WorkerState:
@@ -22,11 +23,14 @@ class WorkerState:
         # Every open connection, for the sweep of timeouts.
         self.connections: set[Connection] = set()
         self.balancers: dict[Upstream, Balancer] = {}
+        # Those of the current configuration, by upstream.
+        self.queues: dict[str, UpstreamQueue] = {}
         self.delay_queue = DelayQueue()
         self.turns = TurnQueue()
         self.key_wait = KeyWait(clock)
-        # The memory of the bodies that limits read.
+        # The memory of the bodies that are read before forwarding, and of buffered responses.
         self.body_blocks, self.dry_run_body_blocks = Holdings(), Holdings()
+        self.response_blocks = Holdings()
 
     def balancer_for(self, upstream: Upstream) -> Balancer:
         """A reload keeps the connections and the health of an upstream that it leaves unchanged."""

@@ -1,5 +1,6 @@
 """The messages between a supervisor and its workers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from dripgate.clock import Clock
 from dripgate.config.settings import Config
 from dripgate.engine.policy import Policy
 from dripgate.runtime.packing import Packed
+from dripgate.upstream.queue_memory import QueueSetup
 
 
 @dataclass(frozen=True)
 class WorkerSetup:
-    """All that a worker needs, except the sockets."""
+    """All that a worker needs, except the sockets and the queues' memory."""
 
     config: Config
     policy: Policy
@@ -22,6 +24,7 @@ class WorkerSetup:
     node_id: str
     # How many nodes were last seen in the fleet, for a worker that starts during an outage.
     nodes: int
+    queues: Mapping[str, QueueSetup]
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,15 @@ class PackedSetup:
 
     packed: Packed
     nodes: int
+    queue_descriptors: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class NewSetup:
-    """It comes with descriptors: the packed setup, then the sockets in the order of `listen`."""
+    """It comes with descriptors: the packed setup, the queues, and the sockets of `listen`."""
 
     descriptors: int
+    queues: int
     nodes: int
 
 

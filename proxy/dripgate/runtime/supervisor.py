@@ -28,6 +28,7 @@ from dripgate.runtime.local_zones import LocalZones
 from dripgate.runtime.messages import PackedSetup, WorkerSetup
 from dripgate.runtime.packing import Packed
 from dripgate.runtime.peers import Peers
+from dripgate.runtime.queues import Queues
 from dripgate.runtime.records import RecordKeeper
 from dripgate.runtime.reloader import Reloader
 from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
@@ -61,6 +62,7 @@ class Supervisor:
             on_removed=lambda bans: reset_lifted(bans, self.policy, self.local_store),
         )
         self.workers = WorkerPool(self, self.records.signal.descriptor)
+        self.queues = Queues(self.clock)
         self._jwks = JwksFollower(self.clock, self.totals, self.workers.share_keys)
         self._install_signal_handlers()
         self._zones = zones
@@ -133,6 +135,7 @@ class Supervisor:
                     self._zones.release_slots_of_the_dead(),
                     self._zones.keep_synced(),
                     self._check_zones(),
+                    self.queues.keep_maintained(),
                     self.records.keep_maintained(),
                     self.records.keep_flushed(),
                     *self._reloader.jobs(watches),
@@ -156,9 +159,11 @@ class Supervisor:
         # At start-up, bans of other zones are left from an earlier run, or are other nodes'.
         before = self.policy if self._packed or config.fleet else None
         constants = self._zones.folder.path, self.clock, self._log_secret, self._node_id
-        setup = WorkerSetup(config, loaded.policy, *constants, self._nodes)
-        packed = await asyncio.to_thread(Packed.of, setup)
         async with AsyncExitStack() as stack:
+            stack.callback(lambda: self.queues.switch_to(self.config))
+            queues = self.queues.prepare(config)
+            setup = WorkerSetup(config, loaded.policy, *constants, self._nodes, queues)
+            packed = await asyncio.to_thread(Packed.of, setup)
             undo = stack.enter_context(ExitStack())
             sockets, admin_socket = await asyncio.to_thread(self._acquire, config, undo)
             async with self._zones.changing_to(zones, self.clock.now_ms()):
@@ -196,9 +201,8 @@ class Supervisor:
         self, packed: Packed, sockets: list[socket.socket], config: Config
     ) -> None:
         try:
-            await self.workers.apply(
-                PackedSetup(packed, self._nodes), sockets, _worker_count(config)
-            )
+            setup = PackedSetup(packed, self._nodes, self.queues.descriptors_of(config))
+            await self.workers.apply(setup, sockets, _worker_count(config))
         except OperatorError:
             # At start-up there is nothing to go back to.
             if self._packed:
@@ -209,7 +213,7 @@ class Supervisor:
 
     def _setup_in_force(self) -> tuple[PackedSetup, list[socket.socket], int]:
         assert self._packed
-        setup = PackedSetup(self._packed, self._nodes)
+        setup = PackedSetup(self._packed, self._nodes, self.queues.descriptors_of(self.config))
         return setup, self._sockets.current, _worker_count(self.config)
 
     def _install_signal_handlers(self) -> None:
@@ -228,6 +232,7 @@ class Supervisor:
             await self.workers.stop(self.config.timeouts.drain_ms / 1000)
         self._jwks.stop()
         await self._admin.close()
+        self.queues.close()
         self.totals.errors.flush()
         await self.peers.use_redis(None)
         await self.records.close()
@@ -258,6 +263,7 @@ class Supervisor:
 
     def on_worker_exit(self, pid: int) -> None:
         self._zones.note_exit(pid)
+        self.queues.note_exit(pid)
 
     async def _replace_workers(self) -> None:
         while await self._needs_worker.wait():

@@ -24,6 +24,7 @@ from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.line_writer import LineWriter
 from dripgate.telemetry.report import WorkerReport
 from dripgate.telemetry.server_states import ServerView
+from dripgate.upstream.queue import UpstreamQueue
 
 if TYPE_CHECKING:
     from dripgate.stores.redis.client import RedisClient
@@ -47,6 +48,8 @@ class Worker:
         self._signal = signal
         self._journal: Journal | None = None
         self._redis_clients: dict[RedisSettings, RedisClient] = {}
+        # By their secret.
+        self._queues: dict[bytes, UpstreamQueue] = {}
         self._access_log: LineWriter | None = None
         self._changing = asyncio.Lock()
         self._background_tasks = [
@@ -54,7 +57,9 @@ class Worker:
             asyncio.create_task(self._maintain()),
         ]
 
-    async def apply(self, setup: WorkerSetup, sockets: Sequence[socket.socket]) -> None:
+    async def apply(
+        self, setup: WorkerSetup, sockets: Sequence[socket.socket], queue_descriptors: Sequence[int]
+    ) -> None:
         async with self._changing:
             local = LocalStore(setup.folder, setup.policy.zone_specs, self._local_store)
             access_log = self._open_access_log(setup)
@@ -64,6 +69,7 @@ class Worker:
             limiter = await asyncio.to_thread(
                 Limiter, setup.policy, store, self.state.delay_queue, self._records
             )
+            self._open_queues(setup, queue_descriptors)
             self._gateways.append(Gateway(setup.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
             self.state.refusals.fleet_fingerprint = redis.names.fingerprint if redis else None
@@ -122,6 +128,15 @@ class Worker:
                 self._records.replica.follow, self._journal, self.state.errors.note
             )
 
+    def _open_queues(self, setup: WorkerSetup, descriptors: Sequence[int]) -> None:
+        state, queues = self.state, {}
+        for (name, each), descriptor in zip(setup.queues.items(), descriptors, strict=True):
+            if each.secret not in self._queues:
+                self._queues[each.secret] = UpstreamQueue(descriptor, each.secret, state.clock)
+            queues[name] = self._queues[each.secret]
+            queues[name].configure(state.balancer_for(setup.config.upstreams[name]), each)
+        state.queues = queues
+
     def _open_access_log(self, setup: WorkerSetup) -> AccessLog | None:
         if not (destination := setup.config.access_log):
             return None
@@ -162,8 +177,13 @@ class Worker:
         self._gateways = gateways
         balancers = self.state.balancers
         in_use = {each for gateway in gateways for each in gateway.upstreams.values()}
+        queues = {queue for gateway in gateways for queue in gateway.queues}
+        for secret in [secret for secret, queue in self._queues.items() if queue not in queues]:
+            self._queues.pop(secret).close()
+        of_queues = {queue.balancer for queue in queues}
         for upstream in balancers.keys() - in_use:
-            balancers.pop(upstream).close()
+            if balancers[upstream] not in of_queues:
+                balancers.pop(upstream).close()
         for settings in self._redis_clients.keys() - {each.config.fleet for each in gateways}:
             await self._redis_clients.pop(settings).close()
         if self._access_log and not any(gateway.config.access_log for gateway in gateways):

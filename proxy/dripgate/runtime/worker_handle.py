@@ -59,8 +59,9 @@ class WorkerHandle:
 
     async def apply(self, setup: PackedSetup, sockets: Sequence[socket.socket]) -> str | None:
         """Sends a setup to the worker. Returns why it could not be applied, or None."""
-        descriptors = [setup.packed.descriptor, *(each.fileno() for each in sockets)]
-        self._channel.send(NewSetup(len(descriptors), setup.nodes), descriptors)
+        queues = setup.queue_descriptors
+        descriptors = [setup.packed.descriptor, *queues, *(each.fileno() for each in sockets)]
+        self._channel.send(NewSetup(len(descriptors), len(queues), setup.nodes), descriptors)
         return (await self._applied.get()).error
 
     def send_keys(self, status: KeyStatus) -> None:

@@ -91,12 +91,18 @@ class WorkerProcess:
                     os.close(descriptor)
                 raise OperatorError("it has too many open files")
             with ExitStack() as stack:
-                sockets = [stack.enter_context(socket.socket(fileno=n)) for n in descriptors[1:]]
+                queues, bound = (
+                    descriptors[1 : 1 + message.queues],
+                    descriptors[1 + message.queues :],
+                )
+                for descriptor in queues:
+                    stack.callback(os.close, descriptor)
+                sockets = [stack.enter_context(socket.socket(fileno=each)) for each in bound]
                 setup = await asyncio.to_thread(Packed(descriptors[0]).unpack)
                 assert isinstance(setup, WorkerSetup)
                 self._worker = self._worker or Worker(setup.clock, self._signal)
                 if not self._stopping.is_set():
-                    await self._worker.apply(replace(setup, nodes=message.nodes), sockets)
+                    await self._worker.apply(replace(setup, nodes=message.nodes), sockets, queues)
         except (OperatorError, OSError) as failure:
             self._channel.send(Applied(str(failure)))
         else:

@@ -48,6 +48,8 @@ class AccessLog:
         outcome, cause, delay_ms, ending = None, None, 0, b"}\n"
         if ticket is not None:
             outcome, cause, delay_ms = ticket.outcome, ticket.cause, ticket.delay_ms
+            if ticket.queued_ms:
+                ending = b',"queued_ms":%d}\n' % ticket.queued_ms
             if ticket.denials or ticket.costs or ticket.llm_estimate or ticket.ban is not None:
                 ending = _optional_fields(ticket) + ending
         if not target.isascii():

@@ -22,7 +22,7 @@ cdef class TopKeys:
 
 cdef class Counters:
     cdef readonly Tally decisions, requests
-    cdef readonly object events, delays, latencies
+    cdef readonly object events, delays, latencies, queue_waits
     cdef readonly dict latest_clients
     cdef readonly str latest_banned
 

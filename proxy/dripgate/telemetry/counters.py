@@ -103,6 +103,7 @@ class Counters:
         "latencies",
         "latest_banned",
         "latest_clients",
+        "queue_waits",
         "requests",
     )
 
@@ -117,6 +118,7 @@ class Counters:
         self.delays: defaultdict[str, Histogram] = defaultdict(Histogram)
         # By upstream.
         self.latencies: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self.queue_waits: defaultdict[str, Histogram] = defaultdict(Histogram)
         # By outcome and zone, the address of the last client that was refused. For the error log.
         self.latest_clients: dict[str, dict[str, str]] = {REJECTED: {}, REJECTED_DRY_RUN: {}}
         # The same, for bans by hand.
@@ -176,6 +178,6 @@ class Counters:
                 own.add(subject, label, count)
         for labels, count in other.events.items():
             self.events[labels] += count
-        for name in ("delays", "latencies"):
+        for name in ("delays", "latencies", "queue_waits"):
             for label, histogram in getattr(other, name).items():
                 getattr(self, name)[label].add(histogram)

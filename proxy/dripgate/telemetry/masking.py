@@ -14,6 +14,7 @@ def masks_every_argument(policy: Policy) -> bool:
 
 def _in_limits(policy: Policy) -> set[str]:
     names = [rule.variables for rule in policy.deny_rules]
+    names += [set(route.queue_variables) for route in policy.routes]
     for zone in policy.zones.values():
         names += [
             zone.key_variables,

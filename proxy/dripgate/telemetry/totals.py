@@ -95,6 +95,7 @@ class Totals:
         _keep(self.refused_at_ms, known.__contains__)
         _keep(counters.delays, known.__contains__)
         _keep(counters.latencies, known.__contains__)
+        _keep(counters.queue_waits, known.__contains__)
 
 
 def _keep(table: dict[K, Any], is_wanted: Callable[[K], bool]) -> None:

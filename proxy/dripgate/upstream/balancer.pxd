@@ -16,8 +16,11 @@ cdef class Balancer:
     cdef readonly list targets
     cdef list _checks
 
-    @cython.locals(target=Target, chosen=Target)
-    cpdef Target choose(self, long long now_ms, tuple tried)
+    @cython.locals(target=Target)
+    cpdef list candidates(self, long long now_ms, tuple tried, Target avoided)
+
+    @cython.locals(chosen=Target)
+    cpdef Target choose(self, list candidates, long long now_ms)
 
 @cython.locals(target=Target, chosen=Target, total_weight=cython.longlong)
 cpdef Target _round_robin(list targets)

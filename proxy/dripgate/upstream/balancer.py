@@ -74,28 +74,33 @@ class Balancer:
         for target in self.targets:
             target.pool.maintain(now_ms)
 
-    def choose(self, now_ms: int, tried: tuple[Target, ...]) -> Target | None:
+    def candidates(
+        self, now_ms: int, tried: tuple[Target, ...], avoided: Target | None
+    ) -> list[Target]:
+        """The servers that a request may go to. `avoided` is among them only if no other is."""
         ready = []
         for target in self.targets:
             if target.is_healthy and target.breaker.open_until_ms <= now_ms and target not in tried:
                 ready.append(target)
-        if not ready:
-            return None
-        chosen = ready[0] if len(ready) == 1 else self._choose_among(ready)
+        if avoided is not None and avoided in ready and len(ready) > 1:
+            ready.remove(avoided)
+        return ready or self._last_resort(now_ms, tried)
+
+    def choose(self, candidates: list[Target], now_ms: int) -> Target:
+        """The request must go there, since it may be the server's probe."""
+        chosen = candidates[0] if len(candidates) == 1 else self._choose_among(candidates)
         chosen.breaker.tried_ms = now_ms
         if chosen.breaker.open_until_ms:
             chosen.on_probe(now_ms)
         return chosen
 
-    def last_resort(self, now_ms: int, tried: tuple[Target, ...]) -> Target | None:
-        """A server to probe early, for a request that `choose` has found none for."""
+    def _last_resort(self, now_ms: int, tried: tuple[Target, ...]) -> list[Target]:
+        """A server to probe early, since none is ready."""
         for target in self.targets:
             is_due = target.breaker.last_resort_at_ms <= now_ms
             if is_due and target.is_healthy and target not in tried:
-                target.breaker.tried_ms = now_ms
-                target.on_probe(now_ms)
-                return target
-        return None
+                return [target]
+        return []
 
     def on_connected(self, target: Target, now_ms: int) -> None:
         if not target.breaker.open_until_ms:

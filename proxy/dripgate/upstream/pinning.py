@@ -33,13 +33,20 @@ class Pins:
         # The most recently used is last.
         self._idle: dict[tuple[Balancer, str], tuple[Target, BackendConnection]] = {}
 
-    def take(self, balancer: Balancer, address: str) -> tuple[Target, BackendConnection] | None:
-        if pin := self._idle.pop((balancer, address), None):
+    def server_of(self, balancer: Balancer, address: str) -> Target | None:
+        """Where the client has a connection that it can still use."""
+        if pin := self._idle.get((balancer, address)):
             target, backend = pin
             if target.is_up and backend.is_reusable and backend.is_silent():
-                return pin
+                return target
+            del self._idle[balancer, address]
             backend.transport.abort()
         return None
+
+    def take(self, balancer: Balancer, address: str) -> BackendConnection | None:
+        """The connection that `server_of` has just found."""
+        pin = self._idle.pop((balancer, address), None)
+        return pin[1] if pin else None
 
     def keep(
         self, balancer: Balancer, address: str, target: Target, backend: BackendConnection

@@ -4,17 +4,16 @@ import asyncio
 from functools import partial
 from time import perf_counter
 
-from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError
+from dripgate.frontends.body_reader import holder_of
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.limit_headers import retry_after
-from dripgate.frontends.proxy.request_head import HeadWriter
-from dripgate.frontends.proxy.rewrite import Rewrite
-from dripgate.frontends.proxy.settings import ForwardSettings
+from dripgate.frontends.proxy.forwarder import Forwarder
+from dripgate.frontends.proxy.response_buffer import ResponseBuffer
+from dripgate.frontends.proxy.slot import Slot
 from dripgate.frontends.proxy.tunnel import Tunnel
 from dripgate.frontends.proxy.upgrades import granted_protocol, offered_protocols, upgrade_lines
 from dripgate.frontends.proxy.upload import Upload
-from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.connection import FOREVER_MS
 from dripgate.http.errors import (
     HttpError,
@@ -35,55 +34,37 @@ IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELET
 MAX_WHOLE_BYTES = 32 * 1024
 
 
-class Forwarder:
-    """What the requests of some routes have in common."""
-
-    def __init__(self, settings: ForwardSettings, readers: Readers, state: WorkerState) -> None:
-        self.state = state
-        self.upstream_name = settings.upstream_name
-        self.balancer = state.balancer_for(settings.upstream)
-        self.keeps_alive = settings.upstream.keepalive
-        self.upgrades = settings.upgrades
-        self.timeouts = settings.timeouts
-        self.read_ms, self.send_ms = self.timeouts.read_ms, self.timeouts.send_ms
-        # Zero is no limit.
-        self.max_body_bytes = settings.max_body_bytes or 0
-        self._head_writer = HeadWriter(settings)
-        self._rewrite = Rewrite.of(settings, readers)
-
-    def forward(self, exchange: Exchange) -> None:
-        client, head, request = exchange.client, exchange.head, exchange.request
-        assert request is not None
-        is_whole = client.has_whole_request() and not head.is_chunked
-        if (held := client.held_body) is None:
-            body = client.take_body() if is_whole else b""
-        else:
-            is_whole = is_whole and held.size_bytes == head.body_bytes <= MAX_WHOLE_BYTES
-            body = held.take(MAX_WHOLE_BYTES) if is_whole else b""
-        if self._rewrite is None:
-            data = self._head_writer.write(client, head, request, body)
+def forward(forwarder: Forwarder, exchange: Exchange) -> None:
+    client, head, request = exchange.client, exchange.head, exchange.request
+    assert request is not None
+    is_whole = client.has_whole_request() and not head.is_chunked
+    if (held := client.held_body) is None:
+        body = client.take_body() if is_whole else b""
+    else:
+        is_whole = is_whole and held.size_bytes == head.body_bytes <= MAX_WHOLE_BYTES
+        body = held.take(MAX_WHOLE_BYTES) if is_whole else b""
+    try:
+        slot = None if forwarder.queue_rules is None else Slot(forwarder.queue_rules, exchange)
+        if forwarder.rewrite is None:
+            data = forwarder.head_writer.write(client, head, request, body)
             credentials = field_value(head.fields, "authorization")
             signs_in = credentials is not None and has_connection_scheme(credentials)
         else:
-            try:
-                data = self._rewrite.apply(
-                    self._head_writer.write(client, head, request, b""), request
-                )
-            except BadRequestError as error:
-                exchange.reply(explained_page(400, str(error)))
-                return
-            except HttpError as error:
-                exchange.fail(error)
-                return
+            data = forwarder.head_writer.write(client, head, request, b"")
+            data = forwarder.rewrite.apply(data, request)
             # The route may have set either header.
             signs_in = has_connection_scheme(field_value(data, "authorization"))
             signs_in = signs_in or has_connection_scheme(field_value(data, "proxy-authorization"))
             data += body
-        client.send_timeout_ms = self.send_ms
-        forwarding = Forwarding(self, exchange, data, is_whole, signs_in)
+    except BadRequestError as error:
+        exchange.reply(explained_page(400, str(error)))
+    except HttpError as error:
+        exchange.fail(error)
+    else:
+        client.send_timeout_ms = forwarder.send_ms
+        forwarding = Forwarding(forwarder, exchange, slot, data, is_whole, signs_in)
         exchange.responder = forwarding
-        if client.pins is None or not forwarding.try_pinned_connection(client.pins):
-            forwarding.try_next_server()
+        forwarding.try_next_server()
 
 
 class Forwarding:
@@ -91,6 +72,8 @@ class Forwarding:
 
     __slots__ = (
         "_backend",
+        "_balancer",
+        "_buffer",
         "_connecting",
         "_data",
         "_exchange",
@@ -103,16 +86,30 @@ class Forwarding:
         "_may_resend",
         "_sent_s",
         "_signs_in",
+        "_slot",
         "_target",
         "_upload",
+        "_uploaded_s",
+        "has_begun",
     )
 
     def __init__(
-        self, forwarder: Forwarder, exchange: Exchange, data: bytes, is_whole: bool, signs_in: bool
+        self,
+        forwarder: Forwarder,
+        exchange: Exchange,
+        slot: Slot | None,
+        data: bytes,
+        is_whole: bool,
+        signs_in: bool,
     ) -> None:
         """`data` is the head and, if `is_whole`, the body."""
         self._forwarder = forwarder
         self._exchange = exchange
+        self._balancer = forwarder.balancer
+        self._slot = slot
+        self._buffer: ResponseBuffer | None = None
+        # Whether a server may have seen it.
+        self.has_begun = False
         self._data = data
         self._is_whole = is_whole
         # Its credentials may sign in the connection that carries it.
@@ -128,45 +125,54 @@ class Forwarding:
         self._connecting: asyncio.Task[BackendConnection] | None = None
         self._upload: Upload | None = None
         self._is_reused = False
-        self._sent_s = 0.0
-
-    def try_pinned_connection(self, pins: Pins) -> bool:
-        if not (pin := pins.take(self._forwarder.balancer, self._exchange.client_text())):
-            return False
-        target, backend = pin
-        self._target, self._is_reused = target, True
-        target.active += 1
-        self._send(backend)
-        return True
+        self._sent_s = self._uploaded_s = 0.0
 
     def try_next_server(self) -> None:
-        forwarder = self._forwarder
-        balancer, now_ms, target = forwarder.balancer, forwarder.state.clock.now_ms(), None
-        if self._hung_up is not None:
-            # It may be dying, and still accept a connection for a moment.
-            target = balancer.choose(now_ms, (*self._failed_targets, self._hung_up))
-        if target is None:
-            target = balancer.choose(now_ms, self._failed_targets)
-        if target is None:
-            target = balancer.last_resort(now_ms, self._failed_targets)
-        if target is None:
+        slot, pins = self._slot, self._exchange.client.pins
+        if self._forwarder.queue_rules is not None:
+            self._balancer = self._forwarder.queue_rules.queue.balancer
+        balancer, now_ms = self._balancer, self._forwarder.state.clock.now_ms()
+        pinned = None if pins is None else pins.server_of(balancer, self._exchange.client_text())
+        if pinned is None:
+            # A server that has hung up may be dying, and still accept a connection for a moment.
+            candidates = balancer.candidates(now_ms, self._failed_targets, self._hung_up)
+        else:
+            candidates = [pinned]
+        if not candidates:
             self._exchange.fail(self._failure or self._no_server())
-            return
-        self._target = target
+        elif slot is None:
+            self._use(balancer.choose(candidates, now_ms))
+        elif (target := slot.acquire(candidates, now_ms)) is not None:
+            self._use(target)
+        else:
+            takes_any = pinned is None and self._failure is None
+            slot.wait(None if takes_any else candidates, self.try_next_server)
+
+    def _use(self, target: Target) -> None:
+        self._target, self.has_begun = target, True
         target.active += 1
-        backend = target.pool.reuse(self._may_resend) if self._hung_up is None else None
+        pins = self._exchange.client.pins
+        backend = None if pins is None else pins.take(self._balancer, self._exchange.client_text())
+        if backend is None and self._hung_up is None:
+            backend = target.pool.reuse(self._may_resend)
         self._is_reused = backend is not None
         if backend is not None:
             self._send(backend)
         else:
-            connect = target.pool.connect(forwarder.timeouts.connect_ms)
+            connect = target.pool.connect(self._forwarder.timeouts.connect_ms)
             self._connecting = asyncio.create_task(connect)
             self._connecting.add_done_callback(self._on_connect_done)
 
     def cancel(self) -> None:
-        """Ends the current attempt, and gives its connection back."""
+        self._end_attempt()
+        if self._buffer is not None:
+            self._buffer.empty()
+
+    def _end_attempt(self) -> None:
+        """Gives back its connection and its slot."""
         target, backend, connecting = self._target, self._backend, self._connecting
         self._target = self._backend = self._connecting = None
+        self._exchange.outlives_client = False
         if target is not None:
             target.active -= 1
             if backend is not None:
@@ -175,6 +181,8 @@ class Forwarding:
             connecting.cancel()
         if self._upload is not None:
             self._upload, self._exchange.client.read_left_ms = None, FOREVER_MS
+        if self._slot is not None:
+            self._slot.release(not (self._exchange.client.is_open or self._exchange.status))
 
     def _release(self, target: Target, backend: BackendConnection) -> None:
         client, head = self._exchange.client, self._exchange.head
@@ -185,7 +193,7 @@ class Forwarding:
             backend.is_reusable &= not offered_protocols(self._forwarder.upgrades, head)
         if backend.is_private and backend.is_reusable and client.is_open:
             pins = client.pins = client.pins or Pins()
-            pins.keep(self._forwarder.balancer, self._exchange.client_text(), target, backend)
+            pins.keep(self._balancer, self._exchange.client_text(), target, backend)
         else:
             target.pool.release(backend)
 
@@ -205,9 +213,7 @@ class Forwarding:
         except UpstreamError as error:
             self.on_backend_error(error)
         else:
-            self._forwarder.balancer.on_connected(
-                self._target, self._forwarder.state.clock.now_ms()
-            )
+            self._balancer.on_connected(self._target, self._forwarder.state.clock.now_ms())
             self._send(backend)
 
     # The request.
@@ -218,6 +224,7 @@ class Forwarding:
         backend.send_timeout_ms = forwarder.send_ms
         # The backend owes no answer while an upload is still under way.
         backend.expect_within(forwarder.read_ms if self._is_whole else FOREVER_MS)
+        exchange.outlives_client = self._is_whole and forwarder.waits_after_abort
         data = self._data
         if not self._may_resend:
             self._data = b""
@@ -234,8 +241,10 @@ class Forwarding:
     def on_request_body(self) -> None:
         if self._upload is not None and self._upload.send_more():
             assert self._backend is not None
-            self._upload = None
+            self._upload, self._uploaded_s = None, perf_counter()
             self._backend.expect_within(self._forwarder.read_ms)
+            if not self._exchange.status:
+                self._exchange.outlives_client = self._forwarder.waits_after_abort
 
     def on_backend_writable(self) -> None:
         self.on_request_body()
@@ -256,6 +265,14 @@ class Forwarding:
         forwarder.state.counters.observe_latency(
             forwarder.upstream_name, perf_counter() - self._sent_s
         )
+        if exchange.outlives_client:
+            exchange.outlives_client = False
+            if not exchange.client.is_open:
+                exchange.on_client_lost()
+                return
+        # A stream or a tunnel may last for hours, and says nothing of how busy the backend is.
+        if self._slot is not None and (forwarder.is_adaptive or head.status < 200):
+            self._slot.release(False)
         if head.status < 200:
             self._open_tunnel(head, data)
             return
@@ -284,13 +301,28 @@ class Forwarding:
         exchange = self._exchange
         if data:
             exchange.send(data)
+        must_wait = exchange.is_blocked() and not self._buffers(len(data))
         if is_last:
-            self.cancel()
+            self._end_attempt()
             exchange.end()
-        elif self._backend is not None and exchange.is_blocked():
+        elif must_wait and self._backend is not None:
             self._backend.hold_response(True)
 
+    def _buffers(self, size_bytes: int) -> bool:
+        """Whether the backend may go on, though the client has yet to take this much more."""
+        forwarder, exchange = self._forwarder, self._exchange
+        if not forwarder.buffer_bytes or exchange.responder is not self:
+            return False
+        if self._buffer is None:
+            assert exchange.request is not None
+            sizes = forwarder.buffer_bytes, forwarder.budget_bytes
+            holder = holder_of(exchange.request)
+            self._buffer = ResponseBuffer(exchange.client, holder, *sizes, forwarder.state)
+        return self._buffer.hold(size_bytes)
+
     def on_client_writable(self) -> None:
+        if self._buffer is not None:
+            self._buffer.empty()
         if self._backend is not None:
             self._backend.hold_response(False)
 
@@ -317,13 +349,15 @@ class Forwarding:
     def _retry_or_fail(self, error: UpstreamError) -> None:
         target, is_stale = self._target, isinstance(error, StaleConnectionError)
         assert target is not None
-        self.cancel()
+        self._end_attempt()
         self._failure = error
         # A server may close a connection that it had kept just as we write to it.
         if not (is_stale and self._is_reused and self._may_resend):
             self._record_failure(target, error)
             self._failed_targets += (target,)
-        if is_stale and self._may_resend:
+        if not self._exchange.client.is_open:
+            self._exchange.on_client_lost()
+        elif is_stale and self._may_resend:
             self._may_resend, self._hung_up = False, target
             self.try_next_server()
         elif isinstance(error, UnreachableError):
@@ -339,9 +373,9 @@ class Forwarding:
         state.errors.note(f"upstream {url} failed", str(error))
         state.counters.events["upstream_failures", url] += 1
         if not (self._exchange.status or isinstance(error, OutOfDescriptorsError)):
-            self._forwarder.balancer.on_failure(target, error, state.clock.now_ms())
+            self._balancer.on_failure(target, error, state.clock.now_ms())
 
     def _no_server(self) -> HttpError:
         forwarder, state = self._forwarder, self._forwarder.state
         state.errors.note(f"upstream {forwarder.upstream_name} refused", "every server is down")
-        return HttpError(503, lines=retry_after(forwarder.balancer.retry_ms(state.clock.now_ms())))
+        return HttpError(503, lines=retry_after(self._balancer.retry_ms(state.clock.now_ms())))

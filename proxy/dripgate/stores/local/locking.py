@@ -15,8 +15,11 @@ RETRY_EVERY_S = 0.001
 
 
 def open_lock(folder: Path, zone: str) -> Lock:
-    path = lock_path(folder, zone)
-    if path.suffix == ".mutex":
+    return open_lock_at(lock_path(folder, zone))
+
+
+def open_lock_at(path: Path) -> Lock:
+    if _has_mutexes():
         from dripgate.stores.local.mutex import Mutex
 
         return Mutex(path)
@@ -24,13 +27,16 @@ def open_lock(folder: Path, zone: str) -> Lock:
 
 
 def lock_path(folder: Path, zone: str) -> Path:
-    """All processes of one installation choose the same kind of lock."""
-    if find_spec("dripgate.stores.local.mutex"):
-        from dripgate.stores.local import mutex
+    return folder / f"{zone}.{'mutex' if _has_mutexes() else 'lock'}"
 
-        if mutex.is_supported():
-            return folder / f"{zone}.mutex"
-    return folder / f"{zone}.lock"
+
+def _has_mutexes() -> bool:
+    """All processes of one installation choose the same kind of lock."""
+    if not find_spec("dripgate.stores.local.mutex"):
+        return False
+    from dripgate.stores.local import mutex
+
+    return mutex.is_supported()
 
 
 def acquire_while(lock: Lock, is_wanted: Callable[[], bool]) -> bool:
