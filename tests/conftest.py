@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from scripts import past_commit
 from tests.support.clock import FakeClock
+from tests.support.holding import HoldingBackend
 from tests.support.issuer import Issuer
 from tests.support.limiter import LocalLimiter
 from tests.support.proxies import complete, proxy_command, proxy_in_process
@@ -45,6 +46,13 @@ def clock():
 @pytest.fixture
 async def backend():
     backend = await Backend().start()
+    yield backend
+    await backend.stop()
+
+
+@pytest.fixture
+async def holding():
+    backend = await HoldingBackend().start()
     yield backend
     await backend.stop()
 

@@ -10,6 +10,7 @@ from dripgate.config.settings import Config
 from dripgate.config.upstreams import Upstream
 from dripgate.errors import OperatorError
 from dripgate.overload.servers import SERVER_ROWS
+from dripgate.overload.tuner import LimitTuner
 from dripgate.telemetry.queue_states import QueueState, ServerLoad
 from dripgate.upstream.queue_memory import QueueSetup, WakeSocket, create_memory, open_scheduler
 
@@ -25,6 +26,8 @@ class SharedQueue:
         self._secret = secrets.token_bytes(16)
         # By a server's URL.
         self._rows: dict[str, int] = {}
+        # By row, with `adaptive`.
+        self._tuners: dict[int, LimitTuner] = {}
         self._dead_pids: set[int] = set()
         self._scheduler.size[0] = upstream.queue.size
 
@@ -54,6 +57,7 @@ class SharedQueue:
                 self._set_limit(row, upstream)
                 continue
             servers.set_limit(row, 0)
+            self._tuners.pop(row, None)
             # A later reload may bring the server back before its requests have ended.
             if not servers.in_flight[row]:
                 del self._rows[url]
@@ -61,7 +65,12 @@ class SharedQueue:
     def note_exit(self, pid: int) -> None:
         self._dead_pids.add(pid)
 
-    def maintain(self, now_us: int, wake_socket: WakeSocket) -> None:
+    def tune(self, now_us: int) -> None:
+        """Workers that have requests waiting soon notice a higher limit."""
+        for tuner in self._tuners.values():
+            tuner.step(now_us)
+
+    def free_slots_of_the_dead(self, now_us: int, wake_socket: WakeSocket) -> None:
         scheduler = self._scheduler
         if self._dead_pids and scheduler.try_lock(now_us):
             try:
@@ -84,6 +93,11 @@ class SharedQueue:
     def _set_limit(self, row: int, upstream: Upstream) -> None:
         if isinstance(upstream.max_in_flight, int):
             self._scheduler.servers.set_limit(row, upstream.max_in_flight)
+            self._tuners.pop(row, None)
+        elif row in self._tuners:
+            self._tuners[row].set_bounds(*upstream.adaptive.bounds)
+        else:
+            self._tuners[row] = LimitTuner(self._scheduler, row, *upstream.adaptive.bounds)
 
 
 class Queues:
@@ -124,13 +138,12 @@ class Queues:
     def note_exit(self, pid: int) -> None:
         for queue in self._all():
             queue.note_exit(pid)
-        self.maintain()
 
     def maintain(self) -> None:
-        """Frees the slots of workers that have ended, and moves the adaptive limits."""
         for queue in self._all():
             assert self._wake_socket is not None
-            queue.maintain(self._clock.now_us(), self._wake_socket)
+            queue.free_slots_of_the_dead(self._clock.now_us(), self._wake_socket)
+            queue.tune(self._clock.now_us())
         self._retired = [queue for queue in self._retired if not queue.is_empty]
 
     async def keep_maintained(self) -> None:

@@ -25,6 +25,7 @@ cdef class UpstreamQueue:
 
     cdef Target target_of(self, long long request)
     cdef put_back(self, long long request, waiter)
+    cdef observe(self, long long request, long long route, long long outcome, long long latency_us)
     cdef finish(self, long long request, bint is_lost)
     cdef long long _lock(self) except *
 

@@ -117,6 +117,13 @@ class UpstreamQueue:
             self._unlock()
         self._wait(request, waiter)
 
+    def observe(self, request: int, route: int, outcome: int, latency_us: int) -> None:
+        now_us = self._lock()
+        try:
+            self._scheduler.observe(request, route, outcome, latency_us, now_us)
+        finally:
+            self._unlock()
+
     def finish(self, request: int, is_lost: bool) -> None:
         """`is_lost` if its client has left, or it has waited for as long as it may."""
         if self._waiting:

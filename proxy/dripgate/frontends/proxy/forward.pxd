@@ -44,6 +44,7 @@ cdef class Forwarding:
     @cython.locals(is_sized=bint)
     cpdef on_response(self, ResponseHead head, bytes data, bint is_last)
 
+    cdef _observe(self, outcome)
     cdef bytes _fields_for_client(self, ResponseHead head)
 
     @cython.locals(must_wait=bint)

@@ -25,6 +25,7 @@ from dripgate.http.errors import (
 from dripgate.http.heads import ResponseHead
 from dripgate.http.native import field_value
 from dripgate.http.pages import date_line, explained_page
+from dripgate.overload.samples import ANSWERED, ERROR, TIMED_OUT
 from dripgate.upstream.backend import BackendConnection
 from dripgate.upstream.balancer import Target
 from dripgate.upstream.pinning import Pins, has_connection_scheme
@@ -105,7 +106,7 @@ class Forwarding:
         """`data` is the head and, if `is_whole`, the body."""
         self._forwarder = forwarder
         self._exchange = exchange
-        self._balancer = forwarder.balancer
+        self._balancer = self._forwarder.balancer
         self._slot = slot
         self._buffer: ResponseBuffer | None = None
         # Whether a server may have seen it.
@@ -265,6 +266,8 @@ class Forwarding:
         forwarder.state.counters.observe_latency(
             forwarder.upstream_name, perf_counter() - self._sent_s
         )
+        if forwarder.is_adaptive:
+            self._observe(ERROR if head.status >= 500 or head.status == 429 else ANSWERED)
         if exchange.outlives_client:
             exchange.outlives_client = False
             if not exchange.client.is_open:
@@ -288,6 +291,12 @@ class Forwarding:
         else:
             exchange.begin(head.status, head.status_line, fields, b"", is_sized)
         self.on_response_body(data, is_last)
+
+    def _observe(self, outcome: int) -> None:
+        assert self._slot is not None
+        # An answer that comes before the upload's end says nothing of the backend's speed.
+        if self._upload is None or outcome != ANSWERED:
+            self._slot.observe(outcome, perf_counter() - max(self._sent_s, self._uploaded_s))
 
     def _fields_for_client(self, head: ResponseHead) -> bytes:
         fields = head.passed_fields
@@ -349,10 +358,13 @@ class Forwarding:
     def _retry_or_fail(self, error: UpstreamError) -> None:
         target, is_stale = self._target, isinstance(error, StaleConnectionError)
         assert target is not None
+        # A server may close a connection that it had kept just as we write to it.
+        is_at_fault = not (is_stale and self._is_reused and self._may_resend)
+        if is_at_fault and self._forwarder.is_adaptive:
+            self._observe(TIMED_OUT if error.status == 504 else ERROR)
         self._end_attempt()
         self._failure = error
-        # A server may close a connection that it had kept just as we write to it.
-        if not (is_stale and self._is_reused and self._may_resend):
+        if is_at_fault:
             self._record_failure(target, error)
             self._failed_targets += (target,)
         if not self._exchange.client.is_open:

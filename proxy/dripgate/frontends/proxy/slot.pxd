@@ -29,5 +29,6 @@ cdef class Slot:
 
     cdef Target acquire(self, list candidates, long long now_ms)
     cdef wait(self, list only_among, on_granted)
+    cdef observe(self, long long outcome, double latency_s)
     cdef release(self, bint is_lost)
     cdef _end_wait(self)

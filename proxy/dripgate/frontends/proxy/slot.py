@@ -63,8 +63,8 @@ class Slot:
         assert exchange.request is not None
         self._rules = rules
         self._exchange = exchange
-        self._key = rules.key_of(exchange.request)
-        self._priority = rules.priority_of(exchange.request)
+        self._key = self._rules.key_of(exchange.request)
+        self._priority = self._rules.priority_of(exchange.request)
         # Its row in the queue, while it waits or has a slot.
         self._request = 0
         # While it waits.
@@ -107,6 +107,15 @@ class Slot:
         self._timer = clock.call_later(left_ms, self._on_timeout)
         if not self._request:
             self._shed("full")
+
+    def observe(self, outcome: int, latency_s: float) -> None:
+        """Tells an adaptive limit how the attempt has ended."""
+        ticket = self._exchange.ticket
+        assert ticket is not None
+        assert ticket.route is not None
+        if self._request:
+            latency_us = int(latency_s * 1_000_000)
+            self._rules.queue.observe(self._request, ticket.route.index, outcome, latency_us)
 
     def release(self, is_lost: bool) -> None:
         """`is_lost` if the wait was in vain, from which the queue learns that it stands."""
