@@ -21,7 +21,7 @@ cdef class ClientConnection(Connection):
     cdef long long _body_left
     cdef list _body
     cdef object _chunks, _sink, _on_half_close
-    cdef bint _is_awaiting_turn, _is_half_closed, has_sent_probe
+    cdef bint _is_awaiting_turn, _is_half_closed
 
     cdef on_request(self, RequestHead head)
     cdef on_gone(self)

@@ -64,7 +64,6 @@ class ClientConnection(Connection):
         "_sink",
         "address",
         "allows_keep_alive",
-        "has_sent_probe",
         "head_parser",
         "head_timeout_ms",
         "held_body",
@@ -89,7 +88,7 @@ class ClientConnection(Connection):
         self.is_tls = is_tls
         self.scheme = "https" if is_tls else "http"
         self.is_trusted = self.was_refused = self._is_awaiting_turn = False
-        self._is_half_closed = self.has_sent_probe = False
+        self._is_half_closed = False
         # False once the server is draining.
         self.allows_keep_alive = True
         self.head_timeout_ms = self.idle_timeout_ms = FOREVER_MS
@@ -186,14 +185,12 @@ class ClientConnection(Connection):
         if early:
             sink(early)
 
-    def probe(self) -> None:
-        """Sends the first byte of the response, which is the same for every status.
+    def probe(self, data: bytes) -> None:
+        """Sends a byte, which a client that has left answers with a reset.
 
-        A client that has left answers with a reset. Nothing else tells it from one that has only
-        closed its sending half.
+        Nothing else tells it from one that has only closed its sending half.
         """
-        self.has_sent_probe = True
-        self.write(b"H")
+        self.write(data)
         if self.has_hung_up():
             self.transport.abort()
 

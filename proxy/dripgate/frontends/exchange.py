@@ -56,6 +56,7 @@ class Responder(Protocol):
 class Exchange:
     __slots__ = (
         "_ends_by_close",
+        "_has_sent_first_byte",
         "_is_chunked",
         "_is_ending",
         "_keeps_alive",
@@ -100,6 +101,7 @@ class Exchange:
         # Zero until a response begins.
         self.status = self.sent_bytes = 0
         self._keeps_alive = self._is_chunked = self._ends_by_close = self._is_ending = False
+        self._has_sent_first_byte = False
         self.client.listener = self
 
     def client_text(self) -> str:
@@ -181,8 +183,8 @@ class Exchange:
             last_lines = b"Connection: close\r\n\r\n"
         else:
             last_lines = b"\r\n" if head.is_http_11 else b"Connection: keep-alive\r\n\r\n"
-        if client.has_sent_probe:
-            client.has_sent_probe, status_line = False, status_line[1:]
+        if self._has_sent_first_byte:
+            status_line = status_line[1:]
         client.write(render((status_line, fields, limit_lines, framing, last_lines, data)))
 
     def send(self, data: bytes) -> None:
@@ -237,7 +239,12 @@ class Exchange:
         if self.head.upgrade or self._owner is None or not self._owner.waits_after_abort(self):
             return False
         if not self.status:
-            self.client.probe()
+            # Every status line begins so.
+            self._has_sent_first_byte = True
+            self.client.probe(b"H")
+        elif self._is_chunked:
+            # The size of the next chunk may begin so.
+            self.client.probe(b"0")
         return True
 
     def on_client_lost(self) -> None:

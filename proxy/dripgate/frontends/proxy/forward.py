@@ -41,6 +41,9 @@ def forward(forwarder: Forwarder, exchange: Exchange) -> None:
     is_whole = client.has_whole_request() and not head.is_chunked
     if (held := client.held_body) is None:
         body = client.take_body() if is_whole else b""
+    elif 0 < forwarder.max_body_bytes < held.size_bytes:
+        exchange.fail(HttpError(413))
+        return
     else:
         is_whole = is_whole and held.size_bytes == head.body_bytes <= MAX_WHOLE_BYTES
         body = held.take(MAX_WHOLE_BYTES) if is_whole else b""
