@@ -1,37 +1,32 @@
 """Finds how many requests a server can work on at once, by experiment.
 
-While every slot is taken, it measures latency at one limit and then at another. Below the server's
-knee the two are equal, and above it latency grows in proportion to the limit. Anything in between
-says where the knee is. The limit rests a little above the knee, and is compared with one a little
-below it again and again. If the knee is outside the pair, a search goes after it in growing steps.
+While every slot is taken, it measures latency at two limits, one twice the other. Up to the
+server's capacity latency stays the same, and beyond it latency grows in proportion to the limit.
+So the higher limit, divided by the slowdown between the two, is the capacity. If that is not
+between them, the limit doubles or halves again. Otherwise it rests a little above the capacity,
+and is then compared with its half.
 
 No latency is remembered beyond one comparison, so there is no baseline that could drift.
 """
 
 from dataclasses import dataclass, field, replace
-from math import log
 from typing import NamedTuple
 
-from dripgate.overload.measurement import Measurement, Outcomes, saturation
+from dripgate.overload.measurement import Measurement, Outcomes, slowdown
 
 INITIAL_LIMIT = 20
-# The resting limit over the knee, and the limit that it is compared with over the resting limit.
-HEADROOM, PROBE_STEP = 1.2, 0.75
-# How many times longer the resting limit is measured than the probe, which may cost throughput.
-REST_LENGTH = 3
-# A search's first step, how each grows, and the largest up and down.
-FIRST_STEP, STEP_GROWTH, MAX_STEP_UP, MAX_STEP_DOWN = 2.0, 1.4, 3.0, 2.0
-# At these saturations the knee is taken to be above both limits, or below both.
-HAS_ROOM, IS_SATURATED = 0.25, 0.8
-# The standard error that one measurement may add to a saturation.
-SEARCH_ERROR, PROBE_ERROR = 0.15, 0.2
+# The resting limit over the capacity. One more slot is added, which matters to a small server.
+HEADROOM = 1.2
+# Below the first slowdown the capacity is above both limits, and above the second, below both.
+HAS_ROOM, IS_SATURATED = 1.12, 1.75
+# How many times longer a rest is than the measurement before it, which may have cost throughput.
+# It is short if the limit has changed by more than this factor, so that a mistake is soon undone.
+LONG_REST, SHORT_REST, SMALL_CHANGE = 14, 4, 1.25
+# A measurement lasts at least this long, and until its mean latency has this relative error.
+MIN_MEASUREMENT_US, STANDARD_ERROR = 200_000, 0.09
 # Queued requests have similar latencies, so these vary less than their mean does over time.
-HIDDEN_VARIANCE = 0.2
-MAX_VARIANCE = 6.0
-MIN_PROBE_US = 300_000
-# An experiment is given up when slots have been free for this long, or for as many turnovers.
-QUIET_US, QUIET_TURNOVERS = 2_000_000, 2
-# The limit is halved when no answer has come for this long, or for as many turnovers.
+MIN_VARIANCE, MAX_VARIANCE = 0.25, 6.0
+# The limit is halved when no answer has come for this long, and for as many turnovers.
 SILENCE_US, SILENCE_TURNOVERS = 5_000_000, 4
 
 
@@ -46,38 +41,39 @@ class Bounds(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class State:
     limit: int
-    # The limit to go back to if the experiment is given up.
+    # The limit to go back to if a lower one is given up.
     fallback: int
-    # The ratio of the two limits that are being compared, the later over the earlier.
-    step: float = FIRST_STEP
+    # What this limit will be compared with, and whether that was itself the end of a comparison.
     earlier: Measurement | None = None
-    # How many comparisons in a row have put the knee higher, or if negative, lower.
-    streak: int = 0
+    is_searching: bool = False
     # What has ended at this limit. It starts again once the earlier limit's requests are gone.
     outcomes: Outcomes = field(default_factory=Outcomes)
     is_settled: bool = False
-    turnover_us: float = 0
-    # For how long slots have been free, and for how long all were taken and none was answered.
-    quiet_us: int = 0
+    # For how long every slot has been taken at this limit, and for how long it is to rest.
+    full_us: int = 0
+    rest_us: int = 0
+    # Whether a slot has been free since this measurement began. If so, the limit does not fall.
+    was_idle: bool = False
+    # For how long every slot has been taken with no answer, and whether that lowered the limit.
     silent_us: int = 0
     is_stalled: bool = False
+    # As it was last measured.
+    turnover_us: float = 0
 
 
-def start(bounds: Bounds) -> State:
-    limit = bounds.clamp(INITIAL_LIMIT)
-    return State(limit, limit)
+def start(bounds: Bounds, limit: int = INITIAL_LIMIT) -> State:
+    limit = bounds.clamp(limit)
+    return State(limit, limit, was_idle=True)
 
 
 def restart(state: State, bounds: Bounds) -> State:
-    """Gives up the experiment. The next one is a search, which starts upwards."""
-    limit = bounds.clamp(max(state.limit, state.fallback))
-    return State(limit, limit, turnover_us=state.turnover_us)
+    """Gives up the experiment. The next one goes upwards."""
+    return replace(start(bounds, max(state.limit, state.fallback)), turnover_us=state.turnover_us)
 
 
 def is_waiting_for_load(state: State) -> bool:
     """If so, `advance` changes nothing while the server has a free slot."""
-    is_fresh = state.step == FIRST_STEP and state.earlier is None
-    return is_fresh and not (state.outcomes.duration_us or state.silent_us or state.is_stalled)
+    return state.was_idle and not (state.rest_us or state.silent_us or state.is_stalled)
 
 
 def advance(state: State, window: Outcomes, in_flight: int, bounds: Bounds) -> State:
@@ -85,80 +81,76 @@ def advance(state: State, window: Outcomes, in_flight: int, bounds: Bounds) -> S
     if state.is_stalled and window.answers:
         return restart(state, bounds)
     if in_flight < state.limit:
-        return _after_quiet(state, window, bounds)
-    if not window.answers and _is_silent(state):
-        limit = bounds.clamp(state.limit / 2)
-        # A pause that ends in answers says nothing about capacity, but failures do.
-        fallback = limit if state.outcomes.failures else state.fallback
-        return State(limit, fallback, turnover_us=state.turnover_us, is_stalled=True)
-    silent_us = 0 if window.answers else state.silent_us + window.duration_us
-    outcomes = state.outcomes + window
-    state = replace(state, outcomes=outcomes, quiet_us=0, silent_us=silent_us)
-    if not _has_turned_over(outcomes, state.limit):
+        # The limit held nobody back, so the window says nothing about it.
+        if state.limit < state.fallback and not state.is_stalled:
+            return restart(state, bounds)
+        return replace(state, was_idle=True, rest_us=0, silent_us=0)
+    state = replace(
+        state,
+        outcomes=state.outcomes + window,
+        full_us=state.full_us + window.duration_us,
+        silent_us=0 if window.answers else state.silent_us + window.duration_us,
+    )
+    if state.silent_us >= max(SILENCE_US, SILENCE_TURNOVERS * state.turnover_us):
+        return _after_silence(state, bounds)
+    if not window.answers or not _has_turned_over(state.outcomes, state.limit):
         return state
     if not state.is_settled:
         return replace(state, outcomes=Outcomes(), is_settled=in_flight == state.limit)
-    if not _is_precise(state):
+    if state.full_us < state.rest_us or not _is_precise(state.outcomes):
         return state
-    return _conclude(replace(state, turnover_us=outcomes.turnover_us), bounds)
+    return _conclude(replace(state, turnover_us=state.outcomes.turnover_us), bounds)
 
 
-def _after_quiet(state: State, window: Outcomes, bounds: Bounds) -> State:
-    """The limit held nobody back, so the window says nothing about it."""
-    if is_waiting_for_load(state):
-        return state
-    quiet_us = state.quiet_us + window.duration_us
-    if quiet_us < max(QUIET_US, QUIET_TURNOVERS * state.turnover_us):
-        return replace(state, quiet_us=quiet_us, silent_us=0 if window.answers else state.silent_us)
-    return restart(state, bounds)
-
-
-def _is_silent(state: State) -> bool:
-    return state.silent_us >= max(SILENCE_US, SILENCE_TURNOVERS * state.turnover_us)
+def _after_silence(state: State, bounds: Bounds) -> State:
+    limit = bounds.clamp(state.limit / 2)
+    # A pause that ends in answers says nothing about capacity, but failures do.
+    fallback = limit if state.outcomes.failures else state.fallback
+    return State(limit, fallback, is_stalled=True, turnover_us=state.turnover_us)
 
 
 def _has_turned_over(outcomes: Outcomes, limit: int) -> bool:
     return outcomes.answers >= limit and outcomes.duration_us >= outcomes.turnover_us
 
 
-def _is_precise(state: State) -> bool:
-    outcomes = state.outcomes
-    variance = min(MAX_VARIANCE, outcomes.relative_variance + HIDDEN_VARIANCE)
-    if state.step != PROBE_STEP:
-        return outcomes.answers >= variance / (SEARCH_ERROR * log(state.step)) ** 2
-    length = REST_LENGTH if state.earlier is None and not state.streak else 1
-    answers = max(state.limit, variance / (PROBE_ERROR * log(PROBE_STEP)) ** 2)
-    return outcomes.answers >= length * answers and outcomes.duration_us >= length * MIN_PROBE_US
+def _is_precise(outcomes: Outcomes) -> bool:
+    variance = max(MIN_VARIANCE, min(MAX_VARIANCE, outcomes.relative_variance))
+    has_enough = outcomes.answers >= variance / STANDARD_ERROR**2
+    return has_enough and outcomes.duration_us >= MIN_MEASUREMENT_US
 
 
 def _conclude(state: State, bounds: Bounds) -> State:
     """Chooses the next limit, now that this one has been measured."""
     latest = Measurement(state.limit, state.outcomes)
-    if state.earlier is None or state.earlier.limit == latest.limit:
-        return _compare_with(state, latest, state.step, bounds)
-    low, high = sorted((state.earlier, latest), key=lambda each: each.limit)
-    saturated = saturation(low, high)
-    verdict = (saturated < HAS_ROOM) - (saturated > IS_SATURATED)
-    streak = state.streak + verdict if verdict and verdict * state.streak >= 0 else 0
-    knee = low.limit * (high.limit / low.limit) ** (1 - saturated)
-    resting = bounds.clamp(max(knee * HEADROOM, knee + 1))
-    if state.step == PROBE_STEP and resting == state.fallback:
-        streak = 0
-    state = replace(state, streak=streak, fallback=resting)
-    if abs(streak) >= (2 if state.step == PROBE_STEP else 1):
-        step = max(state.step, 1 / state.step) * STEP_GROWTH
-        if streak > 0 and high.limit < bounds.most:
-            return _compare_with(state, high, min(step, MAX_STEP_UP), bounds)
-        if streak < 0 and low.limit > bounds.least:
-            return _compare_with(state, low, 1 / min(step, MAX_STEP_DOWN), bounds)
-    return State(resting, resting, PROBE_STEP, streak=streak, turnover_us=state.turnover_us)
+    if state.earlier is None:
+        goes_up = state.limit == bounds.least or (state.was_idle and state.limit < bounds.most)
+        if not goes_up and state.was_idle:
+            return _measure_again(state)
+        return _compare_with(state, latest, 2 if goes_up else 1 / 2, bounds)
+    went_up = state.limit > state.earlier.limit
+    low, high = (state.earlier, latest) if went_up else (latest, state.earlier)
+    slower = slowdown(low, high)
+    # A search that would turn back has just passed the capacity.
+    if slower < HAS_ROOM and high.limit < bounds.most and (went_up or not state.is_searching):
+        return _compare_with(state, high, 2, bounds)
+    if state.was_idle:
+        return _measure_again(state)
+    if slower > IS_SATURATED and low.limit > bounds.least and not (went_up and state.is_searching):
+        return _compare_with(state, low, 1 / 2, bounds)
+    capacity = max(low.limit, high.limit / slower)
+    limit = bounds.clamp(capacity * HEADROOM + 1)
+    is_confirmed = 1 / SMALL_CHANGE <= limit / state.fallback <= SMALL_CHANGE
+    rest_us = state.full_us * (LONG_REST if is_confirmed else SHORT_REST)
+    return State(limit, limit, rest_us=rest_us, turnover_us=state.turnover_us)
 
 
-def _compare_with(state: State, earlier: Measurement, step: float, bounds: Bounds) -> State:
-    # Rounding mostly down makes every probe low enough to lower the resting limit.
-    limit = bounds.clamp(earlier.limit * step - 0.24)
+def _measure_again(state: State) -> State:
+    return replace(state, outcomes=Outcomes(), full_us=0, was_idle=False)
+
+
+def _compare_with(state: State, earlier: Measurement, factor: float, bounds: Bounds) -> State:
+    limit = bounds.clamp(earlier.limit * factor)
     if limit == earlier.limit:
-        limit = bounds.clamp(earlier.limit / step)
-    return replace(
-        state, limit=limit, step=step, earlier=earlier, outcomes=Outcomes(), is_settled=False
-    )
+        return restart(state, bounds)
+    is_searching = state.earlier is not None
+    return State(limit, earlier.limit, earlier, is_searching, turnover_us=state.turnover_us)

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import log
 from typing import NamedTuple
+
+# A rise in latency this small harms nobody, and may come from the proxy's own machine.
+JITTER_US = 1500
 
 
 class Latencies(NamedTuple):
@@ -56,27 +58,21 @@ class Measurement(NamedTuple):
     outcomes: Outcomes
 
 
-def saturation(low: Measurement, high: Measurement) -> float:
-    """How much of the step from one limit to the other only added latency, from 0 to 1.
+def slowdown(low: Measurement, high: Measurement) -> float:
+    """The latency at the higher limit over that at the lower, and at least 1.
 
-    By Little's law, throughput is concurrency over latency. So at 0 throughput grew in proportion
-    to the limit, and at 1 it did not grow. Each route is compared with itself, so that a change in
-    their mix is no change in latency. A failure counts as an answer that took a second attempt.
+    Each route is compared with itself, so that a change in their mix is no change in latency.
+    A failure counts as an answer that took a second attempt.
     """
     low_us = high_us = 0.0
     for route in low.outcomes.by_route.keys() & high.outcomes.by_route.keys():
         at_low, at_high = low.outcomes.by_route[route], high.outcomes.by_route[route]
         weight = min(at_low.answers, at_high.answers)
         low_us += weight * at_low.sum_us / at_low.answers
-        high_us += weight * at_high.sum_us / at_high.answers
-    if not low_us:
-        return 0.5
-    growth = (
-        high_us
-        * _attempts_per_answer(high.outcomes)
-        / (low_us * _attempts_per_answer(low.outcomes))
-    )
-    return min(1.0, max(0.0, log(growth) / log(high.limit / low.limit)))
+        high_us += weight * (at_high.sum_us / at_high.answers - JITTER_US)
+    low_us *= _attempts_per_answer(low.outcomes)
+    high_us *= _attempts_per_answer(high.outcomes)
+    return max(1.0, high_us / low_us) if low_us else 1.0
 
 
 def _attempts_per_answer(outcomes: Outcomes) -> float:

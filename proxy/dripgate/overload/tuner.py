@@ -17,6 +17,7 @@ from dripgate.overload.scheduler import Scheduler
 class LimitTuner:
     def __init__(self, scheduler: Scheduler, server: int, least: int, most: int) -> None:
         self._servers, self._samples = scheduler.servers, scheduler.samples
+        self._queue_length = scheduler.length
         self._server = server
         self._bounds = Bounds(least, most)
         self._state = controller.start(self._bounds)
@@ -36,6 +37,9 @@ class LimitTuner:
         before, self._words = self._words, self._samples.read(self._server, self._words)
         since_us, self._stepped_us = self._stepped_us, now_us
         in_flight = self._servers.in_flight[self._server]
+        if self._queue_length[0] and in_flight == self._state.limit - 1:
+            # A worker is passing the slot on.
+            in_flight += 1
         if in_flight < self._state.limit and controller.is_waiting_for_load(self._state):
             return
         window = _between(before, self._words, 0 if since_us is None else now_us - since_us)
