@@ -51,6 +51,17 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} fails {{ $value | humanizePercentage }} of requests."
 
+      # Clients that give up before max_wait are never shed, so they count too.
+      - alert: DripgateOverloaded
+        expr: >-
+          sum without (reason) (rate(dripgate_queue_shed_total[2m]))
+          + rate(dripgate_queue_abandoned_total[2m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue of {{ $labels.upstream }} loses {{ $value | humanize }} requests a second."
+          description: "More is asked than its servers can do. The error log names clients that were shed."
+
       - alert: DripgateRedisFailing
         expr: dripgate_redis_up == 0 or rate(dripgate_redis_fallbacks_total[2m]) > 1
         for: 3m

@@ -206,3 +206,25 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="DripgateJwksUnreachable", instance="a"}', value: 1}
+
+  - name: a queue that sheds or is abandoned for long, unlike a spike or a rare loss
+    interval: 1m
+    input_series:
+      - {series: 'dripgate_queue_shed_total{upstream="shed", reason="full"}', values: 0+4x20}
+      - {series: 'dripgate_queue_shed_total{upstream="shed", reason="timeout"}', values: 0+4x20}
+      - {series: 'dripgate_queue_abandoned_total{upstream="shed"}', values: 0x20}
+      - {series: 'dripgate_queue_shed_total{upstream="left", reason="full"}', values: 0x20}
+      - {series: 'dripgate_queue_abandoned_total{upstream="left"}', values: 0+60x20}
+      - {series: 'dripgate_queue_shed_total{upstream="spike", reason="full"}', values: 0 0 9000x18}
+      - {series: 'dripgate_queue_abandoned_total{upstream="spike"}', values: 0x20}
+      - {series: 'dripgate_queue_shed_total{upstream="rare", reason="full"}', values: 0+1x20}
+      - {series: 'dripgate_queue_abandoned_total{upstream="rare"}', values: 0+1x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="DripgateOverloaded", upstream="shed"}', value: 1}
+          - {labels: '{alertname="DripgateOverloaded", upstream="left"}', value: 1}

@@ -268,7 +268,8 @@ async def everything(node, redis, prefix, issuer):
             rate: 1r/h
             cost: $arg_cost
             ban: {{after: 9, for: 1h, everywhere: true}}
-        routes: [{{path: '~ ^/"\d*|/', upstream: BACKEND, limits: z}}]
+        upstreams: {{app: {{servers: [BACKEND], max_in_flight: 4, buffer: 1m}}}}
+        routes: [{{path: '~ ^/"\d*|/', upstream: app, limits: z}}]
     """)
     await proxy.statuses(2)
     await proxy.logs("jwt: fetched")

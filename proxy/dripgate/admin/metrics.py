@@ -33,6 +33,8 @@ class Metrics(Collector):
         yield from self._of_address_bans()
         yield from self._of_requests()
         yield from self._of_upstreams()
+        yield from self._of_queues()
+        yield from self._of_buffers()
         yield from self._of_redis()
         yield from self._of_tokens()
         yield from self._of_process()
@@ -138,6 +140,32 @@ class Metrics(Collector):
         yield _histogram(
             "upstream_latency_seconds", "Time to the response's head.", latencies, "upstream"
         )
+
+    def _of_queues(self) -> Iterator[Metric]:
+        if not (queues := {each["upstream"]: each for each in self._status["queues"]}):
+            return
+        servers = [each for each in self._status["servers"] if "limit" in each]
+        limits = [(each["upstream"], each["url"], each["limit"]) for each in servers]
+        taken = [(each["upstream"], each["url"], each["in_flight"]) for each in servers]
+        yield _gauge("upstream_limit", "A server's slots.", limits, "upstream", "server")
+        yield _gauge("upstream_in_flight", "Slots that are taken.", taken, "upstream", "server")
+        lengths = [(name, queue["length"]) for name, queue in queues.items()]
+        waits = {name: self._counters.queue_waits[name] for name in queues}
+        shed = [(name, *each) for name, queue in queues.items() for each in queue["shed"].items()]
+        left = [(name, queue["abandoned"]) for name, queue in queues.items()]
+        yield _gauge("queue_length", "Requests that wait for a slot.", lengths, "upstream")
+        yield _histogram("queue_wait_seconds", "Waits for a slot.", waits, "upstream")
+        yield _counter("queue_shed", "Requests that got no slot.", shed, "upstream", "reason")
+        yield _counter("queue_abandoned", "Waits that the client gave up.", left, "upstream")
+
+    def _of_buffers(self) -> Iterator[Metric]:
+        if any(each.buffer_bytes for each in self._overview.config.upstreams_in_use.values()):
+            events = self._counters.events
+            rows = [
+                ("slowed", events["responses_unbuffered", ""]),
+                ("cut_off", events["responses_displaced", ""]),
+            ]
+            yield _counter("buffer_shortages", "Times that a response had no room.", rows, "result")
 
     def _of_redis(self) -> Iterator[Metric]:
         if redis := self._status["redis"]:

@@ -1,13 +1,16 @@
 """The proxy's state at one moment. The metrics and the JSON routes are two views of this."""
 
 from importlib.metadata import version
+from itertools import accumulate
 from typing import Any, get_args
 
 from dripgate.admin.readings import id_of
 from dripgate.admin.runtime import Runtime
+from dripgate.config.upstreams import Upstream
 from dripgate.engine.address_bans import BY_HAND
 from dripgate.engine.everywhere import everywhere_uses
 from dripgate.engine.ticket import Outcome
+from dripgate.telemetry.counters import BUCKETS_S
 from dripgate.telemetry.server_states import state_of
 
 MOST_REFUSED = 20
@@ -28,6 +31,7 @@ class Overview:
         self.totals = runtime.totals
         self.now_ms = runtime.clock.now_ms
         self._runtime = runtime
+        self._queue_states = runtime.queues.states()
 
     def zones(self) -> list[dict[str, Any]]:
         counters, now_ms = self.totals.counters, self._runtime.clock.now_ms()
@@ -87,6 +91,7 @@ class Overview:
                 for name, upstream in self.config.upstreams_in_use.items()
                 for server in upstream.servers
             ],
+            "queues": [self._queue(*each) for each in self.config.queued_upstreams.items()],
             "redis": self.config.fleet
             and {
                 "up": workers.is_redis_up,
@@ -99,10 +104,34 @@ class Overview:
     def _server(self, upstream: str, url: str) -> dict[str, Any]:
         reports = self._runtime.workers.reports
         views = [view for report in reports if (view := report.servers.get((upstream, url)))]
+        queue = self._queue_states.get(upstream)
+        load = queue.servers.get(url) if queue else None
         return {
             "upstream": upstream,
             "url": url,
             "up": all(view.is_in_use for view in views),
             "failures": self.totals.counters.events["upstream_failures", url],
             **state_of(views, self._runtime.clock.now_ms())._asdict(),
+            **(load._asdict() if load else {}),
+        }
+
+    def _queue(self, name: str, upstream: Upstream) -> dict[str, Any]:
+        events, waits = self.totals.counters.events, self.totals.counters.queue_waits[name]
+        # In the middle of a reload, the queue may be gone before its configuration is.
+        state = self._queue_states.get(name)
+        bounds_ms = [f"{bound_s * 1000:g}" for bound_s in BUCKETS_S]
+        return {
+            "upstream": name,
+            "adaptive": upstream.max_in_flight == "adaptive",
+            "fair_by": upstream.queue.fair_by.text,
+            "max_wait_ms": upstream.queue.max_wait_ms,
+            "size": upstream.queue.size,
+            "length": state.length if state else 0,
+            "waits": {
+                "count": sum(waits.counts),
+                "sum_ms": round(waits.sum_s * 1000),
+                "up_to_ms": dict(zip(bounds_ms, accumulate(waits.counts), strict=False)),
+            },
+            "shed": {reason: events[f"shed_{reason}", name] for reason in ("full", "timeout")},
+            "abandoned": events["queue_left", name],
         }

@@ -11,7 +11,8 @@ from aiohttp import web
 # They become one script, so each may use what those before it define.
 SCRIPTS = (
     *("words.js", "requests.js", "elements.js", "actions.js", "verdicts.js", "overrides.js"),
-    *("look-up.js", "charts.js", "bans.js", "zones.js", "health.js", "session.js", "polling.js"),
+    *("look-up.js", "charts.js", "bans.js", "zones.js", "queues.js", "health.js", "session.js"),
+    "polling.js",
 )
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dripgate.config.nodes import Node, Table, Text
+from dripgate.config.nodes import Node, Table, Text, is_emptied
 from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
 from dripgate.config.section import ANY_SCALAR, Read, Scope, Section
 from dripgate.config.syntax import parse_template
@@ -17,6 +17,7 @@ from dripgate.overload.scheduler import MAX_QUEUE_SIZE
 MAX_IN_FLIGHT = 10_000
 # Each has a descriptor, and all of them go to a worker in one message.
 MAX_QUEUES = 200
+PRIORITIES = {str(priority): priority for priority in range(10)}
 
 
 def parse_max_in_flight(text: str) -> int | Literal["adaptive"]:
@@ -64,7 +65,7 @@ class Adaptive(Section):
         least, most = table.given("min"), table.given("max")
         if not (isinstance(least, Text) and isinstance(most, Text)):
             return
-        if least.isdecimal() and most.isdecimal() and float(least) > float(most):
+        if least.strip().isdecimal() and most.strip().isdecimal() and float(least) > float(most):
             problems.add(least, f"is above max, which is {most}")
 
     @property
@@ -91,14 +92,21 @@ class Queue(Section):
     )
 
     @property
+    def has_places(self) -> bool:
+        return bool(self.size and self.max_wait_ms)
+
+    @property
     def variables(self) -> set[str]:
         return {*self.fair_by.variables, *(self.priority.variables if self.priority else ())}
 
 
 def check_overload_settings(upstream: Table, problems: Problems) -> None:
     limit = upstream.given("max_in_flight")
+    if is_emptied(upstream.get(Text("max_in_flight"), Text(""))):
+        # The environment has turned the limit off, and may turn it on again.
+        return
     is_adaptive = isinstance(limit, Text) and limit.strip().lower() == "adaptive"
-    if (queue := upstream.given("queue")) is not None and Text("max_in_flight") not in upstream:
+    if (queue := upstream.given("queue")) is not None and limit is None:
         problems.add_at(queue.place, "queue does nothing without max_in_flight; add that.")
     if (bounds := upstream.given("adaptive")) is not None and not is_adaptive:
         problems.add_at(bounds.place, "these bounds need max_in_flight: adaptive.")

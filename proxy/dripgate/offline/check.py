@@ -22,6 +22,7 @@ from dripgate.limits.units import format_size
 from dripgate.offline.condition_wording import describe_conditions, describe_deny_rule, passed_on_by
 from dripgate.offline.cost_wording import describe_cost, describe_limit
 from dripgate.offline.jwt_wording import describe_jwt
+from dripgate.offline.overload_wording import describe_upstreams
 from dripgate.offline.plan_wording import describe_plans
 from dripgate.stores.usage import keys_held_by
 
@@ -31,7 +32,7 @@ MAX_PROXIES_SHOWN = 100
 
 def describe(config: Config) -> str:
     addresses = ", ".join(str(listener.address) for listener in config.listen)
-    policy = policy_of(config)
+    policy, queued = policy_of(config), config.queued_upstreams
     lines = [f"Listens on {addresses}.", _describe_clients(config)]
     lines += _describe_underscores(config, policy)
     lines += describe_jwt(config.jwt)
@@ -46,7 +47,9 @@ def describe(config: Config) -> str:
         for use in uses:
             lines += describe_use(config, use)
         if not uses:
-            lines.append("  No limit.")
+            is_queued = route.upstream in queued
+            lines.append("  No limit but its upstream's." if is_queued else "  No limit.")
+    lines += describe_upstreams(config)
     return "\n".join(lines)
 
 

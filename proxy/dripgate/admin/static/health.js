@@ -8,11 +8,12 @@ const SERVER_STATES = {
 };
 
 function showStatus(status) {
-  const { servers, redis, reload_error } = status;
+  const { servers, queues, redis, reload_error } = status;
   write($("#version"), status.version);
-  for (const name of ["workers", "connections", "in_flight", "waiting"]) {
+  for (const name of ["workers", "connections", "in_flight"]) {
     write($(`#${name}`), figure.format(status[name]));
   }
+  write($("#waiting"), figure.format(queues.reduce((sum, queue) => sum + queue.length, status.waiting)));
   write($("#loaded"), `Configured ${new Date(status.loaded_at * 1000).toLocaleString()}`);
   $("#reload-failure").hidden = !reload_error;
   write($("#reload-error"), reload_error ?? "");
@@ -29,10 +30,12 @@ function showStatus(status) {
     const found = servers.filter((server) => server.state === state).length;
     return found && `${counted(found, "server")} ${state}`;
   };
+  const overloaded = queues.filter(isOverloaded).length;
   const trouble = joinParts(
     !status.ready && "Not taking requests",
     serversThatAre("down"),
     serversThatAre("failing"),
+    overloaded && `${counted(overloaded, "upstream")} overloaded`,
     redis && !redis.up && "Redis down",
     reload_error && "Reload failed",
   );

@@ -14,9 +14,11 @@ async function refresh() {
     ({ zones } = await callApi("zones"));
     if (isSigningIn()) return;
     record(zones, performance.now());
+    recordQueues(status.queues, performance.now());
     answeredAt = new Date();
     showSession(status.read_only);
     showStatus(status);
+    showQueues(status);
     showZones();
   } catch (error) {
     // What happened meanwhile is unknown, and stays a gap in the charts.

@@ -21,6 +21,7 @@ const REASONS = {
   denied: "denied",
   unavailable: "could not be counted",
   delay_queue_full: "too many requests were waiting",
+  overload: "its backend was overloaded",
   no_route: "no route matches",
   split_segment: "the path only begins like the route's",
   too_large: "the body is too large",

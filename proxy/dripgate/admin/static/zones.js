@@ -5,7 +5,7 @@ const REFUSING_FOR_MS = 60_000;
 let zones = [];
 
 function showZones() {
-  $("#no-zones").hidden = zones.length > 0;
+  $("#no-zones").hidden = zones.length > 0 || queuePolls.size > 0;
   showList($("#zones"), "zone", zones, (zone) => zone.name, showZone);
 
   const refusing = zones.filter((zone) => (zone.refused_ago_ms ?? Infinity) < REFUSING_FOR_MS);

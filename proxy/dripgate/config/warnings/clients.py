@@ -6,7 +6,15 @@ from functools import cache, partial
 
 from dripgate.config.settings import Config
 from dripgate.engine.patterns import LiteralPattern, RegexPattern
-from dripgate.engine.policy import DenyRule, Policy, RoutePolicy, ZonePolicy, variables_behind
+from dripgate.engine.policy import (
+    DenyRule,
+    Policy,
+    RoutePolicy,
+    ZonePolicy,
+    variables_behind,
+    variables_shown_in,
+)
+from dripgate.engine.templates import Template
 from dripgate.engine.variables import built_in, header_behind
 
 # The headers in which proxies and CDNs pass on a client's address.
@@ -19,7 +27,7 @@ _REPLACEMENTS = {"x-forwarded-host": "$host", "x-forwarded-proto": "$scheme"}
 
 
 def about_forwarding_headers(config: Config, policy: Policy) -> Iterator[str]:
-    for owner, place, names in _readings(policy):
+    for owner, place, names in _readings(config, policy):
         for variable in sorted(variables_behind(names, policy.maps)):
             if advice := _forwarding_advice(config, header_behind(variable) or ""):
                 how = "" if variable in names else " through a map"
@@ -29,8 +37,8 @@ def about_forwarding_headers(config: Config, policy: Policy) -> Iterator[str]:
                 )
 
 
-def _readings(policy: Policy) -> Iterator[tuple[str, str, Collection[str]]]:
-    """Yields each zone and deny rule with a setting of its own, and the names which that reads."""
+def _readings(config: Config, policy: Policy) -> Iterator[tuple[str, str, Collection[str]]]:
+    """Yields each zone, deny rule and queue with one of its settings, and the names that reads."""
     for name, zone in policy.zones.items():
         yield f"zone {name}", "key", zone.key_variables
         for setting in ("when", "unless", "count_when", "count_unless"):
@@ -38,6 +46,8 @@ def _readings(policy: Policy) -> Iterator[tuple[str, str, Collection[str]]]:
     for rule in policy.deny_rules:
         yield rule.name, "when", rule.when
         yield rule.name, "unless", rule.unless
+    for name, upstream in config.queued_upstreams.items():
+        yield f"upstream {name}", "queue", upstream.queue.variables
 
 
 def _forwarding_advice(config: Config, header: str) -> str | None:
@@ -76,6 +86,26 @@ def _checkers_by_route(policy: Policy) -> Iterator[tuple[RoutePolicy, "_ClientCo
 def zones_with_invented_keys(policy: Policy) -> set[str]:
     by_route = _checkers_by_route(policy)
     return {use.name for route, each in by_route for use in route.uses if each.can_evade(use.zone)}
+
+
+def upstreams_with_invented_keys(config: Config, policy: Policy) -> set[str]:
+    """Those for whose `fair_by` a client can choose any number of values, on some route."""
+    queued = config.queued_upstreams
+    return {
+        route.upstream
+        for route, (_, checker) in zip(config.routes, _checkers_by_route(policy), strict=True)
+        if route.upstream in queued
+        and checker.controls_any(queued[route.upstream].queue.fair_by.variables)
+    }
+
+
+def chosen_by_client(config: Config, policy: Policy, template: Template) -> Iterator[str]:
+    """Yields the variables through which a client's own text becomes the template's value."""
+    for name in sorted(variables_shown_in(template.variables, policy.maps)):
+        # A proxy in front may well set a header.
+        may_be_vouched = name.startswith("http_") and config.trusted_proxies
+        if built_in(name).is_client_text and not may_be_vouched:
+            yield name
 
 
 def about_client_controlled_keys(policy: Policy) -> Iterator[str]:
@@ -121,9 +151,9 @@ class _ClientControlledKeys:
         self._is_controlled: Callable[[str], bool] = cache(self._find_if_controlled)
 
     def can_evade(self, zone: ZonePolicy) -> bool:
-        return any(self._any_controlled(key.variables) for key in zone.key)
+        return any(self.controls_any(key.variables) for key in zone.key)
 
-    def _any_controlled(self, variables: set[str]) -> bool:
+    def controls_any(self, variables: set[str]) -> bool:
         return any(map(self._is_controlled, variables))
 
     def _find_if_controlled(self, variable: str) -> bool:
@@ -131,4 +161,4 @@ class _ClientControlledKeys:
             return False
         if variable not in self._maps:
             return built_in(variable).is_client_text
-        return self._any_controlled(self._maps[variable].passed_on)
+        return self.controls_any(self._maps[variable].passed_on)

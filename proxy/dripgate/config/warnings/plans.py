@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from dripgate.config.problems import closest, did_you_mean, one_of
 from dripgate.config.settings import Config
+from dripgate.config.warnings.clients import chosen_by_client
 from dripgate.config.warnings.zones import fixed_results
 from dripgate.engine.plan_moves import warning_on_move
 from dripgate.engine.plans import terms_of
-from dripgate.engine.policy import PlanTable, Policy, ZoneUse, variables_shown_in
+from dripgate.engine.policy import PlanTable, Policy, ZoneUse
 from dripgate.engine.templates import Variable
-from dripgate.engine.variables import built_in
 
 
 def about_plans(config: Config, policy: Policy) -> Iterator[str]:
@@ -29,14 +29,11 @@ def _about_source(config: Config, policy: Policy, plans: PlanTable) -> Iterator[
     elif not plans.source.variables and plans.source.text not in plans.amounts:
         yield f"the text {plans.source.text} names none of its plans. A variable needs a $."
     else:
-        for name in sorted(variables_shown_in(plans.source.variables, policy.maps)):
-            # A proxy in front may well set a header.
-            may_be_vouched = name.startswith("http_") and config.trusted_proxies
-            if built_in(name).is_client_text and not may_be_vouched:
-                yield (
-                    f"its plan comes from ${name}, so each client chooses its own. "
-                    "Use a verified claim, or a map from the client's key."
-                )
+        for name in chosen_by_client(config, policy, plans.source):
+            yield (
+                f"its plan comes from ${name}, so each client chooses its own. "
+                "Use a verified claim, or a map from the client's key."
+            )
 
 
 def _about_names(config: Config, plans: PlanTable) -> Iterator[str]:

@@ -26,9 +26,8 @@ def about_rules(policy: Policy) -> Iterator[str]:
 def about_keys(config: Config, policy: Policy) -> Iterator[str]:
     for name, zone in config.zones.items():
         for key in zone.key:
-            word = key.text.strip("{}%").lower()
-            if not key.variables and (_is_key_variable(word) or word in config.maps):
-                hint = did_you_mean(f"${word}")
+            if meant := variable_meant_by(config, key):
+                hint = did_you_mean(meant)
                 yield f"zone {name}: the key {key.text} is text, one bucket for everybody. {hint}"
         if all(_is_always_empty(config, key) for key in zone.key):
             yield f"zone {name}: its key is always empty, so it limits nothing."
@@ -41,6 +40,13 @@ def about_keys(config: Config, policy: Policy) -> Iterator[str]:
                 f'map {name}: "default" among its values matches only that word. '
                 "The result for everything else is a setting beside values."
             )
+
+
+def variable_meant_by(config: Config, key: Template) -> str | None:
+    """Returns the variable, if the key is only its name without the `$`."""
+    word = key.text.strip("{}%").lower()
+    is_name = not key.variables and (_is_key_variable(word) or word in config.maps)
+    return f"${word}" if is_name else None
 
 
 def _is_key_variable(word: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dripgate.clock import Cancellable
-from dripgate.config.overload import Queue
+from dripgate.config.overload import PRIORITIES, Queue
 from dripgate.engine.key_shape import KeyShape
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
@@ -14,7 +14,6 @@ from dripgate.upstream.balancer import Target
 from dripgate.upstream.queue import UpstreamQueue
 
 IPV6_PREFIX = 64
-PRIORITIES = {str(priority): priority for priority in range(10)}
 DEFAULT_PRIORITY = 5
 MIN_RETRY_MS = 1000
 

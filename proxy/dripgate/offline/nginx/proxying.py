@@ -121,7 +121,9 @@ class Proxying:
                 url = _url(server, scheme, server.args[0] + ("" if has_port else ":80"))
                 weights[url] += server.parsed(options.get("weight", "1"), _parse_weight)
             if "max_conns" in options:
-                self._report.note(server, "max_conns is left out; a concurrency zone can cap it.")
+                self._report.note(
+                    server, "max_conns is left out; see the upstream's max_in_flight."
+                )
         if not weights:
             raise UntranslatableError(f"the upstream {group.args[0]} has no server in use")
         for method in group.own("ip_hash", "hash", "random", "sticky", "least_time"):
