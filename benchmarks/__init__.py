@@ -9,6 +9,7 @@ What is measured:
     waiting     ten thousand held requests: their memory, and how punctually they go
     bystander   a well-behaved client's latency during a flood
     streaming   very large bodies, and what they cost in memory
+    overload    a backend with more than it can do, behind `max_in_flight`
     replay      `dripgate simulate` on a long log
 
 With what:

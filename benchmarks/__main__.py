@@ -23,6 +23,7 @@ from benchmarks import (
     uploads,
     waiting,
 )
+from benchmarks.overload import adapting, goodput, slow_clients
 from benchmarks.peers import PEERS, Peer, dripgate
 from benchmarks.peers.past import PastDripgate, against_option
 from benchmarks.plan import Plan
@@ -41,7 +42,14 @@ OTHERS = {
     "jwt": tokens.measure,
     "uploads": uploads.measure,
 }
-NAMES = [*BY_CPU_TIME, *OTHERS, "replay"]
+OVERLOADS = {
+    "overload-goodput": goodput.measure,
+    "overload-adaptive": adapting.measure,
+    "overload-gunicorn": slow_clients.measure,
+}
+NAMES = [*BY_CPU_TIME, *OTHERS, *OVERLOADS, "replay"]
+# Each stands for the names that begin with it.
+GROUPS = ["overload", "overload-cost"]
 PEER_NAMES = [peer.NAME.lower() for peer in PEERS]
 
 
@@ -52,13 +60,14 @@ def _named_peers(context: click.Context, option: click.Parameter, text: str) -> 
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.argument("names", nargs=-1, type=click.Choice([*NAMES, *GROUPS]))
 @click.option(
     "--peers", default=",".join(PEER_NAMES), callback=_named_peers, help="dripgate always runs."
 )
 @click.option("--rounds", default=5, type=click.IntRange(1, 100), help="Turns for each proxy.")
 @click.option("--seconds", default=2, type=click.IntRange(1, LONGEST_ROUND_S), help="Of a round.")
 @click.option("--body-mib", default=1024, type=click.IntRange(1, 65536), help="For `stream`.")
+@click.option("--settle", "settle_s", default=15, type=click.IntRange(5, 60), help="Of `overload`.")
 @against_option
 def main(
     names: Collection[str],
@@ -66,6 +75,7 @@ def main(
     rounds: int,
     seconds: int,
     body_mib: int,
+    settle_s: int,
     against: PastDripgate | None,
 ) -> None:
     """Measure dripgate beside its peers, in the named scenarios or in all.
@@ -78,7 +88,7 @@ def main(
         raise click.ClickException(f"{dripgate.PROGRAM} is missing; `make bench` installs it")
     if against:
         present.append(against)
-    plan = Plan(present, Cores.choose(), rounds, seconds, body_mib, against)
+    plan = Plan(present, Cores.choose(), rounds, seconds, body_mib, settle_s, against)
     os.sched_setaffinity(0, {plan.cores.load})  # in some scenarios, this process makes the load
 
     versions = [f"{peer.NAME} {peer.version()}" for peer in present]
@@ -88,9 +98,10 @@ def main(
             note = f"{peer.NAME} is skipped, with its targets: `{peer.PROGRAM}` is not on the PATH."
             click.echo(note, err=True)
             report.add_text(note)
+    prefixes = tuple(f"{group}-" for group in GROUPS if group in names)
     try:
         for name in NAMES:
-            if name in names or not names:
+            if name in names or name.startswith(prefixes) or not names:
                 _attempt(name, plan, report)
     finally:
         click.echo(report)
@@ -118,6 +129,9 @@ def _run(name: str, plan: Plan, report: Report) -> None:
             report.add_table(table)
     elif name in OTHERS:
         report.add_table(OTHERS[name](plan))
+    elif name in OVERLOADS:
+        for table in OVERLOADS[name](plan):
+            report.add_table(table)
     else:
         result = replay.run(rounds=plan.rounds if plan.against else 1, against=plan.against)
         report.add_text(str(result), is_good=not result.missed_a_target)

@@ -15,6 +15,7 @@ class Plan:
     rounds: int
     seconds: int
     body_mib: int
+    settle_s: int  # an overload settles for this long, and is then measured for as long
     against: PastDripgate | None  # it is also among the peers
 
     def among(self, *peers: Peer) -> list[Peer]:

@@ -5,6 +5,7 @@ and its workers count together.
 """
 
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import BenchmarkError
+from benchmarks import BenchmarkError, require
 
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 30
@@ -109,6 +110,13 @@ def serving(launch: Launcher, port: int, core: int) -> Iterator[Server]:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def allow_open_files(count: int) -> None:
+    """For this process, and the servers that it starts from now on."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    require(most > count, f"`ulimit -Hn` allows only {most} open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def free_ports(count: int) -> list[int]:

@@ -99,6 +99,16 @@ SCENARIOS = [
             Contender(dripgate, Setup(), _MANY_PATHS, "one", most_cost=1.15),
         ],
     ),
+    *(
+        Scenario(
+            f"overload-cost-{kind}",
+            [
+                Contender(dripgate, Setup(max_in_flight=kind), _PLAIN, f"{kind} max_in_flight"),
+                Contender(dripgate, Setup(), _PLAIN, "without", most_cost=1.10),
+            ],
+        )
+        for kind in ("fixed", "adaptive")
+    ),
     Scenario(
         "redis",
         [

@@ -38,6 +38,7 @@ class Setup:
     in_redis: bool = False  # dripgate and Traefik only
     zone_mib: int = 10  # dripgate and nginx only
     routes: int = 1  # dripgate only: `/`, then `/app1/` and so on
+    max_in_flight: Literal["fixed", "adaptive"] | None = None  # dripgate only; never reached
     # dripgate and nginx only:
     api: bool = False  # three such zones: by address, by header, and by a map of the header
     tls: bool = False

@@ -6,7 +6,6 @@ address of its own. This process is also the backend, which discards what it get
 """
 
 import asyncio
-import resource
 import socket
 from contextlib import ExitStack, closing
 from functools import partial
@@ -19,7 +18,7 @@ from benchmarks import require
 from benchmarks.load import TIMEOUT_S, get
 from benchmarks.peers import dripgate
 from benchmarks.plan import Plan
-from benchmarks.processes import HOST, Server, free_ports, serving
+from benchmarks.processes import HOST, Server, allow_open_files, free_ports, serving
 from benchmarks.report import Table, Verdict
 from benchmarks.setups import Ports
 
@@ -58,10 +57,7 @@ class Result(NamedTuple):
 
 
 def measure(plan: Plan) -> Table:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    require(most_files > UPLOADS * 3, f"`ulimit -Hn` allows only {most_files} open files")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-
+    allow_open_files(UPLOADS * 3)
     streamed, read = _measure_route("/streamed", plan), _measure_route("/read", plan)
     require(not streamed.turned_away, "the route that reads no body turned uploads away")
     is_small = read.final_mib - streamed.final_mib < TARGET_EXTRA_MIB

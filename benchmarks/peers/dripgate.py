@@ -8,13 +8,17 @@ from typing import Any
 from benchmarks import access_log, api, tls
 from benchmarks.load import get
 from benchmarks.processes import HOST, output_of
-from benchmarks.setups import KEY_HEADER, Ports, Setup
+from benchmarks.setups import CONNECTIONS, KEY_HEADER, Ports, Setup
 
 NAME = "dripgate"
 PROGRAM = str(Path(sys.executable).with_name("dripgate"))
 
 # Charges the zone and forwards nothing, which is the quick way to fill it.
 FILL_PATH = "/fill"
+_WITH_ROOM = {
+    "fixed": {"max_in_flight": 2 * CONNECTIONS},
+    "adaptive": {"max_in_flight": "adaptive", "adaptive": {"min": 2 * CONNECTIONS}},
+}
 
 
 def version() -> str:
@@ -48,6 +52,8 @@ def launch(setup: Setup, ports: Ports, directory: Path) -> list[str]:
         ]
     if setup.logged:
         settings["access_log"] = str(directory / access_log.FILE_NAME)
+    if setup.max_in_flight:
+        settings["upstreams"] = upstream(ports, **_WITH_ROOM[setup.max_in_flight])
     return launch_with(settings, ports, directory)
 
 
@@ -56,11 +62,16 @@ def launch_with(settings: dict[str, Any], ports: Ports, directory: Path) -> list
         "listen": f"{HOST}:{ports.listen}",
         "admin": f"{HOST}:{ports.admin}",
         "workers": 1,
-        "upstreams": {"backend": {"servers": [f"http://{HOST}:{ports.backend}"]}},
+        "upstreams": upstream(ports),
     }
     path = directory / "dripgate.yaml"
     path.write_text(json.dumps(common | settings, indent=1))
     return [PROGRAM, "run", "-c", str(path)]
+
+
+def upstream(ports: Ports, **settings: object) -> dict[str, Any]:
+    """The value of `upstreams`."""
+    return {"backend": {"servers": [f"http://{HOST}:{ports.backend}"], **settings}}
 
 
 def ask(ports: Ports, path: str) -> Any:
