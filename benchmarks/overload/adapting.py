@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.overload import trials
-from benchmarks.overload.arrivals import punctuality
+from benchmarks.overload.arrivals import PACE_HEADING
 from benchmarks.overload.goodput import ADAPTIVE, TARGET_GOODPUT, TARGET_POLITE
 from benchmarks.overload.slots import Size
 from benchmarks.overload.trials import PATIENCE_S, Result, Trial
@@ -36,7 +36,7 @@ def measure(plan: Plan) -> Iterator[Table]:
             f"in time, {span_s - EARLY_SPAN_S} to {span_s} s",
             f"in time, {span_s} to {2 * span_s} s",
             f"polite client served, from {span_s} s",
-            *("peak at the backend", "generator late, p99"),
+            *("peak at the backend", PACE_HEADING),
         ],
         [_row(result, span_s) for result in results],
     )
@@ -54,5 +54,5 @@ def _row(result: Result, span_s: int) -> Row:
         Verdict(f"{later:.3f}, for {TARGET_GOODPUT:.2f}", later >= TARGET_GOODPUT),
         Verdict(f"{polite:.1%} of {count:,}, for {TARGET_POLITE:.0%}", polite >= TARGET_POLITE),
         f"{result.most_held:,}",
-        punctuality(result.late_ms),
+        result.pace.cell,
     ]

@@ -22,6 +22,7 @@ SHIFT_S = 0.037
 # A generator that is later than this for one request in a hundred has changed the load's shape.
 MOST_LATE_MS = 10
 GAVE_UP, BROKEN = 0, -1  # in place of a status
+PACE_HEADING = "generator: late at p99, busy"
 
 _REQUEST = Requests().template.encode()
 _IP_BIND_ADDRESS_NO_PORT = 24  # in the socket module from Python 3.12
@@ -31,6 +32,21 @@ class Outcome(NamedTuple):
     due_s: float  # from the start of the run
     latency_s: float  # from when it was due, so a late generator hides no wait
     status: int
+
+
+class Pace(NamedTuple):
+    """How well the generator kept up. If it was late and not busy, something else had its core."""
+
+    late_ms: float  # p99
+    busy: float
+
+    @property
+    def cell(self) -> str | Verdict:
+        """For a table. It fails the run if the generator fell behind."""
+        figures = f"{self.late_ms:.1f} ms, {self.busy:.0%}"
+        if self.late_ms <= MOST_LATE_MS:
+            return figures
+        return Verdict(f"{figures}; **fell behind**, for {MOST_LATE_MS} ms", is_met=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -113,8 +129,8 @@ def socket_from(address: str) -> socket.socket:
     return unconnected
 
 
-async def offer(clients: Sequence[Client], duration_s: float, patience_s: float) -> float:
-    """Returns when every request has its outcome, with the generator's p99 lateness in ms."""
+async def offer(clients: Sequence[Client], duration_s: float, patience_s: float) -> Pace:
+    """Returns when every request has its outcome."""
     ports = list(dict.fromkeys(each.port for each in clients))
     shifts_s = {port: number * SHIFT_S for number, port in enumerate(ports)}
     schedule = [
@@ -125,7 +141,7 @@ async def offer(clients: Sequence[Client], duration_s: float, patience_s: float)
     schedule.sort(key=lambda arrival: arrival[0], reverse=True)
     calls: deque[_Call] = deque()
     late_s = []
-    start_s = time.monotonic()
+    start_s, cpu_before_s = time.monotonic(), time.process_time()
     for client in clients:
         client.start_s, client.patience_s = start_s + shifts_s[client.port], patience_s
     async with asyncio.TaskGroup() as connecting:
@@ -142,7 +158,8 @@ async def offer(clients: Sequence[Client], duration_s: float, patience_s: float)
     for client in clients:
         for connection in list(client.idle):
             connection.transport.close()
-    return percentile(late_s, 99) * 1000
+    busy = (time.process_time() - cpu_before_s) / duration_s
+    return Pace(percentile(late_s, 99) * 1000, busy)
 
 
 def _send(call: _Call, connecting: asyncio.TaskGroup) -> None:
@@ -165,10 +182,3 @@ def _give_up(call: _Call) -> None:
 
 def served(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return [each for each in outcomes if each.status == HTTPStatus.OK]
-
-
-def punctuality(late_ms: float) -> str | Verdict:
-    """A table's cell, which fails the run if the generator fell behind."""
-    if late_ms <= MOST_LATE_MS:
-        return f"{late_ms:.1f} ms"
-    return Verdict(f"{late_ms:.0f} ms, so the generator fell behind; at most {MOST_LATE_MS}", False)

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from statistics import median
 
 from benchmarks.overload import trials
-from benchmarks.overload.arrivals import punctuality, served
+from benchmarks.overload.arrivals import PACE_HEADING, served
 from benchmarks.overload.gates import DripgateGate, Gate, HaproxyGate, NoGate
 from benchmarks.overload.slots import Size
 from benchmarks.overload.trials import PATIENCE_S, Result, Trial
@@ -46,7 +46,7 @@ def measure(plan: Plan) -> Iterator[Table]:
         " Counts and the peak are of the whole run.",
         [
             *("limit", "load", "in time, of capacity", "median", "polite client served"),
-            *("503", "gave up", "peak at the backend", "generator late, p99"),
+            *("503", "gave up", "peak at the backend", PACE_HEADING),
         ],
         [_row(result, span_s) for results in curves.values() for result in results],
     )
@@ -69,7 +69,7 @@ def _row(result: Result, span_s: int) -> Row:
         f"{refused:,}",
         f"{_unserved(result) - refused:,}",
         f"{result.most_held:,}",
-        punctuality(result.late_ms),
+        result.pace.cell,
     ]
 
 

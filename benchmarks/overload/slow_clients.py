@@ -12,7 +12,7 @@ import uvloop
 from benchmarks import require
 from benchmarks.load import Requests, get
 from benchmarks.overload import wsgi
-from benchmarks.overload.arrivals import Client, offer, punctuality, served, socket_from
+from benchmarks.overload.arrivals import PACE_HEADING, Client, Pace, offer, served, socket_from
 from benchmarks.overload.gates import DripgateGate, Gate, NoGate
 from benchmarks.overload.goodput import TARGET_POLITE
 from benchmarks.overload.trials import PATIENCE_S, POLITE
@@ -90,19 +90,19 @@ def measure(plan: Plan) -> Iterator[Table]:
             port = stack.enter_context(gate.before(origin, plan.cores.proxy))
             require(get(port) == (200, b"0"), "gunicorn did not answer its first request")
             sites.append(_Site(slow, gate, Client(POLITE, port, BYSTANDER_PER_S)))
-        late_ms = uvloop.run(_run(sites, plan.settle_s))
+        pace = uvloop.run(_run(sites, plan.settle_s))
     yield Table(
         f"`overload-gunicorn`: {wsgi.WORKERS} sync workers, {SLOW_CLIENTS} clients whose transfers"
         f" take {PIECES * PAUSE_S:.0f} s, and a bystander that gives up after {PATIENCE_S} s.",
         [
             *("slow clients", "limit", "their transfers", "bystander served", "median", "p99"),
-            *("generator late, p99", "target"),
+            *(PACE_HEADING, "target"),
         ],
-        [_row(site, late_ms) for site in sites],
+        [_row(site, pace) for site in sites],
     )
 
 
-async def _run(sites: list[_Site], duration_s: float) -> float:
+async def _run(sites: list[_Site], duration_s: float) -> Pace:
     async with asyncio.TaskGroup() as group:
         slow = [
             group.create_task(_repeat(site, number))
@@ -111,10 +111,10 @@ async def _run(sites: list[_Site], duration_s: float) -> float:
             for number in range(SLOW_CLIENTS)
         ]
         await asyncio.sleep(LEAD_S)
-        late_ms = await offer([site.bystander for site in sites], duration_s, PATIENCE_S)
+        pace = await offer([site.bystander for site in sites], duration_s, PATIENCE_S)
         for task in slow:
             task.cancel()
-    return late_ms
+    return pace
 
 
 async def _repeat(site: _Site, number: int) -> None:
@@ -132,7 +132,7 @@ async def _repeat(site: _Site, number: int) -> None:
         await asyncio.sleep(PAUSE_S)
 
 
-def _row(site: _Site, late_ms: float) -> Row:
+def _row(site: _Site, pace: Pace) -> Row:
     outcomes, share = site.bystander.outcomes, site.bystander.share_served(0)
     # A request that was not served ranks as the slowest.
     latencies_ms = [each.latency_s * 1000 for each in served(outcomes)]
@@ -146,6 +146,6 @@ def _row(site: _Site, late_ms: float) -> Row:
         f"{site.transfers} whole, {site.failures} failed" if site.slow in TRANSFERS else "",
         f"{share:.1%} of {len(outcomes)}",
         *(f"{ms:.1f} ms" if ms <= PATIENCE_S * 1000 else "unserved" for ms in (median_ms, p99_ms)),
-        punctuality(late_ms),
+        pace.cell,
         Verdict(target, is_met) if site.gate is BUFFERED and site.slow in TRANSFERS else "",
     ]

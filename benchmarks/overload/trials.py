@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import uvloop
 
 from benchmarks import require
-from benchmarks.overload.arrivals import BROKEN, GAVE_UP, Client, Outcome, offer, served
+from benchmarks.overload.arrivals import BROKEN, GAVE_UP, Client, Outcome, Pace, offer, served
 from benchmarks.overload.gates import Gate
 from benchmarks.overload.slots import Size, SlotBackend
 from benchmarks.plan import Plan
@@ -37,7 +37,7 @@ class Result:
     polite: Client
     outcomes: list[Outcome]  # every client's
     most_held: int
-    late_ms: float
+    pace: Pace
 
     def goodput(self, start_s: float, end_s: float) -> float:
         """The answers that came in time in this span, as a share of the capacity."""
@@ -76,9 +76,9 @@ async def _run(
             server = await loop.create_server(backend.new_protocol, sock=listener, backlog=BACKLOG)
             stack.callback(backend.hang_up)
             stack.enter_context(closing(server))
-        late_ms = await offer([each for group in groups for each in group], duration_s, PATIENCE_S)
+        pace = await offer([each for group in groups for each in group], duration_s, PATIENCE_S)
     return [
-        Result(trial, group[0], [o for c in group for o in c.outcomes], backend.most_held, late_ms)
+        Result(trial, group[0], [o for c in group for o in c.outcomes], backend.most_held, pace)
         for trial, group, backend in zip(trials, groups, backends, strict=True)
     ]
 
