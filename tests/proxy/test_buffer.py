@@ -89,8 +89,8 @@ async def test_a_client_is_asked_for_its_body_once(serve, holding):
 
 
 async def test_it_goes_on_from_where_a_dry_run_gave_up(serve, holding):
-    zone = "zones: {z: {key: $body_user, rate: 1r/s, dry_run: true}}\nlimits: z\nmax_inspected_body: 1k"
-    proxy = await serve(queued(holding.url, "buffer: 1m", more=zone))
+    zone = "zones: {z: {key: $body_user, rate: 1r/s, dry_run: true}}\nlimits: z"
+    proxy = await serve(queued(holding.url, "buffer: 1m", more=f"{zone}\nmax_inspected_body: 1k"))
     head = request("/slow", {"Transfer-Encoding": "chunked"}, "POST")
     slow = await proxy.connect(head + chunked(b"a" * 20_000)[:-5])
     await until(lambda: proxy.worker.state.body_blocks)
@@ -157,21 +157,21 @@ async def test_a_paced_response_frees_the_slot(serve, holding):
     assert proxy.server.gateway.in_flight == 1
 
 
-async def test_without_room_an_address_that_holds_most_of_it_is_cut_off(
-    serve, holding, small_budget
-):
-    proxy = await serve(queued(holding.url, "buffer: 2m"))
-    for number in range(12):
+async def test_one_address_leaves_room_for_others_and_loses_nothing(serve, holding, small_budget):
+    proxy = await serve(queued(holding.url, "buffer: 2m", limit=20))
+    greedy = [
         await slow_reader(proxy, holding, f"/{number}", 2 * MIB - 1, client="10.0.0.1")
-        await until(lambda: not in_flight(proxy))
+        for number in range(12)
+    ]
+    await until(lambda: len(proxy.worker.state.response_blocks) == 8 * MIB // 8192)
+    slowed = in_flight(proxy)
     polite = await slow_reader(proxy, holding, "/polite", 2 * MIB - 1, client="10.0.0.2")
-    await until(lambda: not in_flight(proxy))
-    assert events(proxy)["responses_displaced"] >= 3
-    assert len(proxy.worker.state.response_blocks) <= 16 * MIB // 8192
-    assert await read_all(polite) == 2 * MIB - 1
+    await until(lambda: in_flight(proxy) <= slowed)
+    assert events(proxy)["responses_unbuffered"]
+    assert [await read_all(wire) for wire in [polite, *greedy]] == [2 * MIB - 1] * 13
 
 
-async def test_but_among_many_addresses_nobody_is(serve, holding, small_budget):
+async def test_without_room_responses_are_only_slowed(serve, holding, small_budget):
     proxy = await serve(queued(holding.url, "buffer: 2m", limit=20))
     wires = [
         await slow_reader(proxy, holding, f"/{number}", 2 * MIB - 1, client=f"10.0.0.{number}")

@@ -1,5 +1,7 @@
 """What becomes of a request whose client leaves, or only closes its sending half."""
 
+import asyncio
+
 import pytest
 
 from tests.support.holding import in_flight, queue_of, queued, wait_in_queue
@@ -9,7 +11,8 @@ STREAM_HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 def waiting(url, more=""):
-    return f"{more}\nupstreams: {{app: {{servers: [{url}], client_abort: wait}}}}\nroutes: [{{upstream: app}}]"
+    upstreams = f"upstreams: {{app: {{servers: [{url}], client_abort: wait}}}}"
+    return f"{more}\n{upstreams}\nroutes: [{{upstream: app}}]"
 
 
 def statuses(proxy):
@@ -75,12 +78,47 @@ async def test_it_is_not_sent_again_for_nobody(serve, holding):
     assert holding.seen == ["/left"]
 
 
-async def test_an_upload_that_is_cut_short_frees_its_slot(serve, holding):
-    proxy = await serve(queued(holding.url))
-    wire = await proxy.connect(request("/", {"Content-Length": 100}, "POST") + b"part")
-    await until(lambda: holding.wires)
-    await leave(proxy, wire)
-    assert in_flight(proxy) == 0
+@pytest.fixture
+def broken_upload(serve, backend):
+    """Gives the proxy and the backend's connection, after the backend has seen the upload end."""
+
+    async def break_off(rest):
+        heads, ends = asyncio.Queue(), asyncio.Queue()
+
+        async def script(wire):
+            heads.put_nowait(await wire.read_head())
+            await wire.read_to_end()
+            ends.put_nowait(wire)
+            await asyncio.Event().wait()
+
+        backend.script = script
+        proxy = await serve(queued(backend.url, more="max_body_size: 1k"))
+        wire = await proxy.connect(request("/", {"Transfer-Encoding": "chunked"}, "POST"))
+        await heads.get()
+        wire.send(rest) if rest else wire.close()
+        return proxy, await asyncio.wait_for(ends.get(), 5)
+
+    return break_off
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [(b"", 499), (b"no chunk\r\n", 400), (chunked(bytes(2000)), 413)],
+    ids=["left", "malformed", "too large"],
+)
+async def test_an_upload_that_breaks_off_keeps_its_slot_too(broken_upload, rest, status):
+    proxy, at_backend = await broken_upload(rest)
+    assert (in_flight(proxy), statuses(proxy)) == (1, {status: 1})
+    at_backend.send(OK)
+    await until(lambda: not in_flight(proxy))
+
+
+@pytest.mark.parametrize("closes", [True, False])
+async def test_until_the_backend_closes_or_times_out_which_is_not_its_fault(broken_upload, closes):
+    proxy, at_backend = await broken_upload(b"")
+    at_backend.close() if closes else proxy.age(60_000)
+    await until(lambda: not in_flight(proxy))
+    assert not proxy.worker.state.counters.events
 
 
 async def test_a_silent_stream_ends_when_its_client_has_left(serve, holding):
@@ -151,3 +189,27 @@ async def test_also_after_a_delay(serve, backend, clock):
     assert await wire.read_exactly(1) == b"H"
     clock.advance(1000)
     assert (await wire.read_to_end()).startswith(b"TTP/1.1 200 ")
+
+
+async def test_also_behind_a_body_that_has_not_been_read(serve, holding):
+    proxy = await serve(queued(holding.url))
+    await proxy.connect(request("/first"))
+    await holding.has("/first")
+    wire = await wait_in_queue(proxy, "/half", method="POST", body=bytes(40_000))
+    wire.writer.write_eof()
+    proxy.age(1000)
+    assert await holding.answer_in_turn(2) == ["/first", "/half"]
+    assert await wire.read_to_end() == OK
+
+
+async def test_the_probe_does_not_pass_for_the_end_of_a_response_that_breaks_off(serve, holding):
+    proxy = await serve(waiting(holding.url))
+    wire = await proxy.connect(request("/stream"))
+    await holding.has("/stream")
+    holding.held["/stream"].send(STREAM_HEAD)
+    await wire.read_head()
+    wire.writer.write_eof()
+    assert await wire.read_exactly(1) == b"0"
+    holding.held["/stream"].close()
+    with pytest.raises(ConnectionResetError):
+        await wire.reader.read()

@@ -215,9 +215,22 @@ async def test_a_server_that_comes_back_is_used_though_a_queue_stands(serve, hol
         await proxy.connect(request(f"/{number}"))
     await until(lambda: (queue_of(proxy).length, in_flight(proxy)) == (5, 1))
     restarted = await HoldingBackend().start(port)
-    proxy.clock.advance(500)
-    await until(lambda: restarted.held)
-    await restarted.stop()
+    try:
+        # The request that has failed there turns it down once.
+        await until(lambda: proxy.clock.advance(50) or restarted.held)
+    finally:
+        await restarted.stop()
+    assert holding.seen == ["/0"]
+
+
+async def test_a_request_that_has_failed_once_waits_for_any_server(serve, holding, second, port):
+    proxy = await serve(queued(f"{holding.url}, http://127.0.0.1:{port}"))
+    for number in range(3):
+        await proxy.connect(request(f"/{number}"))
+    await until(lambda: (queue_of(proxy).length, in_flight(proxy)) == (2, 1))
+    await proxy.load(parse_config(complete(queued(second.url, limit=2), "")))
+    proxy.clock.advance(50)
+    await until(lambda: len(second.held) == 2)
 
 
 async def test_when_the_only_server_goes_down_nobody_waits_on(busy, holding):

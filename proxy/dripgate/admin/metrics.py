@@ -160,12 +160,8 @@ class Metrics(Collector):
 
     def _of_buffers(self) -> Iterator[Metric]:
         if any(each.buffer_bytes for each in self._overview.config.upstreams_in_use.values()):
-            events = self._counters.events
-            rows = [
-                ("slowed", events["responses_unbuffered", ""]),
-                ("cut_off", events["responses_displaced", ""]),
-            ]
-            yield _counter("buffer_shortages", "Times that a response had no room.", rows, "result")
+            count = self._counters.events["responses_unbuffered", ""]
+            yield _counter("buffer_shortages", "Times that a response had no room.", [[count]])
 
     def _of_redis(self) -> Iterator[Metric]:
         if redis := self._status["redis"]:

@@ -11,7 +11,7 @@ from typing import Any
 from multidict import MultiDict
 
 from dripgate.admin.terms import BadTermsError, read_range
-from dripgate.engine.address import Address, Network, parse_address
+from dripgate.engine.address import IPV6_PREFIX, Address, Network, parse_address
 from dripgate.engine.allowances import stored_keys
 from dripgate.engine.key_shape import KeyShape
 from dripgate.engine.policy import Policy, ZonePolicy, variables_behind
@@ -27,7 +27,6 @@ KEY_ID = re.compile(r"id-([0-9a-f]{16}|[0-9a-f]{24})")
 BEARER = re.compile(r"^bearer\s+", re.IGNORECASE)
 LIKE_AN_ADDRESS = re.compile(r"(\d+[.,]){2,}\w*(/\d*)?|[\da-f]*(:[\da-f]*){2,}(/\d*)?", re.I)
 # An IPv6 client owns a whole prefix.
-IPV6_PREFIX = 64
 NO_ADDRESS = Address("", 0, 32)
 
 

@@ -10,6 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 Network = IPv4Network | IPv6Network
 
+# One client usually has this many leading bits in common.
+IPV6_PREFIX = 64
 IPV4_MAPPED = bytes(10) + b"\xff\xff"
 FORWARDED_FOR = re.compile(r"(?:^|;)\s*for=([^;]*)", re.IGNORECASE)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
+from dripgate.engine.address import IPV6_PREFIX
 from dripgate.engine.request import Request
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.held_body import HeldBody
@@ -18,7 +19,6 @@ MIN_BODIES_IN_BUDGET = 8
 MIN_BUDGET_BYTES = 64 * 1024 * 1024
 # Dry runs have a budget of their own, since they may neither refuse a request nor displace one.
 DRY_RUN_BUDGET_DIVISOR = 4
-IPV6_PREFIX = 64
 NO_ROOM = "there is no room for the body now"
 
 OnRead = Callable[[bytes | UnreadableBodyError], None]

@@ -38,7 +38,7 @@ class RequestListener(Protocol):
     def on_client_writable(self) -> None: ...
 
     def on_client_eof(self) -> bool:
-        """The request is whole, and no more will come. Returns whether to answer it still."""
+        """The client will send no more. Returns whether to answer it still."""
 
     def on_client_lost(self) -> None:
         """The request may go on without its client, until `end_request`."""
@@ -204,7 +204,18 @@ class ClientConnection(Connection):
             return True
         poll = select.poll()
         poll.register(connection.fileno(), 0 if self._is_half_closed else select.POLLRDHUP)
-        return bool(poll.poll(0))
+        if not poll.poll(0):
+            return False
+        # The rest of its request may lie before the end of its input.
+        return self._is_half_closed or not self._go_on_half_closed() or self.transport.is_closing()
+
+    def _go_on_half_closed(self) -> bool:
+        """Returns whether the request is still to be answered. The loop's TLS has no half-close."""
+        if self.listener is None or self.is_tls or self._sink is not None:
+            return False
+        self._is_half_closed = True
+        self._is_half_closed = self.listener.on_client_eof()
+        return self._is_half_closed
 
     def receive(self, data: bytes) -> None:
         if self._sink is not None:
@@ -387,14 +398,9 @@ class ClientConnection(Connection):
         if self.listener is not None and self._on_half_close is not None:
             self.run(self._on_half_close)
             return True
-        if self._is_half_closed:
+        may_be_whole = self.has_whole_request() or bool(self._input)
+        if may_be_whole and (self._is_half_closed or self._go_on_half_closed()):
             return True
-        # The loop's TLS has no half-close.
-        if self.listener is not None and self.has_whole_request() and not self.is_tls:
-            self._is_half_closed = True
-            if self.listener.on_client_eof():
-                return True
-            self._is_half_closed = False
         return Connection.eof_received(self)
 
     def connection_lost(self, error: Exception | None) -> None:

@@ -5,14 +5,13 @@ from itertools import islice
 from typing import Protocol
 
 from dripgate.config.settings import Config
-from dripgate.engine.address import Address, TrustedProxies
+from dripgate.engine.address import IPV6_PREFIX, Address, TrustedProxies
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.holdings import Holdings
 from dripgate.upstream.descriptors import make_room, usable_descriptors
 
 # How many of the largest holder's connections one newcomer may look through.
 MAX_EXAMINED = 256
-IPV6_PREFIX = 64
 
 
 class Occupant(Protocol):

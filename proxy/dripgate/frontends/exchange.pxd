@@ -25,7 +25,7 @@ cdef class Exchange:
     cdef long long sent_bytes, uploaded_bytes
     cdef bytes limit_lines
     cdef bint outlives_client, _keeps_alive, _is_chunked, _ends_by_close, _is_ending
-    cdef bint _has_sent_first_byte
+    cdef bint _has_probed
 
     cpdef str client_text(self)
     cdef bint is_blocked(self) except -1

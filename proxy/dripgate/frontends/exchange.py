@@ -56,7 +56,7 @@ class Responder(Protocol):
 class Exchange:
     __slots__ = (
         "_ends_by_close",
-        "_has_sent_first_byte",
+        "_has_probed",
         "_is_chunked",
         "_is_ending",
         "_keeps_alive",
@@ -101,7 +101,7 @@ class Exchange:
         # Zero until a response begins.
         self.status = self.sent_bytes = 0
         self._keeps_alive = self._is_chunked = self._ends_by_close = self._is_ending = False
-        self._has_sent_first_byte = False
+        self._has_probed = False
         self.client.listener = self
 
     def client_text(self) -> str:
@@ -183,7 +183,7 @@ class Exchange:
             last_lines = b"Connection: close\r\n\r\n"
         else:
             last_lines = b"\r\n" if head.is_http_11 else b"Connection: keep-alive\r\n\r\n"
-        if self._has_sent_first_byte:
+        if self._has_probed:
             status_line = status_line[1:]
         client.write(render((status_line, fields, limit_lines, framing, last_lines, data)))
 
@@ -217,9 +217,9 @@ class Exchange:
         if not self.status:
             self.reply(status_page(error.status), error.lines)
             return
-        # Too late to say so. Leave the body visibly unfinished.
+        # Too late to say so. Leave the body visibly unfinished: a probe reads as its last chunk.
         self._keeps_alive = False
-        if self._ends_by_close:
+        if self._ends_by_close or self._has_probed:
             self.client.reset()
         self._finish()
 
@@ -240,10 +240,11 @@ class Exchange:
             return False
         if not self.status:
             # Every status line begins so.
-            self._has_sent_first_byte = True
+            self._has_probed = True
             self.client.probe(b"H")
         elif self._is_chunked:
             # The size of the next chunk may begin so.
+            self._has_probed = True
             self.client.probe(b"0")
         return True
 

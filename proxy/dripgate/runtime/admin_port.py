@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dripgate.admin.connections import AdminConnection, max_connections, next_to_close
 from dripgate.admin.runtime import Runtime
 from dripgate.config.admin import Admin
-from dripgate.engine.address import peer_address
+from dripgate.engine.address import IPV6_PREFIX, peer_address
 from dripgate.holdings import Holdings
 from dripgate.runtime.sockets import Bound, ListeningSockets, accept_from, url_of
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # An IPv6 peer owns a whole prefix.
-IPV6_PREFIX = 64
 
 
 class AdminListener:

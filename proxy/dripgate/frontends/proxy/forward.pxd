@@ -25,12 +25,12 @@ cdef class Forwarding:
     cdef object _buffer, _failure, _connecting
     cdef Target _target, _hung_up
     cdef BackendConnection _backend
-    cdef bint _is_whole, _may_resend, _is_reused, _signs_in
+    cdef bint _is_whole, _may_resend, _is_reused, _signs_in, _has_response
     cdef readonly bint has_begun
     cdef Upload _upload
     cdef double _sent_s, _uploaded_s
 
-    @cython.locals(target=Target, candidates=list)
+    @cython.locals(target=Target, candidates=list, is_granted=bint)
     cpdef try_next_server(self)
 
     @cython.locals(backend=BackendConnection)

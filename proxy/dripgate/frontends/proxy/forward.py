@@ -8,6 +8,7 @@ from dripgate.engine.request import BadRequestError
 from dripgate.frontends.body_reader import holder_of
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.limit_headers import retry_after
+from dripgate.frontends.proxy.broken_upload import BrokenUpload
 from dripgate.frontends.proxy.forwarder import Forwarder
 from dripgate.frontends.proxy.response_buffer import ResponseBuffer
 from dripgate.frontends.proxy.slot import Slot
@@ -84,6 +85,7 @@ class Forwarding:
         "_failed_targets",
         "_failure",
         "_forwarder",
+        "_has_response",
         "_hung_up",
         "_is_reused",
         "_is_whole",
@@ -128,7 +130,7 @@ class Forwarding:
         self._backend: BackendConnection | None = None
         self._connecting: asyncio.Task[BackendConnection] | None = None
         self._upload: Upload | None = None
-        self._is_reused = False
+        self._is_reused = self._has_response = False
         self._sent_s = self._uploaded_s = 0.0
 
     def try_next_server(self) -> None:
@@ -137,9 +139,11 @@ class Forwarding:
             self._balancer = self._forwarder.queue_rules.queue.balancer
         balancer, now_ms = self._balancer, self._forwarder.state.clock.now_ms()
         pinned = None if pins is None else pins.server_of(balancer, self._exchange.client_text())
+        is_granted = slot is not None and slot.is_granted()
         if pinned is None:
             # A server that has hung up may be dying, and still accept a connection for a moment.
-            candidates = balancer.candidates(now_ms, self._failed_targets, self._hung_up)
+            avoided = None if is_granted else self._hung_up
+            candidates = balancer.candidates(now_ms, self._failed_targets, avoided)
         else:
             candidates = [pinned]
         if not candidates:
@@ -149,8 +153,10 @@ class Forwarding:
         elif (target := slot.acquire(candidates, now_ms)) is not None:
             self._use(target)
         else:
-            takes_any = pinned is None and self._failure is None
-            slot.wait(None if takes_any else candidates, self.try_next_server)
+            if is_granted:
+                # The server that it turns down is suspended for a while, and may be back by then.
+                self._failed_targets = ()
+            slot.wait(pinned, self.try_next_server)
 
     def _use(self, target: Target) -> None:
         self._target, self.has_begun = target, True
@@ -168,9 +174,19 @@ class Forwarding:
             self._connecting.add_done_callback(self._on_connect_done)
 
     def cancel(self) -> None:
+        if self._upload is not None and not self._has_response:
+            self._wait_for_backend()
         self._end_attempt()
         if self._buffer is not None:
             self._buffer.empty()
+
+    def _wait_for_backend(self) -> None:
+        backend, slot = self._backend, self._slot
+        if backend is None or slot is None or not self._forwarder.waits_after_abort:
+            return
+        if not (backend.is_tls or backend.transport.is_closing()):
+            self._backend = self._slot = None
+            BrokenUpload(backend, slot, self._forwarder.read_ms)
 
     def _end_attempt(self) -> None:
         """Gives back its connection and its slot."""
@@ -265,6 +281,7 @@ class Forwarding:
     def on_response(self, head: ResponseHead, data: bytes, is_last: bool) -> None:
         exchange, forwarder, target = self._exchange, self._forwarder, self._target
         assert target is not None
+        self._has_response = True
         target.breaker.on_success()
         forwarder.state.counters.observe_latency(
             forwarder.upstream_name, perf_counter() - self._sent_s
@@ -329,7 +346,7 @@ class Forwarding:
             assert exchange.request is not None
             sizes = forwarder.buffer_bytes, forwarder.budget_bytes
             holder = holder_of(exchange.request)
-            self._buffer = ResponseBuffer(exchange.client, holder, *sizes, forwarder.state)
+            self._buffer = ResponseBuffer(holder, *sizes, forwarder.state)
         return self._buffer.hold(size_bytes)
 
     def on_client_writable(self) -> None:

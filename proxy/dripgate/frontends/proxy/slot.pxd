@@ -28,7 +28,8 @@ cdef class Slot:
     cdef object _on_granted, _timer
 
     cdef Target acquire(self, list candidates, long long now_ms)
-    cdef wait(self, list only_among, on_granted)
+    cdef bint is_granted(self) noexcept
+    cdef wait(self, Target only, on_granted)
     cdef observe(self, long long outcome, double latency_s)
-    cdef release(self, bint is_lost)
+    cpdef release(self, bint is_lost)
     cdef _end_wait(self)

@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 from dripgate.clock import Cancellable
 from dripgate.config.overload import PRIORITIES, Queue
+from dripgate.engine.address import IPV6_PREFIX
 from dripgate.engine.key_shape import KeyShape
 from dripgate.engine.readers import Readers
 from dripgate.engine.request import Request
+from dripgate.frontends.body_reader import holder_of
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.refusals import Refusals
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.upstream.balancer import Target
 from dripgate.upstream.queue import UpstreamQueue
 
-IPV6_PREFIX = 64
 DEFAULT_PRIORITY = 5
 MIN_RETRY_MS = 1000
 
@@ -34,7 +35,7 @@ class QueueRules:
 
     def key_of(self, request: Request) -> int:
         """Requests without a key do not share one, or any of them could crowd out the others."""
-        key = self._read_key(request) or "\0" + request.address.grouped(IPV6_PREFIX)
+        key = self._read_key(request) or "\0" + holder_of(request)
         return self.queue.hash_of(key)
 
     def priority_of(self, request: Request) -> int:
@@ -86,19 +87,22 @@ class Slot:
         self._request = queue.take(self._key, self._priority, target)
         return target if self._request else None
 
-    def wait(self, only_among: list[Target] | None, on_granted: Callable[[], None]) -> None:
+    def is_granted(self) -> bool:
+        """Between attempts, whether its wait has ended with a slot that it has yet to `acquire`."""
+        return self._request != 0
+
+    def wait(self, only: Target | None, on_granted: Callable[[], None]) -> None:
         """Calls `on_granted`, which is to `acquire` again, or else refuses the request.
 
-        A request that cannot use every server that is up waits for one of `only_among`.
+        A request whose client is signed in to one server waits for that one `only`.
         """
         queue, ticket = self._rules.queue, self._exchange.ticket
         assert ticket is not None
-        if self._request and only_among is None:
+        if self._request and only is None:
             queue.put_back(self._request, self)
             self._on_granted = on_granted
             return
         self.release(False)
-        only = None if only_among is None else only_among[self._key % len(only_among)]
         self._request = queue.enqueue(self._key, self._priority, only, self)
         clock = self._rules.state.clock
         self._on_granted, self._waiting_since_ms = on_granted, clock.now_ms()
