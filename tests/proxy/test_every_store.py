@@ -415,3 +415,98 @@ async def test_a_request_that_loses_its_waiting_place_is_refunded_once_in_every_
     assert (await newest.read_message()).status == 503
     left = [await proxy.limiter.look_up(zone, hog, proxy.clock.now_ms()) for zone in zones]
     assert ([each.remaining for each in left], queue.length) == ([8, 8], 2)
+
+
+# Waiting for a concurrency slot
+
+QUEUED_SLOT = "algorithm: concurrency, limit: 1, max_wait: 10s"
+
+
+async def waiting(proxy, target, **options):
+    """Sends a request, and returns its connection once it waits."""
+    queue = proxy.worker.state.delay_queue
+    length = queue.length
+    wire = await proxy.connect(request(target, **options))
+    await until(lambda: queue.length == length + 1)
+    return wire
+
+
+async def after(proxy, duration_ms):
+    """Lets the time pass, and the tries that are then due come to an end."""
+    proxy.clock.advance(duration_ms)
+    await asyncio.sleep(0)
+    await until(lambda: proxy.worker.redis is None or proxy.worker.redis.is_idle)
+
+
+@pytest.fixture
+def queueing(limited, holding, tmp_path):
+    """Starts a proxy whose slots are held by a request for /held."""
+
+    async def start(zones, upstream=""):
+        proxy = await limited(
+            zones,
+            f"""
+            access_log: {tmp_path / "access.log"}
+            upstreams: {{app: {{servers: [{holding.url}], {upstream}}}}}
+            routes: [{{upstream: app, limits: [{", ".join(zones)}]}}]
+            """,
+        )
+        await proxy.connect(request("/held"))
+        await holding.has("/held")
+        return proxy
+
+    return start
+
+
+async def log_lines(folder, count):
+    await until(lambda: (folder / "access.log").read_text().count("\n") == count)
+    lines = map(json.loads, (folder / "access.log").read_text().splitlines())
+    return {line["uri"]: (line["status"], line["limit_status"], line["delay_ms"]) for line in lines}
+
+
+async def test_waiters_are_served_in_order_and_charged_once(queueing, holding, tmp_path):
+    proxy = await queueing({"day": window(9, "1d"), "slots": QUEUED_SLOT, "more": QUEUED_SLOT})
+    for number in range(3):
+        await waiting(proxy, f"/{number}")
+        await after(proxy, 100)
+    for target, following in [("/held", "/0"), ("/0", "/1"), ("/1", "/2")]:
+        holding.answer(target)
+        await until(lambda: proxy.clock.advance(0) or following in holding.held)  # noqa: B023
+    holding.answer("/2")
+    assert await log_lines(tmp_path, 4) == {
+        "/held": (200, "PASSED", 0),
+        **{f"/{number}": (200, "DELAYED", 300 - 100 * number) for number in range(3)},
+    }
+    left = await proxy.limiter.look_up("day", "127.0.0.1", proxy.clock.now_ms())
+    assert (left.remaining, holding.most_held) == (5, 1)
+
+
+async def test_only_the_end_of_a_wait_is_a_refusal(queueing):
+    banning = f"{QUEUED_SLOT}, ban: {{after: 2, within: 1m, for: 1h}}"
+    proxy = await queueing({"slots": banning, "day": window(9, "1d")})
+    for retry_after in ("1", "3600"):
+        wire = await waiting(proxy, "/late")
+        for _ in range(5):
+            await after(proxy, 2000)
+        answer = await wire.read_message()
+        assert (answer.status, answer.header("retry-after")) == (429, retry_after)
+        assert violated(answer) == ["slots"]
+    assert (await proxy.get()).header("retry-after") == "3600"
+    left = await proxy.limiter.look_up("day", "127.0.0.1", proxy.clock.now_ms())
+    assert left.remaining == 8
+
+
+@pytest.mark.parametrize("client_abort", ["close", "wait"])
+async def test_a_client_that_leaves_the_line_takes_no_slot(
+    queueing, holding, tmp_path, client_abort
+):
+    proxy = await queueing({"slots": QUEUED_SLOT}, f"client_abort: {client_abort}")
+    gone = await waiting(proxy, "/gone")
+    await waiting(proxy, "/stays")
+    await after(proxy, 40)
+    gone.close()
+    await until(lambda: proxy.age(1000) or proxy.worker.state.delay_queue.length == 1)
+    assert await log_lines(tmp_path, 1) == {"/gone": (499, "DELAYED", 40)}
+    holding.answer("/held")
+    await until(lambda: proxy.clock.advance(0) or "/stays" in holding.held)
+    assert holding.seen == ["/held", "/stays"]

@@ -20,6 +20,7 @@ from dripgate.config.plans import (
     PLANS_FIELD,
     BandwidthPlan,
     ByteRate,
+    ConcurrencyPlan,
     LeakyBucketPlan,
     Plans,
     TokenBucketPlan,
@@ -183,15 +184,18 @@ class ConcurrencyZone(Zone):
     """nginx's limit_conn."""
 
     use_settings = ConcurrencyLimit
+    plan_settings = ConcurrencyPlan
 
     limit: Positive = Field(description="How many requests may be in flight, such as 10.")
     cost: CostAtAdmission = Field(1, description="How many each counts as: a number or a variable.")
+    max_wait_ms: WaitMs = Field(0, alias="max_wait", description="How long to wait for a slot.")
+    plans: Annotated[Plans, plans_of(ConcurrencyPlan)] = PLANS_FIELD
 
     def counting(self) -> Counting:
         return Counting(self.cost)
 
     def rule(self) -> Concurrency:
-        return Concurrency(self.limit)
+        return Concurrency(self.limit, self.max_wait_ms)
 
 
 class BandwidthLimit(Limit):

@@ -51,9 +51,15 @@ class TokenBucketPlan(Plan):
 
 
 class LimitPlan(Plan):
-    """The amount that replaces that of a window, or of concurrency."""
+    """The amount that replaces that of a window."""
 
     limit: Positive | None = Field(None, description="Replaces the zone's limit.")
+
+
+class ConcurrencyPlan(LimitPlan):
+    """Amounts that replace a concurrency zone's own."""
+
+    max_wait_ms: WaitMs | None = Field(None, alias="max_wait", description="Replaces the zone's.")
 
 
 class BandwidthPlan(Plan):

@@ -27,6 +27,7 @@ from dripgate.config.values import (
     Positive,
     RefusalStatus,
     Switch,
+    WaitMs,
     integer,
     parse_choice,
 )
@@ -72,6 +73,7 @@ class ConcurrencyLimit(Limit):
     """A use of concurrency."""
 
     cost: CostAtAdmission | None = Field(None, description="Replaces the zone's cost.")
+    max_wait_ms: WaitMs | None = Field(None, alias="max_wait", description="Replaces the zone's.")
 
 
 class SettlingLimit(Limit):

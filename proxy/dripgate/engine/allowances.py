@@ -75,6 +75,9 @@ def standing_of(use: ZoneUse, rule: Rule, is_counted: bool, found: KeyState) -> 
         if cost > size and not is_dry:
             return standing._replace(state="over_quota", wait_ms=0)
     if not verdict.admitted:
+        is_banned = found.banned_until_ms > now_ms
+        if rule.lifetime is Lifetime.HELD and rule.longest_wait_ms and not (is_dry or is_banned):
+            return standing._replace(state="waiting", wait_ms=rule.longest_wait_ms)
         return standing._replace(state="would_be_refused" if is_dry else "refused")
     if isinstance(rule, Unlimited):
         used = rule.owed(state, now_ms) // rule.counting.owed_per_cost if is_counted else None

@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Protocol
 
+from dripgate.clock import Clock
+from dripgate.engine.slot_lines import SlotLines
 from dripgate.holdings import Holdings
 
 
@@ -14,9 +16,11 @@ class Waiter(Protocol):
 class DelayQueue:
     """Counts them for one worker, over all the configurations that they began under."""
 
-    __slots__ = ("_places",)
+    __slots__ = ("_places", "slot_lines")
 
-    def __init__(self) -> None:
+    def __init__(self, slot_lines: SlotLines | None = None) -> None:
+        # Those among them that wait for a concurrency slot.
+        self.slot_lines = slot_lines or SlotLines(Clock())
         self._places = Holdings()
 
     @property

@@ -2,12 +2,12 @@ import cython
 
 from dripgate.engine.request cimport Request
 from dripgate.engine.route cimport ActiveRoute
-from dripgate.stores.store cimport Receipt, Store
+from dripgate.stores.store cimport Charge, Receipt, Store
 
 @cython.final
 cdef class Ticket:
     cdef readonly ActiveRoute route
-    cdef readonly long long now_ms, wait_ms
+    cdef readonly long long now_ms, slot_wait_ms, wait_ms
     cdef readonly bint awaits_response, is_pending
     cdef readonly list charges, receipts
     cdef readonly tuple denials, empty_keys, unjudged
@@ -27,7 +27,10 @@ cdef class Ticket:
     cpdef bint needs_body(self) except -1
     cdef refuse(self, str reason, int status, str detail=*)
     cdef refuse_banned(self, ban, int status, Receipt receipt)
+
+    @cython.locals(charge=Charge)
     cdef decide(self, list charges)
+
     cpdef end_wait(self)
 
     @cython.locals(receipt=Receipt)
@@ -39,6 +42,7 @@ cdef class Ticket:
     @cython.locals(receipt=Receipt)
     cpdef _on_receipts(self, list receipts)
 
+    cdef Receipt _refunded(self, Receipt receipt, long long now_ms)
     cdef _announce(self)
 
     @cython.locals(

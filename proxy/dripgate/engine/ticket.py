@@ -8,6 +8,7 @@ from dripgate.engine.policy import DenyRule
 from dripgate.engine.request import NotYetKnownError, Request
 from dripgate.engine.route import ActiveRoute
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
+from dripgate.engine.slot_wait import SlotWait, may_wait_for_slot
 from dripgate.limits.rule import Lifetime
 from dripgate.stores.records.record import Record
 from dripgate.stores.store import (
@@ -29,6 +30,8 @@ REJECTED_DRY_RUN: Final = "REJECTED_DRY_RUN"
 REJECTED: Final = "REJECTED"
 
 HELD = Lifetime.HELD
+# For a request that loses its place while it waits for a slot, whose wait nobody knows.
+DISPLACED_RETRY_MS = 1000
 
 # The first three are a zone's, as on its receipt. A ban may also be an operator's.
 RefusalReason = Literal[
@@ -50,8 +53,9 @@ RefusalReason = Literal[
 class Ticket:
     """The caller reads the decision, waits for `wait_ms`, and calls `settle` once at the end.
 
-    While `is_pending`, a store has yet to answer: set `on_decided` to be told when it has. Set it
-    during a wait too, since a request that loses its place in the delay queue is refused after all.
+    While `is_pending`, a store has yet to answer, or a concurrency slot to be free: set
+    `on_decided` to be told the decision. Set it during a wait too, since a request that loses its
+    place in the delay queue is refused after all.
 
     An admitted request that `needs_body` goes to `Limiter.check_body` after its wait, and is then
     decided again. One that `awaits_response` goes to `settle_costs` as its response shows.
@@ -84,6 +88,7 @@ class Ticket:
         "receipts",
         "refusal",
         "route",
+        "slot_wait_ms",
         "status",
         "unjudged",
         "wait_ms",
@@ -138,7 +143,9 @@ class Ticket:
         self.wait_ms = 0
         # How long it has waited for a slot of its upstream.
         self.queued_ms = 0
-        # The delay that it has had before its body was read.
+        # How long its latest decision has waited for a concurrency slot.
+        self.slot_wait_ms = 0
+        # The delay that it has had before `wait_ms`: for a slot, or before its body was read.
         self._earlier_wait_ms = 0
 
     def needs_body(self) -> bool:
@@ -165,11 +172,12 @@ class Ticket:
     def reopen(self, now_ms: int) -> None:
         """Readies an admitted request's ticket for the decision on its body."""
         self.now_ms, self.unjudged = now_ms, ()
-        self._earlier_wait_ms, self.wait_ms = self.wait_ms, 0
+        self._earlier_wait_ms += self.wait_ms
+        self.wait_ms = self.slot_wait_ms = 0
 
     def withdraw(self, now_ms: int) -> None:
         """Refunds a request that the zones have admitted, and that is refused on other grounds."""
-        self.receipts = [receipt.refunded(now_ms) for receipt in self.receipts]
+        self.receipts = [self._refunded(receipt, now_ms) for receipt in self.receipts]
         self.outcome = self.cause = None
         self.awaits_response = False
 
@@ -182,11 +190,31 @@ class Ticket:
     def decide(self, charges: list[Charge]) -> None:
         """Asks the store. Only the limiter calls this."""
         self.charges, self.is_pending = self.charges + charges if self.charges else charges, True
+        for charge in charges:
+            rule = charge.rule
+            if rule.lifetime is HELD and rule.longest_wait_ms and may_wait_for_slot(charge):
+                wait = SlotWait(self, charges, self._store, self._delay_queue, self._max_delayed)
+                self._pending = wait
+                wait.start(self.now_ms)
+                return
         answer = self._store.decide(charges, self.now_ms, ALL, self._on_receipts)
         if isinstance(answer, list):
             self._on_receipts(answer)
         elif self.is_pending:
             self._pending = answer
+
+    def on_slots_decided(self, receipts: list[Receipt], waited_ms: int) -> None:
+        self.now_ms += waited_ms
+        self.slot_wait_ms = waited_ms
+        self._on_receipts(receipts)
+
+    def on_slot_wait_abandoned(self, receipts: list[Receipt], waited_ms: int) -> None:
+        """A request that ends while it waits is still reported as delayed."""
+        if self.refusal is None:
+            self.receipts = self.receipts + receipts
+            self._conclude()
+            self._earlier_wait_ms += waited_ms
+            self.wait_ms = 0
 
     def end_wait(self) -> None:
         """Gives up the request's place in the delay queue, once its wait is over."""
@@ -195,7 +223,10 @@ class Ticket:
             self._delay_queue.leave(self)
 
     def displace(self, now_ms: int) -> None:
-        """Only the delay queue calls this."""
+        """Refuses a request that has lost its place in the delay queue."""
+        if self.is_pending:
+            self.is_pending, self._pending, self.wait_ms = False, None, DISPLACED_RETRY_MS
+            self.now_ms = now_ms
         self._is_waiting = False
         self._refuse_to_delay(now_ms)
         self._announce()
@@ -246,9 +277,16 @@ class Ticket:
         self.end_wait()
         for receipt in self.receipts:
             if receipt.charge.rule.lifetime is HELD:
-                receipt.refunded(now_ms)
+                self._refunded(receipt, now_ms)
         if self.route is not None and self.route.has_variable_costs and self.refusal is None:
             self._record_standing_costs(self.route)
+
+    def _refunded(self, receipt: Receipt, now_ms: int) -> Receipt:
+        """A slot that this frees wakes the request that is next in line for it."""
+        slot_lines = self._delay_queue.slot_lines
+        if slot_lines.lines and receipt.charged_in is not None:
+            slot_lines.on_release(receipt.charge)
+        return receipt.refunded(now_ms)
 
     def _record_standing_costs(self, route: ActiveRoute) -> None:
         self.awaits_response = False
@@ -271,6 +309,10 @@ class Ticket:
         else:
             for receipt in receipts:
                 self.awaits_response |= receipt.charge.is_reservation
+            if self.slot_wait_ms:
+                # A bucket's delay has run meanwhile.
+                self._earlier_wait_ms += self.slot_wait_ms
+                self.wait_ms = max(0, self.wait_ms - self.slot_wait_ms)
             if self.wait_ms:
                 self._enter_delay_queue(receipts)
         self._announce()
@@ -281,7 +323,8 @@ class Ticket:
         for receipt in both:
             scope = narrowed(scope, receipt.charge, receipt.verdict)
         self.receipts = [
-            each if each.charge.is_within(scope) else each.refunded(self.now_ms) for each in both
+            each if each.charge.is_within(scope) else self._refunded(each, self.now_ms)
+            for each in both
         ]
         self._conclude()
         if self.refusal is None:

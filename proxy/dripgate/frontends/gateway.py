@@ -1,7 +1,7 @@
 """The phases of a request under one configuration: read, decide, wait, answer, finish.
 
-Each phase calls the next. One that has to wait, for Redis or for a delay, leaves a callback that
-does so. A request with a local decision runs from `handle` to the backend's socket in one call.
+Each phase calls the next. One that has to wait, for Redis, a slot or a delay, leaves a callback
+that does so. A request with a local decision runs from `handle` to the backend's socket at once.
 Where limits need the body, it is read after the first wait, and the request is decided again.
 Where they need the claims of a token that is not cached, it is verified before the decision.
 """
@@ -122,6 +122,8 @@ class Gateway:
             step = partial(exchange.client.run, partial(self._end_wait, exchange, ticket))
             exchange.timer = self._state.clock.call_later(ticket.wait_ms, step)
             ticket.on_decided = step
+        elif ticket.slot_wait_ms:
+            self._end_wait(exchange, ticket)
         else:
             self._answer(exchange, ticket)
 

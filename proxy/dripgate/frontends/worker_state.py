@@ -3,6 +3,7 @@
 from dripgate.clock import Clock
 from dripgate.config.upstreams import Upstream
 from dripgate.engine.delay_queue import DelayQueue
+from dripgate.engine.slot_lines import SlotLines
 from dripgate.frontends.key_wait import KeyWait
 from dripgate.frontends.turns import TurnQueue
 from dripgate.holdings import Holdings
@@ -25,7 +26,7 @@ class WorkerState:
         self.balancers: dict[Upstream, Balancer] = {}
         # Those of the current configuration, by upstream.
         self.queues: dict[str, UpstreamQueue] = {}
-        self.delay_queue = DelayQueue()
+        self.delay_queue = DelayQueue(SlotLines(clock))
         self.turns = TurnQueue()
         self.key_wait = KeyWait(clock)
         # The memory of the bodies that are read before forwarding, and of buffered responses.

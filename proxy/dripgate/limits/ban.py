@@ -32,12 +32,13 @@ class Ban(Ranking):
     def __reduce__(self) -> tuple[Any, ...]:
         return Ban, (self.after, self.within_ms, self.for_ms, self.everywhere)
 
-    def count(self, state: State, verdict: Verdict, dry_run: bool, now_ms: int) -> State | None:
+    def count(self, state: State, verdict: Verdict, is_trial: bool, now_ms: int) -> State | None:
         """The state with this request counted, or None if it does not count towards a ban.
 
         Only a real refusal counts, and none during a ban, so retrying does not extend it.
+        `is_trial` is for a dry run, and for a request that will wait and try again.
         """
-        if verdict.admitted or dry_run or banned_until_ms(state) > now_ms:
+        if verdict.admitted or is_trial or banned_until_ms(state) > now_ms:
             return None
         count, starts_ms = self._still_counted(state, now_ms)
         if count + 1 >= self.after:

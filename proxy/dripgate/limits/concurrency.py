@@ -1,26 +1,36 @@
 """So many requests in flight: nginx's `limit_conn`. The state is `(held,)`.
 
-Time gives nothing back. A request's slots return when it ends, as a refund.
+Time gives nothing back. A request's slots return when it ends, as a refund. Nor can the rule
+say when that will be, so it only carries `max_wait_ms`, for `engine/slot_wait.py`.
 """
 
 from typing import Final
 
-from dripgate.limits.rule import Lifetime, Quota, Rule, State, Verdict
-from dripgate.limits.units import describe_requests
+from dripgate.limits.rule import (
+    Amounts,
+    Lifetime,
+    Quota,
+    Rule,
+    State,
+    Verdict,
+    warnings_on_max_wait,
+)
+from dripgate.limits.units import describe_duration, describe_requests
 
 # Nobody knows when a slot will be free, so this is only advice.
 RETRY_MS = 1000
 
 
 class Concurrency(Rule):
-    __slots__ = ("limit",)
+    __slots__ = ("limit", "max_wait_ms")
 
     algorithm = "concurrency"
     state_length = 1
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, max_wait_ms: int = 0) -> None:
         self.limit: Final = limit
-        super().__init__((limit,), Quota(limit, None), Lifetime.HELD)
+        self.max_wait_ms: Final = max_wait_ms
+        super().__init__((limit, max_wait_ms), Quota(limit, None), Lifetime.HELD)
 
     @property
     def largest_number(self) -> int:
@@ -29,6 +39,10 @@ class Concurrency(Rule):
     @property
     def lua_numbers(self) -> tuple[int, ...]:
         return (self.limit,)
+
+    @property
+    def longest_wait_ms(self) -> int:
+        return self.max_wait_ms
 
     def decide(self, state: State, now_ms: int, cost: int) -> Verdict:
         (held,) = state
@@ -40,14 +54,24 @@ class Concurrency(Rule):
         return (max(0, state[0] - cost),)
 
     def share(self, nodes: int, cost: int) -> "Concurrency":
-        return Concurrency(max(cost, self.limit // nodes))
+        return Concurrency(max(cost, self.limit // nodes), self.max_wait_ms)
 
     def owed(self, state: State, now_ms: int) -> int:
         return state[0]
+
+    def with_amounts(self, amounts: Amounts) -> "Concurrency":
+        return Concurrency(amounts["limit"], amounts["max_wait_ms"])
 
     def resized(self, size: int) -> "Concurrency":
         return Concurrency(size)
 
     def describe(self) -> list[str]:
         requests = describe_requests(self.limit)
-        return [f"Admits {requests} in flight at a time, each until its last byte."]
+        found = [f"Admits {requests} in flight at a time, each until its last byte."]
+        if self.max_wait_ms:
+            longest = describe_duration(self.max_wait_ms)
+            found.append(f"A request may wait up to {longest} for a slot.")
+        return found
+
+    def warnings(self) -> list[str]:
+        return warnings_on_max_wait(self.max_wait_ms)

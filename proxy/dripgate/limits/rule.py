@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
+from dripgate.limits.units import describe_duration
+
 # What is stored for one key: a few integers, all zero for a key never seen.
 State = tuple[int, ...]
 # When a window starts, when it ends, and when the one after it ends.
@@ -84,6 +86,8 @@ class Rule(Ranking):
     tallies_refunds = False
     # Whether its Lua twin needs `boundaries_around`.
     has_calendar = False
+    # Whether a request that it does not admit will try again. That counts towards no ban.
+    may_wait = False
 
     def __init__(
         self,
@@ -198,7 +202,7 @@ class Rule(Ranking):
 
     @property
     def longest_wait_ms(self) -> int:
-        """How long it may hold a request that it admits."""
+        """How long it may hold a request before it is forwarded."""
         return 0
 
     @property
@@ -217,3 +221,9 @@ class Rule(Ranking):
     def warnings(self) -> list[str]:
         """Where it does not do what its settings seem to say."""
         return []
+
+
+def warnings_on_max_wait(max_wait_ms: int) -> list[str]:
+    if max_wait_ms <= LONG_WAIT_MS:
+        return []
+    return [f"max_wait is {describe_duration(max_wait_ms)}, longer than most clients will wait."]

@@ -11,7 +11,15 @@ from dripgate.limits.arithmetic import ceil_div, scale_down, scale_up
 from dripgate.limits.clock_step import is_ahead
 from dripgate.limits.rate import Rate
 from dripgate.limits.refund_tally import UNKNOWN
-from dripgate.limits.rule import LONG_WAIT_MS, MAX_EXACT, Amounts, Quota, Rule, State, Verdict
+from dripgate.limits.rule import (
+    MAX_EXACT,
+    Amounts,
+    Quota,
+    Rule,
+    State,
+    Verdict,
+    warnings_on_max_wait,
+)
 from dripgate.limits.units import describe_duration, describe_pace, describe_requests, format_rate
 
 
@@ -143,7 +151,4 @@ class TokenBucket(Rule):
                 "second, because time is counted in whole milliseconds. "
                 f"{format_rate(self.rate)} needs at least capacity: {per_ms}."
             )
-        if self.max_wait_ms > LONG_WAIT_MS:
-            longest = describe_duration(self.max_wait_ms)
-            found.append(f"max_wait is {longest}, longer than most clients will wait.")
-        return found
+        return found + warnings_on_max_wait(self.max_wait_ms)

@@ -159,7 +159,7 @@ class Advisor:
                 charge = Charge(spec, key, rules[index], taken, False, settled is not None)
                 ticket = limiter.check_charges([charge], time_ms)
                 costs = None if settled is None else {spec.name: settled}
-                schedule.add(ticket, time_ms, service_ms, costs)
+                schedule.add(ticket, service_ms, costs)
                 # A refusal by a full table does not show what the client needs.
                 if ticket.refusal != "unavailable" or value != UNLIMITED:
                     yield ticket.receipts[0]

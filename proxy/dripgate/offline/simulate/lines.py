@@ -170,9 +170,6 @@ class LineParser:
             and whole_number(fields.get("status")) in EARLY_ERROR_STATUSES
             and "deny" not in fields
         )
-        delayed_ms = (
-            _number(fields, "delay_ms", "milliseconds") if outcome in DELAYING_OUTCOMES else 0
-        )
         # Some writers drop a fraction of zero, so one line with a fraction decides for the rest.
         if not (self._has_fractions or str(fields["time"]).isdigit()):
             self._has_fractions = True
@@ -184,7 +181,7 @@ class LineParser:
             authority=_text(fields, "host"),
             target="" if is_early_error else _text(fields, "uri"),
             headers=_headers(fields) if self._keeps_headers else (),
-            service_ms=max(0, round(_number(fields, "duration_ms", "milliseconds") - delayed_ms)),
+            service_ms=_service_ms(fields, outcome),
         )
         if self._answers is not None:
             entry.answer = self._answers.of_fields(fields)
@@ -255,6 +252,14 @@ def _text(fields: dict[str, Any], name: str) -> str:
     if not isinstance(value, str | None):
         raise UnreadableLineError(f"its {name} is not text")
     return value or ""
+
+
+def _service_ms(fields: dict[str, Any], outcome: object) -> int:
+    """A request's duration without its waits. A refused one may have waited for a slot."""
+    duration_ms = _number(fields, "duration_ms", "milliseconds")
+    if outcome in DELAYING_OUTCOMES:
+        duration_ms -= _number(fields, "delay_ms", "milliseconds")
+    return 0 if outcome == "REJECTED" else max(0, round(duration_ms))
 
 
 def _number(fields: dict[str, Any], name: str, unit: str) -> float:

@@ -11,14 +11,20 @@ cdef class Result:
     cdef readonly dict costs
     cdef readonly list charges
 
+cdef class LogTimer:
+    cdef readonly object callback
+
 cdef class Schedule:
+    cdef long long _now_ms
     cdef bint _holds_slots
     cdef list _events
     cdef object _order
     cdef readonly long long displaced
 
     cpdef advance_to(self, long long now_ms)
-    cpdef add(self, Ticket ticket, long long now_ms, long long service_ms, dict costs)
+    cpdef run_next(self)
+    cpdef add(self, Ticket ticket, long long service_ms, dict costs)
+    cpdef _end(self, Ticket ticket, dict costs)
 
 cdef class Replay:
     cdef readonly object costs, store
@@ -27,6 +33,9 @@ cdef class Replay:
     cdef list _forwards
     cdef bint _needs_estimates
     cdef str _host, _scheme
+    cdef readonly long long waits_cut_short
 
     cpdef Result play(self, Entry entry)
+    cpdef _cut_short(self, Result result)
+    cpdef _conclude(self, Result result, Request request, Ticket ticket)
     cpdef Request request_of(self, Entry entry)

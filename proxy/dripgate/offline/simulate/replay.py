@@ -1,8 +1,10 @@
 """Plays a log's requests through the limiter, with the log's times for a clock."""
 
-from collections.abc import Collection, Set
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from typing import Final
@@ -10,11 +12,13 @@ from typing import Final
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from dripgate.config.settings import Config
+from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.patterns import LiteralPattern
 from dripgate.engine.policy import DenyRule, Policy
 from dripgate.engine.request import BadRequestError, Request, host_of, split_absolute
-from dripgate.engine.ticket import Ticket
+from dripgate.engine.slot_lines import SlotLines
+from dripgate.engine.ticket import DELAYED, Ticket
 from dripgate.limits.rule import Lifetime
 from dripgate.offline.simulate.costs import Costs
 from dripgate.offline.simulate.lines import DENIED_BY, Entry
@@ -30,6 +34,9 @@ UNROUTED: Final = "UNROUTED"
 OVER_MAX_DELAYED: Final = "OVER_MAX_DELAYED"
 DENIED: Final = "DENIED"
 COST_TOO_HIGH: Final = "COST_TOO_HIGH"
+# While it waits for a concurrency slot.
+UNDECIDED: Final = "UNDECIDED"
+MAX_HELD_RESULTS = 200_000
 _BY_REFUSAL = {
     "no_route": UNROUTED,
     "delay_queue_full": OVER_MAX_DELAYED,
@@ -43,24 +50,16 @@ NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 class Result:
     __slots__ = ("charges", "costs", "entry", "is_for_backend", "outcome", "ticket")
 
-    def __init__(
-        self,
-        entry: Entry,
-        outcome: str,
-        ticket: Ticket | None = None,
-        is_for_backend: bool = False,
-        charges: list[Charge] | None = None,
-        costs: dict[str, int] | None = None,
-    ) -> None:
+    def __init__(self, entry: Entry, outcome: str, ticket: Ticket | None = None) -> None:
         self.entry = entry
         # The ticket's outcome, or why there is none.
         self.outcome = outcome
         self.ticket = ticket
-        self.is_for_backend = is_for_backend
+        self.is_for_backend = False
         # One for each zone that applies to it, even if a ban refused it before any was asked.
-        self.charges = charges
+        self.charges: list[Charge] | None = None
         # By zone, what it costs if it is admitted, where that is not a constant.
-        self.costs = costs
+        self.costs: dict[str, int] | None = None
 
 
 def private_store(zones: Collection[ZoneSpec]) -> LocalStore:
@@ -70,42 +69,62 @@ def private_store(zones: Collection[ZoneSpec]) -> LocalStore:
         return LocalStore(folder.path, zones, is_shared=False)
 
 
+class LogTimer:
+    __slots__ = ("callback",)
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self.callback: Callable[[], None] | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
 class Schedule:
-    """Ends each ticket's wait, and settles it, when the log's time gets there."""
+    """The log's time. It ends each ticket's wait, and settles it, when it gets there."""
 
     def __init__(self, zones: Collection[ZoneSpec]) -> None:
         self._holds_slots = any(zone.rule.lifetime is Lifetime.HELD for zone in zones)
-        # A heap of when, a tie-breaker, whether the request or only its wait ends, its ticket and
-        # its costs.
-        self._events: list[tuple[int, int, bool, Ticket, dict[str, int] | None]] = []
+        self._now_ms = 0
+        # A heap of when, a tie-breaker, and what happens.
+        self._events: list[tuple[int, int, LogTimer]] = []
         self._order = count()
         # Requests that were played as delayed, and later lost their place in the delay queue.
         self.displaced = 0
 
+    def now_ms(self) -> int:
+        return self._now_ms
+
+    def call_later(self, delay_ms: int, callback: Callable[[], None]) -> LogTimer:
+        timer = LogTimer(callback)
+        heappush(self._events, (self._now_ms + delay_ms, next(self._order), timer))
+        return timer
+
     def advance_to(self, now_ms: int) -> None:
         while self._events and self._events[0][0] <= now_ms:
-            at_ms, _, is_end, ticket, costs = heappop(self._events)
-            if is_end:
-                if costs:
-                    _settle_costs(ticket, costs, at_ms)
-                ticket.settle(at_ms)
-            else:
-                ticket.end_wait()
+            self.run_next()
+        self._now_ms = now_ms
 
-    def add(
-        self, ticket: Ticket, now_ms: int, service_ms: int, costs: dict[str, int] | None
-    ) -> None:
+    def run_next(self) -> None:
+        self._now_ms, _, timer = heappop(self._events)
+        if timer.callback is not None:
+            timer.callback()
+
+    def add(self, ticket: Ticket, service_ms: int, costs: dict[str, int] | None) -> None:
+        """Takes a ticket that has just been decided."""
         # Without slots or a reservation to hold, nothing depends on how long the backend took.
         service_ms = service_ms if self._holds_slots or ticket.awaits_response else 0
         if ticket.refusal or not (ticket.wait_ms or service_ms):
-            if costs:
-                _settle_costs(ticket, costs, now_ms)
-            ticket.settle(now_ms)
+            self._end(ticket, costs)
             return
-        due_ms, ticket.on_decided = now_ms + ticket.wait_ms, self._count_displaced
+        ticket.on_decided = self._count_displaced
         if ticket.wait_ms and service_ms:
-            heappush(self._events, (due_ms, next(self._order), False, ticket, None))
-        heappush(self._events, (due_ms + service_ms, next(self._order), True, ticket, costs))
+            self.call_later(ticket.wait_ms, ticket.end_wait)
+        self.call_later(ticket.wait_ms + service_ms, partial(self._end, ticket, costs))
+
+    def _end(self, ticket: Ticket, costs: dict[str, int] | None) -> None:
+        if costs:
+            _settle_costs(ticket, costs, self._now_ms)
+        ticket.settle(self._now_ms)
 
     def _count_displaced(self) -> None:
         self.displaced += 1
@@ -136,12 +155,35 @@ class Replay:
         self.costs = Costs(policy, logged_fields, left_out)
         self._needs_estimates = bool(self.costs.reading_estimates)
         self.store = private_store(policy.zone_specs)
-        self._limiter = Limiter(policy, self.store)
-        self._without_state = Limiter(policy, EmptyStore())
         self.schedule = Schedule(policy.zone_specs)
+        delay_queue = DelayQueue(SlotLines(self.schedule, is_polling=False))
+        self._limiter = Limiter(policy, self.store, delay_queue)
+        self._without_state = Limiter(policy, EmptyStore())
         self._forwards = [route.respond is None for route in config.routes]
         self._host = host
         self._scheme = scheme
+        self.waits_cut_short = 0
+
+    def play_all(self, entries: Iterable[Entry]) -> Iterator[Result]:
+        """In the log's order, so results are held back behind a request that waits for a slot."""
+        held: deque[Result] = deque()
+        for entry in entries:
+            held.append(self.play(entry))
+            if len(held) > MAX_HELD_RESULTS and held[0].outcome == UNDECIDED:
+                self._cut_short(held[0])
+            while held and held[0].outcome != UNDECIDED:
+                yield held.popleft()
+        for result in held:
+            while result.outcome == UNDECIDED:
+                self.schedule.run_next()
+            yield result
+
+    def _cut_short(self, result: Result) -> None:
+        """Ends its wait as if its client had left."""
+        assert result.ticket is not None
+        result.ticket.settle(self.schedule.now_ms())
+        result.outcome = DELAYED
+        self.waits_cut_short += 1
 
     def play(self, entry: Entry) -> Result:
         self.schedule.advance_to(entry.time_ms)
@@ -152,17 +194,25 @@ class Replay:
             ticket = self._limiter.check(request, entry.time_ms)
         except (BadRequestError, UnicodeError):
             return Result(entry, MALFORMED)
-        route, unbanned, costs = ticket.route, ticket, None
+        result = Result(entry, UNDECIDED, ticket)
+        if ticket.is_pending:
+            ticket.on_decided = partial(self._conclude, result, request, ticket)
+        else:
+            self._conclude(result, request, ticket)
+        return result
+
+    def _conclude(self, result: Result, request: Request, ticket: Ticket) -> None:
+        entry, route, unbanned, costs = result.entry, ticket.route, ticket, None
         if ticket.ban is not None:
             unbanned = self._without_state.check(request, entry.time_ms)
             unbanned.settle(entry.time_ms)
         if route is not None and route.has_variable_costs:
             costs = self.costs.of(unbanned, request, entry.answer)
-        self.schedule.add(ticket, entry.time_ms, entry.service_ms, costs)
-        outcome = ticket.outcome or _BY_REFUSAL.get(ticket.refusal or "", MALFORMED)
-        if route is None or outcome == MALFORMED:
-            return Result(entry, outcome, ticket)
-        return Result(entry, outcome, ticket, self._forwards[route.index], unbanned.charges, costs)
+        self.schedule.add(ticket, entry.service_ms, costs)
+        result.outcome = ticket.outcome or _BY_REFUSAL.get(ticket.refusal or "", MALFORMED)
+        if route is not None and result.outcome != MALFORMED:
+            result.is_for_backend = self._forwards[route.index]
+            result.charges, result.costs = unbanned.charges, costs
 
     def request_of(self, entry: Entry) -> Request:
         authority, target = entry.authority, entry.target

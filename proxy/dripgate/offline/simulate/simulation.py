@@ -108,7 +108,7 @@ class _Simulation:
             self.logged_fields,
         )
         self.costs = self._replay.costs
-        self.results = map(self._replay.play, chain([self._first], entries))
+        self.results = self._replay.play_all(chain([self._first], entries))
         self.statistics = Statistics(
             self.zones, [rule.name for rule in policy.deny_rules], self._first.time_ms
         )
@@ -207,6 +207,11 @@ class _Simulation:
             yield (
                 f"Of the requests that are counted as delayed, {displaced:,} would get 503 while "
                 "they wait, to make room for another key's. Raise max_delayed."
+            )
+        if cut_short := self._replay.waits_cut_short:
+            yield (
+                f"Of the waits for a concurrency slot, {cut_short:,} outlasted too many later "
+                "lines to be followed. Each is counted as delayed, and took no slot."
             )
         for name, statistics in self.statistics.zones.items():
             read, matched = gaps.variables_of(self.policy, name), gaps.matched_by(self.policy, name)

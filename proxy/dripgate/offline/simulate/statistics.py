@@ -155,7 +155,7 @@ class Statistics:
         if result.is_for_backend:
             self.load.by_second[now_s] += 1
             if outcome != PASSED:
-                sent_s = (now_ms + ticket.wait_ms) // 1000 if ticket and is_served else None
+                sent_s = (ticket.now_ms + ticket.wait_ms) // 1000 if ticket and is_served else None
                 self.load.move(now_s, sent_s)
                 for receipt in receipts:
                     self.zones[receipt.charge.zone.name].load.move(now_s, sent_s)

@@ -16,6 +16,7 @@ from dripgate.stores.local.eviction import HELD_SLOTS
 from dripgate.stores.local.inventory import file_id
 from dripgate.stores.local.lock import Lock
 from dripgate.stores.local.locking import acquire_while, lock_path, open_lock
+from dripgate.stores.local.oldest_waiters import in_turn
 from dripgate.stores.local.specs import LABEL_WORDS, TableSpec
 from dripgate.stores.local.table import HashTable
 from dripgate.stores.local.table_file import WORD_BYTES
@@ -226,6 +227,8 @@ class InFlightZone(LocalZone):
 
     def judge(self, charge: Charge, now_ms: int) -> Lookup:
         lookup = LocalZone.judge(self, charge, now_ms)
+        if charge.rule.may_wait and lookup.reason == "limit":
+            lookup.verdict = in_turn(self._holders, charge, lookup.verdict, self._pid, now_ms)
         if lookup.verdict.admitted and charge.cost:
             if lookup.slot < 0:
                 lookup.slot = self.keys.find_room(lookup.fingerprint, HELD_SLOTS, now_ms)
@@ -295,7 +298,8 @@ def _apply_ban(
     if shortened := ban.shortened(state, now_ms):
         state = shortened
         table.write(slot, lookup.fingerprint, state + _label_words(charge.label))
-    if counted := ban.count(state, lookup.verdict, charge.dry_run, now_ms):
+    is_trial = charge.dry_run or charge.rule.may_wait
+    if counted := ban.count(state, lookup.verdict, is_trial, now_ms):
         state = counted
         if slot < 0:
             slot = table.make_room(lookup.fingerprint, ban, now_ms)

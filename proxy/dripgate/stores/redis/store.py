@@ -87,6 +87,8 @@ class DecideJob:
             if charge.zone.reports_usage:
                 self.keys += names.book(charge.zone, split_key(charge.key)[0], fingerprint[0])
                 self._packed += wire.pack_usage(charge, fingerprint)
+            if charge.rule.may_wait:
+                self.keys.append(key + wire.WAITER_SUFFIX)
         self.tag = self._fingerprints[0][0]
 
     def pack(self) -> bytes:

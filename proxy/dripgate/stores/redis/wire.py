@@ -8,6 +8,7 @@ length. Each job takes its keys from KEYS in order.
 
 The CHARGE of a calendar window is followed by a CALENDAR. That of a zone which reports usage is
 then followed by a USAGE and the key's name, and has the two keys of its book after its others.
+That of a `SlotAttempt` has one more key there, its oldest waiter's.
 
 The reply is NOW, then a RESULT for each charge of each decision. A reservation has a second, whose
 first two integers are the tally of refunds that it met.
@@ -52,6 +53,7 @@ FULL = b"F"
 
 BAN_SUFFIX = b":ban"
 PLAN_SUFFIX = b":plan"
+WAITER_SUFFIX = b":waiter"
 # A key's first byte is its hash tag. So zones with the same key share a Cluster slot, and a script.
 TAGS = 256
 
@@ -85,9 +87,8 @@ def batch_script() -> Script:
         f"algorithms[{number}] = (function()\n{lua(f'algorithms/{name}')}end)()"
         for number, name in enumerate(ALGORITHMS)
     ]
-    return script(
-        lua("values"), *algorithms, *map(lua, ("ban", "ledger", "refund_tally", "plan", "batch"))
-    )
+    rest = "ban", "ledger", "refund_tally", "plan", "oldest_waiter", "batch"
+    return script(lua("values"), *algorithms, *map(lua, rest))
 
 
 class KeyNames:

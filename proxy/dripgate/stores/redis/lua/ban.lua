@@ -33,7 +33,7 @@ local function apply_ban(key, state, charge, admitted)
     keep(key, { until_ms, 0 }, until_ms)
   end
   if until_ms > now_ms then return false, until_ms, false end
-  if admitted or charge.dry_run then return admitted, until_ms, false end
+  if admitted or charge.dry_run or charge.may_wait then return admitted, until_ms, false end
   local counted, expiry_ms = count_refusal(state, charge.after, charge.within_ms, charge.for_ms)
   keep(key, counted, expiry_ms)
   return false, counted[1], counted[1] > 0

@@ -21,6 +21,7 @@ local function next_charge()
     charges[packed] = {
       algorithm = algorithm, dry_run = dry_run == 1, reserves = reserves == 1, cost = cost,
       is_unlimited = unlimited == 1, reports = reports == 1, plan = plan,
+      may_wait = algorithm.summary and b == 1,
       -- A reservation of 0 is judged as one of 1.
       judge = reserves == 1 and algorithm.reserve or algorithm.charge, needed = max(cost, reserves),
       a = a, b = b, c = c, d = d, after = after, within_ms = within_ms, for_ms = for_ms,
@@ -51,6 +52,7 @@ local function judge()
   local ban_key = charge.after > 0 and next_key()
   local plan_key = charge.plan >= 0 and next_key()
   local usage = charge.reports and next_usage()
+  local waiter_key = charge.may_wait and next_key()
   local entry = not usage or load_entry(usage)
   local state, ban = load(key), not ban_key or load(ban_key)
   if not (state and ban and entry and charge.d) then
@@ -66,6 +68,12 @@ local function judge()
     charged, expiry_ms, admitted =
       charge.judge(state, charge.needed, charge.a, charge.b, charge.c, charge.d)
   end
+  local kept = 0
+  if waiter_key then
+    local total = charge.algorithm.summary(charged)[1]
+    kept = slots_kept(waiter_key, charge, total)
+    admitted = total + kept <= charge.a
+  end
   local banned_until_ms, begins_ban = 0, false
   if ban_key then
     admitted, banned_until_ms, begins_ban = apply_ban(ban_key, ban, charge, admitted)
@@ -76,7 +84,7 @@ local function judge()
   return {
     charge = charge, key = key, state = state, charged = charged, expiry_ms = expiry_ms,
     admitted = admitted, banned_until_ms = banned_until_ms, flag = begins_ban and 'B' or '-',
-    plan_key = plan_key, usage = usage, entry = entry,
+    plan_key = plan_key, usage = usage, entry = entry, kept = kept,
   }
 end
 
@@ -108,7 +116,7 @@ local function decide(count, scope)
     if result.plan_key and (result.flag == 'C' or #state > 0) then
       note_plan(result.plan_key, charge, result.expiry_ms)
     end
-    if charge.algorithm.summary then state = charge.algorithm.summary(state) end
+    if charge.algorithm.summary then state = charge.algorithm.summary(state, result.kept) end
     reply[#reply + 1] = pack(
       '<c1i8i8i8i8', result.flag, result.banned_until_ms, state[1] or 0, state[2] or 0, state[3] or 0
     )

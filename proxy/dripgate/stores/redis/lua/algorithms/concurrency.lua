@@ -47,9 +47,9 @@ return {
     if is_changed then keep(key, state, now_ms + lease_ms) end
   end,
 
-  -- The state as the rule in `limits` knows it.
-  summary = function(state)
-    local total = 0
+  -- The state as the rule in `limits` knows it. Slots that are kept for a waiter count as held.
+  summary = function(state, kept)
+    local total = kept or 0
     for at = 1, #state, 3 do
       if state[at + 2] > now_ms then total = total + state[at + 1] end
     end
