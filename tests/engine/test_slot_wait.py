@@ -267,3 +267,17 @@ def test_no_limit_is_exceeded_and_nothing_is_left_behind(arrivals):
         node.advance(1000)
         assert [(each.length, each.slot_lines.lines) for each in node.queues] == [(0, {})] * 2
         assert outcomes([node.ask("/two"), node.ask("/a")]) == ["PASSED"] * 2
+
+
+def test_a_zone_on_the_body_waits_too_and_its_timeout_refunds_the_rest():
+    with node_with(all="algorithm: concurrency, limit: 3", z=f"{SLOT}, cost: $body_n") as node:
+        tickets = []
+        for _ in range(3):
+            request = make_request(method="POST", headers={"Content-Type": "application/json"})
+            tickets.append(node.workers[0].check(request, START_MS))
+            node.workers[0].check_body(request, tickets[-1], b'{"n": 1}', START_MS)
+        node.advance(400)
+        node.end(tickets[0])
+        node.advance(10_000)
+        assert (outcomes(tickets[1:]), tickets[1].delay_ms) == (["DELAYED", "REJECTED"], 400)
+        assert outcomes([node.ask() for _ in range(3)]) == ["PASSED", "PASSED", "REJECTED"]
