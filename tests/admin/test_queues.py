@@ -101,13 +101,15 @@ async def test_without_a_queue_nothing_of_one_is_shown(node, holding):
 
 async def test_the_page_shows_the_queue_and_why_a_client_was_shed(busy, holding, page):
     await page.open(busy)
-    await page.shows(".queue .figures dd", "2 of 3|0|0|0")
+    await page.shows(".queue .figures dd", "2 of 3|0/s 0 in all|0/s 0 in all|0/s 0 in all")
     assert await page.texts(".queue .slots span") == [holding.url, "2 of 2"]
     assert await page.texts("#waiting, .queue .mean") == ["none", "2"]
     assert await page.texts(".queue .tag, #no-zones") == []
 
     await lose_two(busy)
-    await page.shows(".queue .figures dd", "2 of 3|1|0|1")
+    await page.shows(".queue dd small", "1 in all|1 in all|0 in all")
+    left, full, timed_out = await page.texts(".queue dd span")
+    assert timed_out == "0/s" not in (left, full)
     await page.shows(".queue .tag", "overloaded")
     await page.shows("#condition", "1 upstream overloaded")
     assert sum(map(int, await page.texts(".queue .waits .count"))) == 2
@@ -116,8 +118,14 @@ async def test_the_page_shows_the_queue_and_why_a_client_was_shed(busy, holding,
     with page.on_a_phone() as width:
         assert await page.evaluate("document.documentElement.scrollWidth") <= width
 
-    later = "recordQueues([queuePolls.get('app').at(-1)], performance.now() + 11e3)"
-    assert await page.evaluate(f"{later}, isOverloaded(queuePolls.get('app')[0]) ") is False
+    # The same counters are polled again after 11 s, and with 30 more losses after 13 s.
+    assert await page.evaluate("""(() => {
+        const queue = queuePolls.get("app").at(-1);
+        return [[11e3, 0], [13e3, 30]].map(([laterMs, lost]) => {
+            recordQueues([{ ...queue, abandoned: queue.abandoned + lost }], queue.atMs + laterMs);
+            return [isOverloaded(queue), rate(recentRate(queue, LOSSES.abandoned))];
+        });
+    })()""") == [[False, "0/s"], [True, "15/s"]]
 
 
 async def test_the_recipe_keeps_uploads_from_the_backend_and_serves_the_office_first(node, holding):

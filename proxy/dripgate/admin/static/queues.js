@@ -1,13 +1,18 @@
 // A card for each upstream that has a queue. Its last minute comes from the counters at each poll.
 
-// The rows of the chart of waits. Each is also a bound of one of the proxy's buckets.
+// The chart of waits: where its rows divide, which is also at bounds of the proxy's buckets.
 const WAIT_BOUNDS_MS = [10, 100, 500, 2500, 10_000];
-const OVERLOADED_FOR_MS = 10_000;
+const WAIT_ROWS = ["0–10 ms", "10–100 ms", "0.1–0.5 s", "0.5–2.5 s", "2.5–10 s", "over 10 s"];
+const RECENT_MS = 10_000;
+// The ways in which a queue loses a request, by their class on the card.
+const LOSSES = {
+  abandoned: (queue) => queue.abandoned,
+  full: (queue) => queue.shed.full,
+  timeout: (queue) => queue.shed.timeout,
+};
 
 // By upstream: the polls of the last minute, the oldest first.
 let queuePolls = new Map();
-
-const lostBy = ({ shed, abandoned }) => shed.full + shed.timeout + abandoned;
 
 function recordQueues(queues, nowMs) {
   queuePolls = new Map(queues.map((queue) => {
@@ -19,11 +24,15 @@ function recordQueues(queues, nowMs) {
   }));
 }
 
-function isOverloaded(queue) {
+/** How fast a counter has lately grown, per second. */
+function recentRate(queue, counterOf) {
   const polls = queuePolls.get(queue.upstream);
-  const since = polls.find((poll) => poll.atMs > polls.at(-1).atMs - OVERLOADED_FOR_MS);
-  return lostBy(queue) > lostBy(since);
+  const now = polls.at(-1);
+  const since = polls.find((poll) => poll.atMs > now.atMs - RECENT_MS);
+  return since === now ? 0 : (counterOf(now) - counterOf(since)) * 1000 / (now.atMs - since.atMs);
 }
+
+const isOverloaded = (queue) => Object.values(LOSSES).some((counterOf) => recentRate(queue, counterOf) > 0);
 
 function showQueues({ queues, servers }) {
   $("#queues").hidden = !queues.length;
@@ -46,9 +55,10 @@ function showQueue(card, queue) {
   ));
   $(".tag", card).hidden = !isOverloaded(queue);
   write($(".length", card), `${count(queue.length)} of ${count(queue.size)}`);
-  write($(".full", card), count(queue.shed.full));
-  write($(".timeout", card), count(queue.shed.timeout));
-  write($(".abandoned", card), count(queue.abandoned));
+  for (const [name, counterOf] of Object.entries(LOSSES)) {
+    write($(`.${name} span`, card), rate(recentRate(queue, counterOf)));
+    write($(`.${name} small`, card), `${figure.format(counterOf(queue))} in all`);
+  }
   showWaits(card, first.waits, queue.waits);
 }
 
@@ -56,8 +66,7 @@ function showWaits(card, before, now) {
   const total = now.count - before.count;
   write($(".mean", card), total ? `${duration((now.sum_ms - before.sum_ms) / total)} on average` : "none");
   const upTo = WAIT_BOUNDS_MS.map((ms) => now.up_to_ms[ms] - before.up_to_ms[ms]);
-  const names = [...WAIT_BOUNDS_MS.map((ms) => `up to ${ms < 1000 ? `${ms} ms` : `${ms / 1000} s`}`), "longer"];
-  const rows = [...upTo, total].map((sum, at) => ({ name: names[at], requests: sum - (upTo[at - 1] ?? 0) }));
+  const rows = [...upTo, total].map((sum, at) => ({ name: WAIT_ROWS[at], requests: sum - (upTo[at - 1] ?? 0) }));
   showList($(".waits", card), "meter", rows, (row) => row.name, (row, { name, requests }) => {
     showMeter(row, name, count(requests), total && requests / total);
   });
