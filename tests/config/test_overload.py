@@ -38,6 +38,12 @@ def warnings_on(*parts):
     [
         ("max_in_flight: 0", "is not adaptive or a whole number from 1 to 10000"),
         ("max_in_flight: 10001", "from 1 to 10000"),
+        ("max_in_flight: off", "For no limit, leave it out."),
+        ("max_in_flight: adaptiv, adaptive: {min: 3}", 'Did you mean "adaptive"?'),
+        ("adaptive: true", "max_in_flight: adaptive turns it on"),
+        (f"{FIXED}, queue: off", "to let nothing wait, write {size: 0}"),
+        (f"{FIXED}, max_wait: 5s", "as in queue: {max_wait: ...}"),
+        (queue("buffer: 1m"), "write it beside the upstream's servers"),
         ("max_in_flight: auto", 'Did you mean "adaptive"?'),
         ("max_in_flight: adaptiv", 'Did you mean "adaptive"?'),
         (f"{FIXED}, adaptive: {{min: 1}}", "these bounds need max_in_flight: adaptive"),
@@ -60,6 +66,12 @@ def warnings_on(*parts):
 def test_a_bad_setting_gets_one_clear_error(problems_in, settings, words):
     [problem] = problems_in(text_of(settings))
     assert words in problem
+
+
+@pytest.mark.parametrize("parts", [("", FIXED), ("", "", f"{{path: /a, upstream: app, {FIXED}}}")])
+def test_a_limit_at_the_top_or_on_a_route_is_sent_to_the_upstream(problems_in, parts):
+    [problem] = problems_in(text_of(*parts))
+    assert '"max_in_flight" is a setting of an upstream' in problem
 
 
 def test_only_so_many_upstreams_may_have_a_queue(problems_in):
@@ -105,6 +117,7 @@ def test_the_schema_accepts_them(settings):
         ([queue("priority: $arg_p"), "trusted_proxies: 10.0.0.1"], "comes from $arg_p"),
         ([queue("priority: $m"), KEYS.replace("9", "low")], "a priority that is not 0 to 9"),
         ([queue("priority: $m"), KEYS.replace("bearer_token", "http_x_real_ip")], "can forge"),
+        ([queue("priority: $remote_addr")], "$remote_addr is never 0 to 9"),
         ([queue("size: 0, fair_by: $uri")], "fair_by has no effect"),
         ([queue("max_wait: 0, priority: $m"), KEYS], "priority has no effect"),
         ([queue("max_wait: 2m"), "timeouts: {drain: 5m}"], "may wait 2 min"),
@@ -118,6 +131,12 @@ def test_the_schema_accepts_them(settings):
 def test_a_trap_gets_one_warning(parts, words):
     [warning] = warnings_on(*parts)
     assert words in warning
+
+
+def test_upstreams_that_share_many_servers_get_one_warning():
+    text = text_of(FIXED, "", "{path: /b, upstream: b}").replace("[a:1]", "[a:1, a:2]")
+    [warning] = warnings_for(parse_config(text.replace("{app:", "{b: [a:1, a:2], app:")))
+    assert "upstream app: routes also reach http://a:1 as upstream b" in warning
 
 
 @pytest.mark.parametrize(
@@ -154,7 +173,8 @@ def test_check_says_what_the_settings_do():
         Upstream app:
           Each server gets 4 requests at a time from this machine.
           A request has its slot to the end of the response, however long that streams.
-          Up to 2,000 more wait, for up to 5 s. The rest get 503, and are refunded.
+          Up to 2,000 more may wait, for up to 5 s.
+          The rest get 503, and are refunded.
           The lowest $m goes first: 0 to 9, and 5 for any other value.
           Within a priority, the backend's time is shared equally by $m.
           Where that is empty, it is shared by address.
@@ -168,6 +188,8 @@ def test_check_says_what_the_settings_do():
     ("parts", "words", "absent"),
     [
         ([f"{ADAPTIVE}, adaptive: {{max: 64}}"], "gets 2 to 64 requests", "Where that is empty"),
+        ([f"{ADAPTIVE}, adaptive: {{min: 600}}"], "The limit cannot adapt", "600 to"),
+        (["buffer: 10"], "Up to 10 B of a response", "Each server"),
         ([FIXED, "redis: redis://r"], "each node sends that many", "The lowest"),
         ([FIXED], "Nothing is buffered", "Redis"),
         ([queue("size: 0")], "Nothing waits.", "shared"),

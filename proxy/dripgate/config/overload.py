@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, model_validator
 
 from dripgate.config.nodes import Node, Table, Text, is_emptied
 from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
-from dripgate.config.section import ANY_SCALAR, Read, Scope, Section
+from dripgate.config.section import ANY_SCALAR, Read, Scope, Section, scope_of
 from dripgate.config.syntax import parse_template
 from dripgate.config.units import parse_integer, parse_size
 from dripgate.config.values import MAX_INSPECTED_BYTES, WaitMs, integer
@@ -18,21 +18,23 @@ MAX_IN_FLIGHT = 10_000
 # Each has a descriptor, and all of them go to a worker in one message.
 MAX_QUEUES = 200
 PRIORITIES = {str(priority): priority for priority in range(10)}
+_OFF = ("off", "no", "false")
 
 
 def parse_max_in_flight(text: str) -> int | Literal["adaptive"]:
-    if text.strip().lower() == "adaptive":
+    if (word := text.strip().lower()) == "adaptive":
         return "adaptive"
     try:
         return parse_integer(text, 1, MAX_IN_FLIGHT)
     except BadValueError:
-        meant = "adaptive" if text.strip().lower() == "auto" else closest(text, ["adaptive"])
+        meant = "adaptive" if word == "auto" else closest(text, ["adaptive"])
+        hint = "For no limit, leave it out." if word in (*_OFF, "0") else did_you_mean(meant)
         reason = f"is not adaptive or a whole number from 1 to {MAX_IN_FLIGHT}"
-        raise BadValueError(reason, did_you_mean(meant)) from None
+        raise BadValueError(reason, hint) from None
 
 
 def parse_buffer(text: str) -> int:
-    if text.strip().lower() in ("off", "no", "false"):
+    if text.strip().lower() in _OFF:
         return 0
     return parse_size(text, 0, MAX_INSPECTED_BYTES)
 
@@ -91,6 +93,13 @@ class Queue(Section):
         None, description="A variable that gives 0, which is served first, to 9."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_is_mapping(cls, node: Node, info: ValidationInfo) -> Node:
+        if isinstance(node, Text) and node.strip().lower() in (*_OFF, "0"):
+            scope_of(info).refuse(node, "is not a mapping; to let nothing wait, write {size: 0}")
+        return node
+
     @property
     def has_places(self) -> bool:
         return bool(self.size and self.max_wait_ms)
@@ -105,10 +114,14 @@ def check_overload_settings(upstream: Table, problems: Problems) -> None:
     if is_emptied(upstream.get(Text("max_in_flight"), Text(""))):
         # The environment has turned the limit off, and may turn it on again.
         return
-    is_adaptive = isinstance(limit, Text) and limit.strip().lower() == "adaptive"
     if (queue := upstream.given("queue")) is not None and limit is None:
         problems.add_at(queue.place, "queue does nothing without max_in_flight; add that.")
-    if (bounds := upstream.given("adaptive")) is not None and not is_adaptive:
+    bounds = upstream.given("adaptive")
+    # Any other word has an error of its own, and may well be a misspelt `adaptive`.
+    is_number = isinstance(limit, Text) and limit.strip().isdecimal()
+    if isinstance(bounds, Text):
+        problems.add(bounds, "is not a mapping of min and max; max_in_flight: adaptive turns it on")
+    elif bounds is not None and (limit is None or is_number):
         problems.add_at(bounds.place, "these bounds need max_in_flight: adaptive.")
 
 

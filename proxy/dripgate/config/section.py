@@ -188,6 +188,12 @@ def _report_unknown(key: Text, known: list[str], problems: Problems) -> str | No
     if key in ("time_zone", "month_starts_on", "report_usage") and "algorithm" in known:
         problems.add(key, "is only for algorithm: fixed_window")
         return None
+    if "queue" in known and key in ("max_wait", "size", "fair_by", "priority"):
+        problems.add(key, f"belongs in the queue, as in queue: {{{key}: ...}}")
+        return None
+    if key in ("max_in_flight", "buffer", "client_abort"):
+        problems.add(key, "is a setting of an upstream; write it beside the upstream's servers")
+        return None
     meant = closest(key, known)
     problems.add(key, f"is not a setting here; use {one_of(known)}", did_you_mean(meant))
     return meant

@@ -14,8 +14,8 @@ _LEAST_SIMILARITY = 0.66
 _SHORT_WORD_LENGTH = 4
 # Words that look like another setting's, as `deny` does `delay`. Each means only itself.
 _LOOKALIKES = (
-    "after cors cost count delay deny every everywhere failures file head headers master min rate "
-    "read redis reserve reset secret servers set values verify"
+    "admin after cors cost count delay deny every everywhere failures file head headers master max "
+    "min rate read redis reserve reset secret servers set values verify"
 )
 _SINGULARS = frozenset(word.removesuffix("s") for word in _LOOKALIKES.split())
 

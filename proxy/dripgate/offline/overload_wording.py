@@ -24,6 +24,7 @@ def _describe_upstream(config: Config, upstream: Upstream) -> Iterator[str]:
         yield from _describe_queue(upstream.queue)
     if upstream.buffer_bytes:
         size = format_size(upstream.buffer_bytes)
+        size += " B" if size.isdecimal() else ""
         yield f"Up to {size} of a request's body is read before it is forwarded."
         yield f"Up to {size} of a response is held for a client that reads slowly."
     elif upstream.max_in_flight:
@@ -40,8 +41,12 @@ def _describe_limit(upstream: Upstream) -> Iterator[str]:
         yield "A request has its slot to the end of the response, however long that streams."
         return
     least, most = upstream.adaptive.bounds
-    yield f"Each server gets {least} to {most} requests at a time from this machine."
-    yield "Between those, the limit follows the server's latency."
+    if least == most:
+        yield f"Each server gets {describe_requests(most)} at a time from this machine."
+        yield "The limit cannot adapt, as its min and max are the same."
+    else:
+        yield f"Each server gets {least} to {most} requests at a time from this machine."
+        yield "Between those, the limit follows the server's latency."
     yield "A request has its slot until the response begins, so open streams are not limited."
 
 
@@ -50,7 +55,8 @@ def _describe_queue(queue: Queue) -> Iterator[str]:
         yield "Nothing waits. The rest get 503, and are refunded."
         return
     wait = describe_duration(queue.max_wait_ms)
-    yield f"Up to {queue.size:,} more wait, for up to {wait}. The rest get 503, and are refunded."
+    yield f"Up to {queue.size:,} more may wait, for up to {wait}."
+    yield "The rest get 503, and are refunded."
     if queue.priority:
         yield f"The lowest {queue.priority.text} goes first: 0 to 9, and 5 for any other value."
     among = "Within a priority, the" if queue.priority else "The"

@@ -10,11 +10,13 @@ from dripgate.config.warnings.clients import chosen_by_client, upstreams_with_in
 from dripgate.config.warnings.zones import fixed_results, variable_meant_by
 from dripgate.engine.policy import Policy, RoutePolicy, reads_llm_usage
 from dripgate.engine.templates import Template, Variable
-from dripgate.limits.concurrency import Concurrency
+from dripgate.limits.rule import Lifetime
 from dripgate.limits.units import describe_duration
 
 # About when clients and balancers stop waiting for an answer.
 USUAL_PATIENCE_MS = 60_000
+# Variables whose value is never a single digit.
+_NO_PRIORITIES = ("remote_addr", "binary_remote_addr", "scheme", "request_method")
 
 # Each route that leads to an upstream, with its `read` timeout.
 RoutesWithReadMs = list[tuple[RoutePolicy, int]]
@@ -64,6 +66,8 @@ def _about_priority(config: Config, policy: Policy, priority: Template | None) -
             # The results are not quoted, as the wrong map may hold secrets.
             if (fixed_results(config.maps[name]) or set()) - {"", *PRIORITIES}:
                 yield f"the map {name} yields a priority that is not 0 to 9, which counts as 5."
+        case (Variable(name),) if name in _NO_PRIORITIES:
+            yield f"${name} is never 0 to 9, so every priority is 5. Use a map from it."
 
 
 def _about_waiting(config: Config, queue: Queue) -> Iterator[str]:
@@ -94,15 +98,15 @@ def _about_streams(policy: Policy, upstream: Upstream, routes: RoutesWithReadMs)
         return
     shortest_ms = min(read_ms for _, read_ms in routes)
     for route, read_ms in routes:
-        uses = [use for use in route.uses if not use.dry_run]
-        if any(isinstance(use.rule, Concurrency) for use in uses):
+        lifetimes = {use.rule.lifetime for use in route.uses if not use.dry_run}
+        if Lifetime.HELD in lifetimes:
             continue
         if read_ms > max(shortest_ms, USUAL_PATIENCE_MS):
             yield (
                 f"route {route.name} has a long read timeout, and its responses can hold every "
                 "slot. Cap them with a concurrency zone, or give them an upstream of their own."
             )
-        if not upstream.buffer_bytes and any(not use.rule.quota for use in uses):
+        if not upstream.buffer_bytes and Lifetime.METERED in lifetimes:
             yield (
                 f"route {route.name} paces its responses, and each holds a slot until it is sent. "
                 "Set buffer, or cap them with a concurrency zone."
@@ -116,12 +120,16 @@ def _about_shared_servers(config: Config) -> Iterator[str]:
         for server in upstream.servers:
             users.setdefault(str(server.url), []).append(name)
     queued = config.queued_upstreams
+    # One warning for each pair of upstreams, however many servers they share.
+    shared: dict[tuple[str, str], str] = {}
     for url, names in users.items():
         # Two limits on one server are a way to divide it.
         bypasses = [name for name in names if name not in queued]
         for name in names:
             if bypasses and name in queued:
-                yield (
-                    f"upstream {name}: routes also reach {url} as upstream {bypasses[0]}, "
-                    "and max_in_flight does not count those requests."
-                )
+                shared.setdefault((name, bypasses[0]), url)
+    for (name, bypass), url in shared.items():
+        yield (
+            f"upstream {name}: routes also reach {url} as upstream {bypass}, "
+            "and max_in_flight does not count those requests."
+        )
