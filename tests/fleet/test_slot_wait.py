@@ -6,7 +6,7 @@ import pytest
 
 from dripgate.engine.slot_lines import MAX_POLL_MS
 from dripgate.limits.slot_attempt import OLDEST_WAITER_MS
-from tests.support.fleet import decide, settled
+from tests.support.fleet import decide, redis_of, settled
 from tests.support.limiter import make_request
 from tests.support.wire import until
 
@@ -92,3 +92,17 @@ async def test_waiters_follow_on_failure(node, own_redis, clock, on_failure, ref
     await until(lambda: clock.advance(1) or not waiters[len(refusals) - 1].is_pending)
     await after(MAX_POLL_MS, proxy)
     assert [each.refusal for each in waiters if not each.is_pending] == refusals
+
+
+async def test_a_wait_without_redis_is_one_fallback(node, own_redis, clock):
+    server = own_redis()
+    proxy = await node(server, SLOT, on_failure="local")
+    server.stop()
+    holder, waiter = await decide(proxy), await join(proxy)
+    await until(lambda: clock.advance(1) or not redis_of(proxy).is_up)
+    for _ in range(10):
+        clock.advance(MAX_POLL_MS)
+        await asyncio.sleep(0)
+    holder.settle(clock.now_ms())
+    await until(lambda: clock.advance(1) or not waiter.is_pending)
+    assert (waiter.outcome, redis_of(proxy).fallbacks) == ("DELAYED", 2)

@@ -15,6 +15,7 @@ from dripgate.stores.store import (
     Scope,
     Store,
     ZoneSpec,
+    lacks_slot,
     never_called,
 )
 
@@ -32,15 +33,18 @@ class Fallback:
 
     def decide(self, charges: list[Charge], scope: Scope, in_redis: Surcharge) -> list[Receipt]:
         """`in_redis` gets what a request turns out to cost above its reservation."""
-        self._client.fallbacks += 1
         # Whatever `on_failure` says: a call that timed out may have been charged.
         for charge in charges:
             self._client.outages.note(charge.zone, self._clock.now_ms())
         on_failure = self._client.settings.on_failure
         if on_failure != "local":
+            self._client.fallbacks += 1
             return [_without_count(charge, on_failure == "open") for charge in charges]
         shares = [self._shared(charge, charge.cost) for charge in charges]
         receipts = self._local.decide(shares, self._clock.now_ms(), scope, never_called)
+        # Of a request that waits for a slot, only the try that decides it is counted.
+        if not any(map(lacks_slot, receipts)):
+            self._client.fallbacks += 1
         for at, each in enumerate(receipts):
             if each.charge.is_reservation and each.charged_in is not None:
                 holder = LocalReservation(self._local, charges[at], in_redis)

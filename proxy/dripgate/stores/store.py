@@ -286,6 +286,12 @@ def narrowed(scope: Scope, charge: Charge, verdict: Verdict) -> Scope:
     return min(scope, ALL_BUT_DRY_RUNS) if charge.dry_run else NOTHING
 
 
+def lacks_slot(receipt: Receipt) -> bool:
+    """Whether it answers a try at a concurrency slot that will be made again."""
+    is_over_limit = receipt.reason == "limit" and not receipt.verdict.admitted
+    return is_over_limit and receipt.charge.rule.may_wait
+
+
 def never_called(receipts: list[Receipt]) -> None:
     """The `on_decided` for charges that a store is known to decide at once."""
     raise AssertionError("a store deferred a local decision")
