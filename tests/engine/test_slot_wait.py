@@ -21,6 +21,7 @@ from tests.support.limiter import make_request
 from tests.support.proxies import complete
 
 SLOT = "algorithm: concurrency, limit: 1, max_wait: 10s"
+TWO_IN_ALL = "key: all, algorithm: concurrency, limit: 2, max_wait: 10s"
 TWO_A_DAY = "algorithm: fixed_window, limit: 2, window: 1d"
 
 
@@ -60,7 +61,8 @@ class Node:
 @contextmanager
 def node_with(rest="", **zones):
     """Without routes, all the zones apply, in order."""
-    lines = [f"  {name}: {{key: $remote_addr, size: 256k, {zone}}}" for name, zone in zones.items()]
+    keyed = {name: z if "key:" in z else f"key: $remote_addr, {z}" for name, z in zones.items()}
+    lines = [f"  {name}: {{size: 256k, {zone}}}" for name, zone in keyed.items()]
     limits = "" if "routes" in rest else f"limits: [{', '.join(zones)}]"
     yaml = complete("\n".join(["zones:", *lines, limits, rest]), "http://127.0.0.1:9")
     policy = policy_of(parse_config(yaml))
@@ -92,8 +94,9 @@ def test_a_freed_slot_goes_to_the_oldest_and_not_to_a_newcomer():
         assert outcomes([second, newcomer]) == ["DELAYED", None]
 
 
-def test_slots_that_are_freed_together_are_taken_together():
-    with node_with(z=SLOT.replace("limit: 1", "limit: 3")) as node:
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_slots_that_are_freed_together_are_taken_together(names):
+    with node_with(**dict.fromkeys(names, SLOT.replace("limit: 1", "limit: 3"))) as node:
         tickets = [node.ask() for _ in range(7)]
         node.advance(1)
         node.end(*tickets[:3])
@@ -137,6 +140,40 @@ def test_a_request_holds_no_slot_while_it_waits_for_another():
         assert in_a.outcome == "PASSED"
         node.end(in_b)
         assert (both.is_pending, node.ask("/b").outcome) == (True, "PASSED")
+
+
+def test_a_keys_waiters_do_not_all_try_when_another_of_their_zones_fills():
+    uses = routes(both="[all, z]", urgent="{zone: all, max_wait: 0}")
+    with node_with(uses, all=TWO_IN_ALL, z=SLOT) as node:
+        holder, *waiting = [node.ask("/both") for _ in range(100)]
+        node.advance(1)
+        holder.settle(node.clock.now_ms())
+        urgent = [node.ask("/urgent") for _ in range(2)]
+        store = node.workers[0].store
+        store.decisions = 0
+        node.advance(0)
+        node.end(*urgent)
+        assert outcomes(waiting[:2]) == ["DELAYED", None]
+        assert store.decisions <= 3
+
+
+def test_a_wait_is_put_down_to_the_zone_that_was_full():
+    with node_with(all=TWO_IN_ALL, z=SLOT) as node:
+        tickets = [node.ask() for _ in range(4)]
+        for ticket in tickets:
+            node.advance(1)
+            node.end(ticket)
+        assert [each.cause.charge.zone.name for each in tickets[1:]] == ["z"] * 3
+
+
+def test_a_client_cannot_fill_the_waiting_places_under_a_key_that_all_share():
+    with node_with("max_delayed: 3", all=TWO_IN_ALL, z=SLOT) as node:
+        _, holder = node.ask(client="192.0.2.2"), node.ask(client="192.0.2.3")
+        greedy, polite = [node.ask() for _ in range(3)], node.ask(client="192.0.2.4")
+        assert (greedy[-1].refusal, polite.is_pending) == ("delay_queue_full", True)
+        node.advance(1)
+        node.end(holder)
+        assert outcomes([*greedy[:2], polite]) == ["DELAYED", None, None]
 
 
 def test_the_shortest_max_wait_among_the_full_zones_ends_the_wait():
@@ -265,8 +302,29 @@ def test_no_limit_is_exceeded_and_nothing_is_left_behind(arrivals):
                 on_decided(ticket)
             node.clock.call_later(lasts_ms, partial(end, ticket))
         node.advance(1000)
-        assert [(each.length, each.slot_lines.lines) for each in node.queues] == [(0, {})] * 2
+        for each in node.queues:
+            assert (each.length, each.slot_lines.lines, each.slot_lines.peers) == (0, {}, {})
         assert outcomes([node.ask("/two"), node.ask("/a")]) == ["PASSED"] * 2
+
+
+@given(st.lists(ARRIVAL, max_size=40))
+def test_within_a_worker_no_request_depends_on_a_poll(arrivals):
+    zones = {"a": "key: all, limit: 3", "b": "limit: 2"}
+    zones = {name: f"algorithm: concurrency, max_wait: 1h, {zone}" for name, zone in zones.items()}
+    with node_with(routes(a="a", b="b", two="[a, b]"), **zones) as node:
+        node.queues[0].slot_lines.is_polling = False
+
+        def serve(ticket, lasts_ms):
+            node.clock.call_later(lasts_ms, lambda: ticket.settle(node.clock.now_ms()))
+
+        for gap_ms, client, target, lasts_ms in arrivals:
+            node.advance(gap_ms)
+            ticket = node.ask(target, client=f"192.0.2.{client}")
+            ticket.on_decided = partial(serve, ticket, lasts_ms)
+            if not ticket.is_pending:
+                serve(ticket, lasts_ms)
+        node.advance(sum(lasts_ms for *_, lasts_ms in arrivals))
+        assert node.queues[0].length == 0
 
 
 def test_a_zone_on_the_body_waits_too_and_its_timeout_refunds_the_rest():

@@ -1,7 +1,7 @@
 """The order in which one worker's requests wait for concurrency slots."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import count
 from operator import attrgetter
 from typing import Protocol
@@ -32,37 +32,44 @@ class SlotWaiter(Protocol):
         """Makes it try soon: out of turn, if its cost is within `free_slots`. Returns that cost."""
 
 
-class SlotLines:
-    """A line for each zone and key, the oldest first. The delay queue bounds them."""
+class WaitingLines(dict[Hashable, list[SlotWaiter]]):
+    """Each has the oldest first, and none is empty."""
 
-    __slots__ = ("arrivals", "clock", "is_polling", "lines")
+    def is_next(self, key: Hashable, waiter: SlotWaiter) -> bool:
+        return key not in self or self[key][0].arrival >= waiter.arrival
 
-    def __init__(self, clock: Timers, is_polling: bool = True) -> None:
-        """Where no other process frees slots, as in a replay, nobody need poll."""
-        self.clock = clock
-        self.is_polling = is_polling
-        self.lines: dict[LineKey, list[SlotWaiter]] = {}
-        self.arrivals = count()
+    def join(self, key: Hashable, waiter: SlotWaiter) -> None:
+        insort(self.setdefault(key, []), waiter, key=_ARRIVAL)
 
-    def is_next(self, charge: Charge, waiter: SlotWaiter) -> bool:
-        line = self.lines.get(line_key(charge))
-        return not line or line[0].arrival >= waiter.arrival
-
-    def join(self, charge: Charge, waiter: SlotWaiter) -> None:
-        insort(self.lines.setdefault(line_key(charge), []), waiter, key=_ARRIVAL)
-
-    def leave(self, charge: Charge, waiter: SlotWaiter, free_slots: int) -> None:
+    def leave(self, key: Hashable, waiter: SlotWaiter, free_slots: int) -> None:
         """All that fit in `free_slots` try together, or a long line would move one at a time."""
-        line = self.lines[line_key(charge)]
+        line = self[key]
         place = bisect_left(line, waiter.arrival, key=_ARRIVAL)
         del line[place]
         if not line:
-            del self.lines[line_key(charge)]
+            del self[key]
         elif place == 0:
             for each in line:
                 free_slots -= each.wake(free_slots)
                 if free_slots <= 0:
                     break
+
+
+class SlotLines:
+    """One worker's lines. The delay queue bounds them."""
+
+    __slots__ = ("arrivals", "clock", "is_polling", "lines", "peers")
+
+    def __init__(self, clock: Timers, is_polling: bool = True) -> None:
+        """Where no other process frees slots, as in a replay, nobody need poll."""
+        self.clock = clock
+        self.is_polling = is_polling
+        # By zone and key.
+        self.lines = WaitingLines()
+        # Those that may wait for the same several zones and keys. Only the first is in `lines`, or
+        # all would follow it to and fro, with a try each, as one zone or the other is full.
+        self.peers = WaitingLines()
+        self.arrivals = count()
 
     def poll_interval_ms(self, first_for_ms: int) -> int:
         """A millisecond for each line keeps a worker to about a thousand polls a second."""

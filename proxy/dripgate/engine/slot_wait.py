@@ -23,6 +23,7 @@ from dripgate.stores.store import (
     PendingDecision,
     Receipt,
     Store,
+    lacks_slot,
     narrowed,
 )
 
@@ -55,13 +56,17 @@ class SlotWait:
         self._queue, self._max_delayed = queue, max_delayed
         self._lines, self._clock = queue.slot_lines, queue.slot_lines.clock
         self._slot_charges = [each for each in charges if each.rule.lifetime is Lifetime.HELD]
+        self._may_await = [each for each in self._slot_charges if may_wait_for_slot(each)]
+        self._peers_key = tuple(map(line_key, self._may_await))
         self.arrival = next(self._lines.arrivals)
         self._arrived_ms = self._clock.now_ms()
         # Those of the other zones, and what they still allow to be charged.
         self._receipts: list[Receipt] = []
         self._scope = ALL
-        # The charge in whose line it stands, and since when it has been the first there.
+        # The charge that it waits for. It stands in that line, unless it is behind a peer.
         self._awaited: Charge | None = None
+        self._is_in_line = False
+        # Since when it has been the first of that line.
         self._first_since_ms: int | None = None
         self._timer: Cancellable | None = None
         self._job: PendingDecision | None = None
@@ -129,38 +134,57 @@ class SlotWait:
         waited_ms = self._waited_ms()
         if not may_wait_for_slot(charge) or waited_ms >= charge.rule.longest_wait_ms:
             return charge
-        is_let_through = self._is_out_of_turn and charge is self._awaited
-        has_turn = self._scope != NOTHING and (is_let_through or self._lines.is_next(charge, self))
+        has_turn = self._scope != NOTHING and self._has_turn(charge)
         return charge.replace(SlotAttempt(charge.rule, waited_ms, has_turn), charge.cost)
 
+    def _has_turn(self, charge: Charge) -> bool:
+        if not (self._is_out_of_turn or self._lines.peers.is_next(self._peers_key, self)):
+            return False
+        is_let_through = self._is_out_of_turn and self._is_in_line and charge is self._awaited
+        return is_let_through or self._lines.lines.is_next(line_key(charge), self)
+
     def _on_tried(self, receipts: list[Receipt]) -> None:
-        lacking, scope = [], self._scope
+        full: list[Charge] = []
+        not_its_turn: list[Charge] = []
+        scope = self._scope
         for charge, receipt in zip(self._slot_charges, receipts, strict=True):
-            if _lacks_slot(receipt):
-                lacking.append(charge)
+            if lacks_slot(receipt):
+                (full if _is_full(receipt) else not_its_turn).append(charge)
             else:
                 scope = narrowed(scope, charge, receipt.verdict)
-        if scope == NOTHING or not lacking:
+        if scope == NOTHING or not (full or not_its_turn):
             self._finish(receipts)
         else:
-            self._wait_for(lacking)
+            self._wait_for(full + not_its_turn)
 
     def _wait_for(self, lacking: list[Charge]) -> None:
         self._is_out_of_turn, now_ms = False, self._clock.now_ms()
-        key, is_new = line_key(lacking[0]), self._awaited is None
-        if is_new and not self._queue.enter(key, self, self._max_delayed, now_ms):
+        if self._awaited is None and not self._enter(now_ms):
             self.displace(now_ms)
             return
-        if self._awaited not in lacking:
+        is_behind_peer = not self._lines.peers.is_next(self._peers_key, self)
+        if is_behind_peer or self._awaited not in lacking:
             self._leave_line(0)
+        if self._awaited is None or self._awaited not in lacking:
             self._awaited = lacking[0]
-            self._lines.join(self._awaited, self)
+        if not (is_behind_peer or self._is_in_line):
+            self._is_in_line = True
+            self._lines.lines.join(line_key(self._awaited), self)
         self._sleep(0 if self._is_woken else self._until_next_try_ms(lacking, now_ms))
+
+    def _enter(self, now_ms: int) -> bool:
+        """Its place counts against the zone with the lowest limit, as that key is shared least."""
+        narrowest = min(self._may_await, key=lambda charge: charge.rule.most_at_once)
+        has_place = self._queue.enter(line_key(narrowest), self, self._max_delayed, now_ms)
+        if has_place and len(self._may_await) > 1:
+            self._lines.peers.join(self._peers_key, self)
+        return has_place
 
     def _until_next_try_ms(self, lacking: list[Charge], now_ms: int) -> int:
         assert self._awaited is not None
         left_ms = max(0, min(each.rule.longest_wait_ms for each in lacking) - self._waited_ms())
-        if not (self._lines.is_polling and self._lines.is_next(self._awaited, self)):
+        is_first = self._is_in_line and self._lines.lines.is_next(line_key(self._awaited), self)
+        if not (is_first and self._lines.is_polling):
             return left_ms
         if self._first_since_ms is None:
             self._first_since_ms = now_ms
@@ -187,7 +211,7 @@ class SlotWait:
         by_zone = {receipt.charge.zone.name: receipt for receipt in self._receipts}
         for charge, receipt in zip(self._slot_charges, tried, strict=True):
             final = _without_attempt(receipt)
-            if _lacks_slot(receipt):
+            if lacks_slot(receipt):
                 # It would have waited here, so the refusal is another zone's alone.
                 final = _as_admitted(final, 0)
             elif charge is self._awaited and receipt.verdict.admitted:
@@ -195,7 +219,7 @@ class SlotWait:
                 free_slots = 0 if self._is_out_of_turn else receipt.verdict.remaining
             by_zone[charge.zone.name] = final
             scope = narrowed(scope, charge, final.verdict)
-        self._stop(free_slots)
+        self._stop(free_slots, min(free_slots, *(each.verdict.remaining for each in tried)))
         now_ms = self._clock.now_ms()
         found = [by_zone[charge.zone.name] for charge in self._charges]
         found = [each if each.charge.is_within(scope) else each.refunded(now_ms) for each in found]
@@ -206,27 +230,31 @@ class SlotWait:
             self._job.cancel(now_ms)
             self._job = None
         self._receipts = [receipt.refunded(now_ms) for receipt in self._receipts]
-        self._stop(0)
+        self._stop(0, 0)
 
-    def _stop(self, free_slots: int) -> None:
+    def _stop(self, free_slots: int, free_in_all_zones: int) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
         self._queue.leave(self)
+        if self._awaited is not None and len(self._may_await) > 1:
+            # Woken first, a peer keeps its turn before younger requests in the zone's line.
+            self._lines.peers.leave(self._peers_key, self, free_in_all_zones)
         self._leave_line(free_slots)
+        self._awaited = None
 
     def _leave_line(self, free_slots: int) -> None:
-        if self._awaited is not None:
-            self._lines.leave(self._awaited, self, free_slots)
-        self._awaited = self._first_since_ms = None
+        if self._is_in_line:
+            assert self._awaited is not None
+            self._lines.lines.leave(line_key(self._awaited), self, free_slots)
+        self._is_in_line, self._first_since_ms = False, None
 
     def _waited_ms(self) -> int:
         return 0 if self._awaited is None else self._clock.now_ms() - self._arrived_ms
 
 
-def _lacks_slot(receipt: Receipt) -> bool:
-    is_over_limit = receipt.reason == "limit" and not receipt.verdict.admitted
-    return is_over_limit and receipt.charge.rule.may_wait
+def _is_full(receipt: Receipt) -> bool:
+    return receipt.verdict.state[0] > receipt.charge.rule.most_at_once
 
 
 def _without_attempt(receipt: Receipt) -> Receipt:
