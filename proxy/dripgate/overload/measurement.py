@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import exp, sqrt
 from typing import NamedTuple
 
 # A rise in latency this small harms nobody, and may come from the proxy's own machine.
 JITTER_US = 1500
+# Queued requests have similar latencies, so these vary less than their mean does over time.
+MIN_VARIANCE, MAX_VARIANCE = 0.25, 6.0
 
 
 class Latencies(NamedTuple):
@@ -46,7 +49,17 @@ class Outcomes:
         """Of one answer's latency about the mean of its route."""
         routes = self.by_route.values()
         deviations = sum(each.sum_of_squares - each.sum_us**2 / each.answers for each in routes)
-        return max(0.0, deviations) * self.answers / self._sum_us**2
+        return max(MIN_VARIANCE, min(MAX_VARIANCE, deviations * self.answers / self._sum_us**2))
+
+    @property
+    def busy_slots(self) -> float:
+        """How many slots these answers account for, by Little's law."""
+        return (self._sum_us + self.answers * JITTER_US) / max(1, self.duration_us)
+
+    @property
+    def error(self) -> float:
+        """The relative standard error of the mean latency."""
+        return sqrt(self.relative_variance / self.answers)
 
     @property
     def _sum_us(self) -> int:
@@ -58,10 +71,37 @@ class Measurement(NamedTuple):
     outcomes: Outcomes
 
 
-def slowdown(low: Measurement, high: Measurement) -> float:
-    """The latency at the higher limit over that at the lower, and at least 1.
+class Comparison(NamedTuple):
+    low: Measurement
+    high: Measurement
+    # How many times longer a request takes at the higher limit, and the relative error of that.
+    slowdown: float
+    error: float
 
-    Each route is compared with itself, so that a change in their mix is no change in latency.
+    @property
+    def ratio(self) -> float:
+        """Of the limits. It is the slowdown of a server that is saturated at both."""
+        return self.high.limit / self.low.limit
+
+    @property
+    def capacity(self) -> float:
+        """The limit at which latency begins to grow, if that is between the two."""
+        return max(self.low.limit, self.high.limit / max(1, self.slowdown))
+
+    def slowdown_plus(self, errors: float) -> float:
+        return self.slowdown * exp(errors * self.error)
+
+
+def compare(one: Measurement, other: Measurement) -> Comparison:
+    low, high = (one, other) if one.limit < other.limit else (other, one)
+    variance = max(low.outcomes.relative_variance, high.outcomes.relative_variance)
+    error = sqrt(variance / low.outcomes.answers + variance / high.outcomes.answers)
+    return Comparison(low, high, _slowdown(low, high), error)
+
+
+def _slowdown(low: Measurement, high: Measurement) -> float:
+    """Each route is compared with itself, so that a change in their mix is no change in latency.
+
     A failure counts as an answer that took a second attempt.
     """
     low_us = high_us = 0.0
@@ -72,7 +112,7 @@ def slowdown(low: Measurement, high: Measurement) -> float:
         high_us += weight * (at_high.sum_us / at_high.answers - JITTER_US)
     low_us *= _attempts_per_answer(low.outcomes)
     high_us *= _attempts_per_answer(high.outcomes)
-    return max(1.0, high_us / low_us) if low_us else 1.0
+    return high_us / low_us if low_us else 1.0
 
 
 def _attempts_per_answer(outcomes: Outcomes) -> float:
