@@ -32,8 +32,6 @@ HALF_TRUSTED_ERROR = 0.2
 # the server is short of saturation by so many standard errors. A search begins with a rough one.
 MIN_MEASUREMENT_US, MIN_ANSWERS = 200_000, 12
 PRECISE, ROUGH, SIGNIFICANT_ERRORS = 0.09, 0.2, 1.5
-# A measurement may have missed slow requests if its answers account for less of the slots.
-ACCOUNTED_PART = 0.6
 # The limit is halved when no answer has come for this long, and for as many turnovers.
 SILENCE_US, SILENCE_TURNOVERS = 5_000_000, 4
 
@@ -108,7 +106,7 @@ def advance(state: State, window: Outcomes, in_flight: int, bounds: Bounds) -> S
     if not window.answers or not _has_turned_over(state.outcomes, state.limit):
         return state
     if not state.is_settled:
-        return replace(state, outcomes=Outcomes(), is_settled=in_flight == state.limit)
+        return _settle(state, in_flight, bounds)
     if state.full_us < state.rest_us or not _is_conclusive(state):
         return state
     return _conclude(replace(state, turnover_us=state.outcomes.turnover_us), bounds)
@@ -128,6 +126,17 @@ def _after_silence(state: State, bounds: Bounds) -> State:
 
 def _has_turned_over(outcomes: Outcomes, limit: int) -> bool:
     return outcomes.answers >= limit and outcomes.duration_us >= outcomes.turnover_us
+
+
+def _settle(state: State, in_flight: int, bounds: Bounds) -> State:
+    """The earlier limit's requests are gone. A first rise that has only done harm ends here."""
+    low = state.earlier
+    if low and bounds.least < low.limit < state.limit and not state.is_searching:
+        found = compare(low, Measurement(state.limit, state.outcomes))
+        is_slower = found.slowdown_plus(-SIGNIFICANT_ERRORS) > TOLERANCE
+        if is_slower and found.throughput_gain < TOLERANCE**2 and not low.may_lack_slow_requests:
+            return _try(state, low.limit * DOWN, low, bounds)
+    return replace(state, outcomes=Outcomes(), is_settled=in_flight == state.limit)
 
 
 def _is_conclusive(state: State) -> bool:
@@ -161,8 +170,8 @@ def _after_rise(state: State, found: Comparison, bounds: Bounds) -> State:
         return _try(replace(state, had_room=False), state.limit * UP, found.high, bounds)
     if state.was_idle:
         return _measure_again(state)
-    if found.low.outcomes.busy_slots < ACCOUNTED_PART * found.low.limit:
-        # Quick requests end first, so the slowdown may only be the slow ones ending.
+    if found.low.may_lack_slow_requests:
+        # The slowdown may only be those requests ending, so a probe decides.
         return State(state.limit, state.limit, turnover_us=state.turnover_us)
     # A search that would turn back has just passed the capacity.
     may_be_saturated = found.slowdown_plus(SIGNIFICANT_ERRORS) * TOLERANCE > found.ratio

@@ -9,6 +9,8 @@ from typing import NamedTuple
 JITTER_US = 1500
 # Queued requests have similar latencies, so these vary less than their mean does over time.
 MIN_VARIANCE, MAX_VARIANCE = 0.25, 6.0
+# Quick requests end first. Answers that account for less of the slots may be only those.
+ACCOUNTED_PART = 0.6
 
 
 class Latencies(NamedTuple):
@@ -70,6 +72,10 @@ class Measurement(NamedTuple):
     limit: int
     outcomes: Outcomes
 
+    @property
+    def may_lack_slow_requests(self) -> bool:
+        return self.outcomes.busy_slots < ACCOUNTED_PART * self.limit
+
 
 class Comparison(NamedTuple):
     low: Measurement
@@ -88,7 +94,13 @@ class Comparison(NamedTuple):
         """The limit at which latency begins to grow, if that is between the two."""
         return max(self.low.limit, self.high.limit / max(1, self.slowdown))
 
+    @property
+    def throughput_gain(self) -> float:
+        low, high = self.low.outcomes, self.high.outcomes
+        return high.answers * low.duration_us / (low.answers * max(1, high.duration_us))
+
     def slowdown_plus(self, errors: float) -> float:
+        """The slowdown, moved by so many standard errors."""
         return self.slowdown * exp(errors * self.error)
 
 
