@@ -2,8 +2,8 @@ import cython
 
 from dripgate.stores.local.words cimport order_stores
 
-# ANSWERED and the words' layout stay Python's, as other modules import them.
-cdef long long ROUTE_GROUPS, MAX_LATENCY_US
+cdef long long ROUTE_GROUPS, VERSION, FAILURES, FIRST_GROUP, GROUP_WORDS, SERVER_WORDS
+cdef long long SQUARE_UNIT, MAX_LATENCY_US, SUM_MASK
 
 @cython.final
 cdef class Samples:

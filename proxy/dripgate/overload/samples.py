@@ -1,6 +1,7 @@
 """Running totals of how each server's requests ended, which the supervisor reads with no lock."""
 
 from dripgate.overload.columns import Columns
+from dripgate.overload.measurement import Latencies, Outcomes
 from dripgate.overload.servers import SERVER_ROWS
 from dripgate.stores.local.words import order_stores
 
@@ -58,3 +59,21 @@ class Samples:
             if version % 2 == 0 and version == self._words[row + VERSION]:
                 return words
         return previous
+
+
+def outcomes_between(
+    before: list[int] | None, after: list[int] | None, duration_us: int
+) -> Outcomes:
+    """What has ended between two readings of a server's words."""
+    if before is None or after is None or before is after:
+        return Outcomes(duration_us=duration_us)
+    by_route = {}
+    for group in range(FIRST_GROUP, SERVER_WORDS, GROUP_WORDS):
+        if after[group] != before[group]:
+            answers, sum_us, squares = (
+                (after[word] - before[word]) & SUM_MASK
+                for word in range(group, group + GROUP_WORDS)
+            )
+            # A worker may have died between counting an answer and adding its latency.
+            by_route[group] = Latencies(answers, max(1, sum_us), squares * SQUARE_UNIT)
+    return Outcomes(by_route, after[FAILURES] - before[FAILURES], duration_us)

@@ -2,15 +2,7 @@
 
 from dripgate.overload import controller
 from dripgate.overload.controller import Bounds
-from dripgate.overload.measurement import Latencies, Outcomes
-from dripgate.overload.samples import (
-    FAILURES,
-    FIRST_GROUP,
-    GROUP_WORDS,
-    SERVER_WORDS,
-    SQUARE_UNIT,
-    SUM_MASK,
-)
+from dripgate.overload.samples import outcomes_between
 from dripgate.overload.scheduler import Scheduler
 
 
@@ -42,21 +34,6 @@ class LimitTuner:
             in_flight += 1
         if in_flight < self._state.limit and controller.is_waiting_for_load(self._state):
             return
-        window = _between(before, self._words, 0 if since_us is None else now_us - since_us)
+        window = outcomes_between(before, self._words, 0 if since_us is None else now_us - since_us)
         self._state = controller.advance(self._state, window, in_flight, self._bounds)
         self._servers.set_limit(self._server, self._state.limit)
-
-
-def _between(before: list[int] | None, after: list[int] | None, duration_us: int) -> Outcomes:
-    if before is None or after is None or before is after:
-        return Outcomes(duration_us=duration_us)
-    by_route = {}
-    for group in range(FIRST_GROUP, SERVER_WORDS, GROUP_WORDS):
-        if after[group] != before[group]:
-            answers, sum_us, squares = (
-                (after[word] - before[word]) & SUM_MASK
-                for word in range(group, group + GROUP_WORDS)
-            )
-            # A worker may have died between counting an answer and adding its latency.
-            by_route[group] = Latencies(answers, max(1, sum_us), squares * SQUARE_UNIT)
-    return Outcomes(by_route, after[FAILURES] - before[FAILURES], duration_us)

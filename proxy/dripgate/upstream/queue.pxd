@@ -2,6 +2,7 @@ import cython
 
 from dripgate.clock cimport Clock
 from dripgate.overload.scheduler cimport Scheduler
+from dripgate.stores.local.fingerprints cimport Fingerprints
 from dripgate.stores.local.words cimport word_of
 from dripgate.upstream.balancer cimport Balancer, Target
 
@@ -11,7 +12,8 @@ cdef class UpstreamQueue:
     cdef Clock _clock
     cdef Scheduler _scheduler
     cdef dict _rows, _targets, _waiting
-    cdef object _new_hasher, _timer, _wake_socket
+    cdef Fingerprints _fingerprints
+    cdef object _timer, _wake_socket
     cdef long long _worker
 
     cdef long long hash_of(self, str key) except *

@@ -6,11 +6,11 @@ request that waits for it.
 
 import asyncio
 import os
-from hashlib import blake2b
 from typing import Protocol
 
 from dripgate.clock import Cancellable, Clock
 from dripgate.errors import OperatorError
+from dripgate.stores.local.fingerprints import Fingerprints
 from dripgate.stores.local.words import word_of
 from dripgate.upstream.balancer import Balancer, Target
 from dripgate.upstream.queue_memory import QueueSetup, WakeSocket, open_scheduler
@@ -30,7 +30,7 @@ class UpstreamQueue:
 
     __slots__ = (
         "_clock",
-        "_new_hasher",
+        "_fingerprints",
         "_rows",
         "_scheduler",
         "_targets",
@@ -45,7 +45,7 @@ class UpstreamQueue:
 
     def __init__(self, descriptor: int, secret: bytes, clock: Clock) -> None:
         self._clock = clock
-        self._new_hasher = blake2b(key=secret, digest_size=8).copy
+        self._fingerprints = Fingerprints(secret)
         self._scheduler = open_scheduler(descriptor)
         self._rows: dict[Target, int] = {}
         self._targets: dict[int, Target] = {}
@@ -73,9 +73,7 @@ class UpstreamQueue:
             self._timer.cancel()
 
     def hash_of(self, key: str) -> int:
-        hasher = self._new_hasher()
-        hasher.update(key.encode("utf-8", "surrogatepass"))
-        return word_of(hasher.digest())
+        return word_of(self._fingerprints.of(key))
 
     def with_room(self, targets: list[Target]) -> list[Target]:
         """Those that a newcomer may use now. It takes no lock, so `take` can still fail."""

@@ -2,16 +2,16 @@ import cython
 
 from dripgate.limits.rule cimport Ranking
 from dripgate.stores.local.eviction cimport is_ban, victim_for_new_key, victim_in_resize
+from dripgate.stores.local.fingerprints cimport Fingerprints
 from dripgate.stores.local.words cimport order_stores, word_of
 
 cdef Py_ssize_t SET_SLOTS, STATUS, TICK, COPIED, JOURNAL, FINGERPRINTS
-cdef Py_ssize_t MAX_CACHED_KEYS, MAX_CACHED_KEY_LENGTH
 cdef long long READY, WRITING, LOW_HALF, TICK_BITS, TICK_MASK
 
 @cython.final
 cdef class HashTable:
-    cdef dict _fingerprints
-    cdef object _path, _bytes, _view, _new_hasher
+    cdef Fingerprints _fingerprints
+    cdef object _path, _bytes, _view
     cdef long long[::1] _words
     cdef Py_ssize_t _sets, _state_length, _last_uses, _states
     cdef HashTable _successor

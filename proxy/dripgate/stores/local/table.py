@@ -12,7 +12,6 @@ write is not finished until the successor has it too.
 import mmap
 import os
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from dripgate.stores.local.eviction import (
     victim_for_new_key,
     victim_in_resize,
 )
+from dripgate.stores.local.fingerprints import Fingerprints
 from dripgate.stores.local.spare_descriptors import spare_descriptors_released
 from dripgate.stores.local.words import order_stores, word_of
 
@@ -45,10 +45,6 @@ WRITING = table_file.WRITING
 TICK_BITS = table_file.TICK_BITS
 TICK_MASK = (1 << table_file.TICK_BITS) - 1
 LOW_HALF = 0xFFFF_FFFF
-
-# Hashing a key costs more than deciding on it, and a client's requests come in runs.
-MAX_CACHED_KEYS = 2048
-MAX_CACHED_KEY_LENGTH = 128
 
 
 class HashTable:
@@ -81,8 +77,7 @@ class HashTable:
         # Where each part starts, in words.
         self._last_uses = FINGERPRINTS + self.slots
         self._states = FINGERPRINTS + 2 * self.slots
-        self._new_hasher = blake2b(key=self.secret, digest_size=table_file.WORD_BYTES).copy
-        self._fingerprints: dict[str, bytes] = {}
+        self._fingerprints = Fingerprints(self.secret)
 
     def close(self) -> None:
         self._words = self._successor = None
@@ -101,16 +96,7 @@ class HashTable:
         return is_whole and (self._successor is None or self._successor.is_whole)
 
     def fingerprint(self, key: str) -> bytes:
-        fingerprint = self._fingerprints.get(key)
-        if fingerprint is None:
-            hasher = self._new_hasher()
-            hasher.update(key.encode("utf-8", "surrogatepass"))
-            fingerprint = hasher.digest()
-            if len(self._fingerprints) >= MAX_CACHED_KEYS:
-                self._fingerprints.clear()
-            if len(key) <= MAX_CACHED_KEY_LENGTH:
-                self._fingerprints[key] = fingerprint
-        return fingerprint
+        return self._fingerprints.of(key)
 
     def find(self, fingerprint: bytes) -> int:
         """The key's slot, or `NO_SLOT`. This counts as a use."""
