@@ -16,6 +16,7 @@ PACED = "zones: {z: {key: $remote_addr, algorithm: bandwidth, rate: 1m/s}}\nlimi
 TOKENS = (
     "zones: {z: {key: a, algorithm: token_bucket, rate: 9r/s, capacity: 99999, cost: $llm_tokens}}"
 )
+REDIS = "redis: {url: 'redis://a:1'}"
 EVENTS = "path: /events, upstream: app, timeouts: {read: 1h}"
 
 
@@ -125,6 +126,8 @@ def test_the_schema_accepts_them(settings):
         ([FIXED, "", f"{{{EVENTS}}}"], "route /events has a long read timeout"),
         ([FIXED, PACED], "route / paces its responses"),
         ([ADAPTIVE, f"{TOKENS}\nlimits: z"], "does not limit a model's streams"),
+        ([ADAPTIVE, REDIS], "Set adaptive.max"),
+        ([f"{ADAPTIVE}, adaptive: {{min: 4}}", REDIS], "Set adaptive.max"),
         ([FIXED, "", "{path: /b, upstream: 'http://a:1'}"], "routes also reach http://a:1"),
     ],
 )
@@ -144,6 +147,8 @@ def test_upstreams_that_share_many_servers_get_one_warning():
     [
         [FIXED],
         [ADAPTIVE],
+        [FIXED, REDIS],
+        [f"{ADAPTIVE}, adaptive: {{max: 500}}", REDIS],
         [queue("fair_by: everybody, max_wait: 30s")],
         [queue("fair_by: $m, priority: $m"), KEYS],
         [queue("fair_by: $http_k"), "deny: [{unless: {$http_k: [a, b]}}]"],

@@ -37,6 +37,7 @@ def about_queues(config: Config, policy: Policy) -> Iterator[str]:
             *_about_priority(config, policy, queue.priority),
             *_about_waiting(config, queue),
             *_about_streams(policy, upstream, routes[name]),
+            *_about_fleet(config, upstream),
         ]
         yield from (f"upstream {name}: {warning}" for warning in found)
     yield from _about_shared_servers(config)
@@ -111,6 +112,15 @@ def _about_streams(policy: Policy, upstream: Upstream, routes: RoutesWithReadMs)
                 f"route {route.name} paces its responses, and each holds a slot until it is sent. "
                 "Set buffer, or cap them with a concurrency zone."
             )
+
+
+def _about_fleet(config: Config, upstream: Upstream) -> Iterator[str]:
+    has_max = "most" in upstream.adaptive.model_fields_set
+    if config.fleet and upstream.max_in_flight == "adaptive" and not has_max:
+        yield (
+            "Redis does not share an adaptive limit, and with more than two machines before "
+            "a server their limits climb past its capacity. Set adaptive.max to one machine's part."
+        )
 
 
 def _about_shared_servers(config: Config) -> Iterator[str]:
