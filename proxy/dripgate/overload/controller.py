@@ -28,12 +28,15 @@ TOLERANCE = 1.13
 RESTS, SMALL_CHANGE = (4, 10, 16), 0.1
 # A probe with this relative error moves the limit halfway to its result.
 HALF_TRUSTED_ERROR = 0.2
-# A measurement has at least this much. It ends when its relative error is down to PRECISE, or once
-# the server is short of saturation by so many standard errors. A search begins with a rough one.
 MIN_MEASUREMENT_US, MIN_ANSWERS = 200_000, 12
-PRECISE, ROUGH, SIGNIFICANT_ERRORS = 0.09, 0.2, 1.5
+# The relative error at which a measurement ends. A rough one is enough to begin a search.
+PRECISE, ROUGH = 0.09, 0.2
+# A difference of this many standard errors is not taken for chance.
+SIGNIFICANT_ERRORS = 1.5
 # The limit is halved when no answer has come for this long, and for as many turnovers.
 SILENCE_US, SILENCE_TURNOVERS = 5_000_000, 4
+# A longer window means that the proxy was paused. The excess adds to no silence and to no rest.
+MAX_WINDOW_US = 1_000_000
 
 
 class Bounds(NamedTuple):
@@ -49,8 +52,9 @@ class State:
     limit: int
     # The limit to go back to if a lower one is given up.
     fallback: int
-    # What this limit will be compared with, and whether that was itself the end of a comparison.
+    # What this limit will be compared with.
     earlier: Measurement | None = None
+    # Whether a comparison led to this limit. It is false for a probe, and for a first rise.
     is_searching: bool = False
     # What has ended at this limit. It starts again once the earlier limit's requests are gone.
     outcomes: Outcomes = field(default_factory=Outcomes)
@@ -66,7 +70,7 @@ class State:
     # For how long every slot has been taken with no answer, and whether that lowered the limit.
     silent_us: int = 0
     is_stalled: bool = False
-    # As it was last measured.
+    # `Outcomes.turnover_us` of the last measurement.
     turnover_us: float = 0
 
 
@@ -95,11 +99,12 @@ def advance(state: State, window: Outcomes, in_flight: int, bounds: Bounds) -> S
         if state.limit < state.fallback and not state.is_stalled:
             return restart(state, bounds)
         return replace(state, was_idle=True, rest_us=0, silent_us=0)
+    elapsed_us = min(window.duration_us, MAX_WINDOW_US)
     state = replace(
         state,
         outcomes=state.outcomes + window,
-        full_us=state.full_us + window.duration_us,
-        silent_us=0 if window.answers else state.silent_us + window.duration_us,
+        full_us=state.full_us + elapsed_us,
+        silent_us=0 if window.answers else state.silent_us + elapsed_us,
     )
     if _is_silent(state):
         return _after_silence(state, bounds)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 # A rise in latency this small harms nobody, and may come from the proxy's own machine.
 JITTER_US = 1500
-# Queued requests have similar latencies, so these vary less than their mean does over time.
+# Bounds on the relative variance. Requests that queue together have similar latencies, which
+# understates the error of their mean. An outlier overstates it, and would prolong a measurement.
 MIN_VARIANCE, MAX_VARIANCE = 0.25, 6.0
-# Quick requests end first. Answers that account for less of the slots may be only those.
+# If the answers account for less than this part of the slots, slow requests may hold the others.
 ACCOUNTED_PART = 0.6
 
 
