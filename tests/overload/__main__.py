@@ -17,20 +17,21 @@ SIZES = [
     (200, 0.2, 3),
     (200, 2, 3),
 ]
+SLOW_SMALL_SIZES = [(4, 0.2, 10), (4, 2, 10)]
 # Up to 120,000 requests a second.
 BUSIEST_SIZES = [(32, 0.005, 1), (200, 0.005, 1)]
 HARD_SIZES = [(4, 0.05, 5), (4, 0.2, 5), (32, 0.2, 5), (200, 0.2, 3)]
 SEEDS = 5
 
 
-def print_starts(title, sizes, backends, distributions):
+def print_starts(title, sizes, backends, distributions, first_seed=0):
     print(f"\n{title}\n| Slots | Work | Runs | 0.85 by | Afterwards | Runs below 0.90 |")
     for slots, work_s, seeds in sizes:
         runs = [
             scenarios.starts_overloaded(seed, slots, work_s, distribution, backend)
             for backend in backends
             for distribution in distributions
-            for seed in range(seeds)
+            for seed in range(first_seed, first_seed + seeds)
         ]
         reached, goodputs = ([run[name] for run in runs] for name in ("reached_s", "goodput"))
         print(
@@ -70,6 +71,10 @@ def print_scenarios():
         print_range(scenarios.worker_killed, 8, limit)
         print_range(scenarios.fair_share, limit, 4, 0.8)
     print_range(scenarios.new_keys, 3)
+    print_range(scenarios.dumped_backlog)
+    for limit in (64, "adaptive"):
+        print_range(scenarios.one_bad_key, limit, 0.1, True)
+        print_range(scenarios.one_bad_key, limit, 10)
     for count in (2, 4):
         print_range(scenarios.proxies_sharing, count)
 
@@ -77,6 +82,7 @@ def print_scenarios():
 if __name__ == "__main__":
     print_scenarios()
     print_starts("Median (worst)", SIZES, (Pool, Sharing), SPREADS)
+    print_starts("Other seeds", SLOW_SMALL_SIZES, (Pool, Sharing), SPREADS, first_seed=100)
     print_starts("The busiest", BUSIEST_SIZES, (Pool,), ("lognormal",))
     print_starts("Thrashing", HARD_SIZES, (Thrashing,), ("lognormal",))
     print_starts("Bimodal", HARD_SIZES, (Pool, Sharing), ("bimodal",))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf, log
 
+from dripgate.overload.samples import ANSWERED
+
 # Each draws a request's work with a mean of 1.
 DISTRIBUTIONS = {
     "constant": lambda random: 1.0,
@@ -28,6 +30,8 @@ class Clients:
     # How long the response's body takes after its head.
     body_s: float = 0.0
     retries: int = 0
+    # How a request ends once the backend has done its work.
+    outcome: int = ANSWERED
     # The part of `rate` that arrives at a given time.
     shape: Callable[[float], float] | None = None
     starts: float = 0.0

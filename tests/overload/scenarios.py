@@ -1,8 +1,9 @@
 """Each scenario runs one seed, and returns its figures by name."""
 
 from math import inf
+from statistics import median
 
-from dripgate.overload.samples import ERROR, TIMED_OUT
+from dripgate.overload.samples import ANSWERED, ERROR, TIMED_OUT
 from tests.overload.backends import Pool
 from tests.overload.clients import Clients
 from tests.overload.simulation import SERVER, Simulation
@@ -260,3 +261,28 @@ def new_keys(seed, load, greedy_keys=0, patience_s=1.0, limit=8):
         proxy.serve(overloading(8, keys=range(100, 100 + greedy_keys), **settings))
     simulation.run_until(40 + patience_s)
     return {"new_served": new.served(5, 40), "returning_served": returning.served(5, 40)}
+
+
+def dumped_backlog(seed):
+    """New keys at 70% load. At 5 s one patient key sends 900 requests at once, and no more."""
+    simulation = Simulation(seed, 8)
+    proxy = simulation.proxy(8)
+    new = proxy.serve(Clients(rate=112, work_s=0.05, keys=range(10_000, 1 << 40)))
+    proxy.serve(Clients(rate=9000, work_s=0.05, patience_s=30, starts=5, ends=5.1))
+    simulation.run_until(16)
+    return {"new_served": new.served(5, 15)}
+
+
+def one_bad_key(seed, limit, work_s, fails=False):
+    """Quiet keys use 16 of 64 slots. From 10 s another asks for 100, on the same route."""
+    simulation = Simulation(seed, 64)
+    proxy = simulation.proxy(limit)
+    quiet = proxy.serve(Clients(rate=160, work_s=0.1, keys=CROWD))
+    bad = Clients(rate=100 / work_s, work_s=work_s, patience_s=patience_for(work_s), starts=10)
+    bad.outcome = ERROR if fails else ANSWERED
+    proxy.serve(bad)
+    simulation.run_until(120)
+    return {
+        "quiet_served": quiet.served(20),
+        "median_limit": median(proxy.limits_in(20, 120) or [limit]),
+    }

@@ -5,7 +5,7 @@ from random import Random
 from statistics import fmean
 
 from dripgate.overload.columns import MEMORY_BYTES, Columns
-from dripgate.overload.samples import ANSWERED, ERROR, TIMED_OUT
+from dripgate.overload.samples import ERROR, TIMED_OUT
 from dripgate.overload.scheduler import Scheduler
 from dripgate.overload.tuner import LimitTuner
 from dripgate.stores.local.lock import Lock
@@ -170,7 +170,8 @@ class Proxy:
             self._soon(JITTER_S[1] if fault == ERROR else READ_TIMEOUT_S, self._end, attempt, fault)
 
     def _return(self, attempt):
-        self._soon(self._jitter_s() + self._simulation.delay_s, self._end, attempt, ANSWERED)
+        delay_s = self._jitter_s() + self._simulation.delay_s
+        self._soon(delay_s, self._end, attempt, attempt.clients.outcome)
 
     def _end(self, attempt, outcome):
         if not attempt.worker.is_alive:

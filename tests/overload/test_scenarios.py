@@ -146,3 +146,8 @@ def test_a_crowd_of_new_keys_does_not_starve_returning_ones(load, greedy_keys, l
 @pytest.mark.parametrize("greedy_keys", [3, 50])
 def test_new_keys_do_not_make_greedy_ones_light(greedy_keys):
     assert min(scenarios.new_keys(0, 0.7, greedy_keys).values()) >= 0.99
+
+
+@SEEDS
+def test_a_key_does_not_become_light_while_its_backlog_waits(seed):
+    assert scenarios.dumped_backlog(seed)["new_served"] >= 0.99

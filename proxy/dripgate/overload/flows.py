@@ -13,14 +13,15 @@ from dripgate.overload.columns import Columns, clear
 from dripgate.overload.lists import Lists
 
 PRIORITIES = 10
-# A power of two, and more than there can be requests, so that some row is always idle.
+# More than there can be requests, so that some row is always idle.
 FLOW_ROWS = 1 << 16
 # A key is looked for in this many rows.
 PROBES = 8
-# How far a flow may be behind the virtual clock, in requests of the usual length, and ahead of it.
+# How far a flow may be behind the virtual clock, in requests of the mean length.
 CREDIT_REQUESTS = 16
+# How far it may be ahead.
 MAX_DEBT_US = 30_000_000
-# The weight of one request in the mean time for which a slot is held.
+# The mean time for which a slot is held is a moving average over about this many requests.
 HOLD_SMOOTHING = 16
 # A light key sends at most one request for this many new keys, in bursts of up to so many.
 NEW_KEYS_PER_REQUEST, LIGHT_BURST = 32, 8
@@ -193,10 +194,12 @@ class Flows:
         return self._light_from[flow] <= self._new_keys[self._priority[flow]]
 
     def _count_requests(self, flow: int, requests: int) -> None:
-        """A leaky bucket, whose clock is the count of new keys."""
+        """Puts off when the flow is light. It is a leaky bucket, which each new key drains."""
         new_keys, burst = self._new_keys[self._priority[flow]], LIGHT_BURST * NEW_KEYS_PER_REQUEST
         light_from = max(self._light_from[flow], new_keys - burst) + requests * NEW_KEYS_PER_REQUEST
-        self._light_from[flow] = min(light_from, new_keys + burst)
+        # Requests that still wait are not forgiven, or a whole backlog would soon go out of turn.
+        most_debt = burst + self._waiting[flow] * NEW_KEYS_PER_REQUEST
+        self._light_from[flow] = min(light_from, new_keys + most_debt)
 
     def _used_by(self, flow: int, now_us: int) -> int:
         # Workers read the clock before they take the lock, so it can seem to go back.
