@@ -17,6 +17,7 @@ from scripts.compiled_modules import SHARED_MODULE, SourceTree, should_compile
 
 TREE = SourceTree(Path())
 INCLUDE_PATH = ["proxy"]
+C_FLAGS = ["-O2", "-g0", "-include", "scripts/cold_errors.h"]
 DIRECTIVES = {
     "language_level": 3,
     # Types come from the `.pxd` alone. To Cython, `str` in an annotation would refuse a subclass.
@@ -34,7 +35,7 @@ def extension_for(name, source):
         name,
         [str(source)] if source else [],
         include_dirs=[str(source.parent)] if source else [],
-        extra_compile_args=["-O2", "-g0", *(["-fno-plt"] if sys.platform == "linux" else [])],
+        extra_compile_args=C_FLAGS + (["-fno-plt"] if sys.platform == "linux" else []),
     )
 
 
