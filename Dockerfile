@@ -8,7 +8,7 @@ COPY constraints.txt ./
 RUN python -m venv /opt/tools && python -m venv /opt/dripgate
 RUN /opt/tools/bin/pip install --no-cache-dir --constraint constraints.txt Cython setuptools
 COPY pyproject.toml setup.py README.md ./
-COPY scripts/compiled_modules.py scripts/
+COPY scripts/compiled_modules.py scripts/cold_errors.h scripts/
 COPY proxy proxy
 RUN DRIPGATE_BUILD=compiled /opt/tools/bin/pip wheel --no-build-isolation --no-deps -w dist .
 RUN /opt/dripgate/bin/pip install --no-cache-dir --constraint constraints.txt dist/*.whl

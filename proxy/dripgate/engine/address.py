@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
-from typing import Generic, NamedTuple, TypeVar
+from typing import Final, Generic, TypeVar
 
 T = TypeVar("T")
 Network = IPv4Network | IPv6Network
@@ -16,10 +16,25 @@ IPV4_MAPPED = bytes(10) + b"\xff\xff"
 FORWARDED_FOR = re.compile(r"(?:^|;)\s*for=([^;]*)", re.IGNORECASE)
 
 
-class Address(NamedTuple):
-    text: str
-    number: int
-    bits: int
+class Address:
+    __slots__ = ("bits", "number", "text")
+
+    def __init__(self, text: str, number: int, bits: int) -> None:
+        self.text: Final = text
+        self.number: Final = number
+        self.bits: Final = bits
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Address) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"Address({self.text!r})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Address, (self.text, self.number, self.bits)
 
     def grouped(self, ipv6_prefix: int, ipv4_prefix: int = 32) -> str:
         """The address as a key. An IPv6 client owns a whole prefix, so that is what counts."""

@@ -1,1 +1,3 @@
-# Compiled as it is, with no types of its own.
+from dripgate.engine.request cimport Request
+
+cdef str _grouped_address(Request request, int ipv6_prefix, int ipv4_prefix)

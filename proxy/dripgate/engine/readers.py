@@ -30,7 +30,7 @@ class Readers:
             return self._map_readers[name, shape]
         if name == "remote_addr" and shape != AS_IT_IS:
             ipv4_prefix, ipv6_prefix = shape.ipv4_prefix, shape.ipv6_prefix
-            return lambda request: request.address.grouped(ipv6_prefix, ipv4_prefix)
+            return lambda request: _grouped_address(request, ipv6_prefix, ipv4_prefix)
         found = built_in(name)
         return found.read(found.member(name)) if found.read else _sole(name, self.values(name))
 
@@ -92,6 +92,11 @@ class Readers:
         if len(parts) == 1:
             return parts[0]
         return lambda request, captures: "".join([part(request, captures) for part in parts])
+
+
+def _grouped_address(request: Request, ipv6_prefix: int, ipv4_prefix: int) -> str:
+    """A lambda cannot have C types, so it calls this."""
+    return request.address.grouped(ipv6_prefix, ipv4_prefix)
 
 
 def _joined(readers: list[Reader]) -> Reader:

@@ -1,8 +1,11 @@
 import cython
 
+from dripgate.engine.address cimport Address
+
 @cython.final
 cdef class Request:
-    cdef readonly object address, headers
+    cdef readonly Address address
+    cdef readonly object headers
     cdef readonly str method, scheme, host, target, uri, args
     cdef public str server_name
     cdef public object body, claims, prompt_tokens, response

@@ -1,5 +1,6 @@
 import cython
 
+from dripgate.engine.address cimport Address
 from dripgate.frontends.worker_state cimport WorkerState
 from dripgate.http.connection cimport Connection
 from dripgate.http.heads cimport RequestHead
@@ -9,7 +10,8 @@ cdef Py_ssize_t BUFFER_BYTES
 
 cdef class ClientConnection(Connection):
     cdef readonly WorkerState state
-    cdef readonly object address, listener
+    cdef readonly Address address
+    cdef readonly object listener
     cdef readonly str scheme
     cdef object pins, held_body
     cdef readonly bint is_trusted, was_refused, allows_keep_alive
