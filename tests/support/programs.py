@@ -3,7 +3,9 @@
 import asyncio
 import os
 import shutil
+import sys
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -13,13 +15,21 @@ DEBIAN_PACKAGES = {
     "ip": "iproute2",
     "promtool": "prometheus",
 }
+NOT_IN_DEBIAN = {"envoy", "traefik"}
+# Where Debian and `make test` put programs, which is not on an ordinary user's PATH.
+OTHER_FOLDERS = [
+    "/usr/sbin",
+    str(Path(sys.executable).parent),
+    str(Path(__file__).parents[2] / "build/traefik/bin"),
+]
 
 
 def need(program):
     """The program's path."""
-    # Debian puts servers in /usr/sbin, which is not on an ordinary user's PATH.
-    if path := shutil.which(program) or shutil.which(program, path="/usr/sbin"):
+    if path := shutil.which(program) or shutil.which(program, path=os.pathsep.join(OTHER_FOLDERS)):
         return path
+    if program in NOT_IN_DEBIAN:
+        return go_without(f"{program} is missing; run `make gateways`, or put it on the PATH")
     package = DEBIAN_PACKAGES.get(program, program)
     return go_without(f"{program} is missing; on Debian: sudo apt-get install {package}")
 

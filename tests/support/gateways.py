@@ -1,0 +1,80 @@
+"""The real nginx, Traefik, Caddy and Envoy, started from the files in config/gateways/."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from tests.support.ports import free_port
+from tests.support.programs import need
+from tests.support.wire import PATIENCE_S, Caller
+
+SHIPPED = Path(__file__).parents[2] / "config/gateways"
+# In every shipped file.
+GATEWAY_PORT, APP_PORT = 8080, 8000
+
+ENVOY = "envoy --disable-hot-restart --concurrency 1 --config-path"
+# The command that takes each file.
+COMMANDS = {
+    "nginx.conf": "nginx -p . -e stderr -c",
+    "traefik.yaml": "traefik --configFile",
+    "Caddyfile": "caddy run --config",
+    "envoy.yaml": ENVOY,
+    "envoy-grpc.yaml": ENVOY,
+}
+
+
+def on_ports(text, ports):
+    """A shipped file's text on loopback, with each port that is a key of `ports` replaced."""
+    text = text.replace("0.0.0.0", "127.0.0.1")
+    return re.sub(r"\b\d{4}\b", lambda found: str(ports.get(int(found[0]), found[0])), text)
+
+
+@asynccontextmanager
+async def shipped_gateway(file_name, folder, ports, edit=str):
+    """A caller of the gateway that runs this file, with its log in `folder`.
+
+    `ports` maps the shipped ports of dripgate and of the app to the test's. `edit` changes the text
+    of each file first.
+    """
+    program, *arguments = COMMANDS[file_name].split()
+    log = folder / "gateway.log"
+    with free_port() as port, log.open("w") as output:
+        for path in SHIPPED.glob(f"{Path(file_name).stem}*"):
+            text = on_ports(edit(path.read_text()), {**ports, GATEWAY_PORT: port})
+            (folder / path.name).write_text(text)
+        process = await asyncio.create_subprocess_exec(
+            *(need(program), *arguments, file_name),
+            cwd=folder,
+            env={"HOME": str(folder)},
+            stdout=output,
+            stderr=output,
+        )
+        caller = Caller(port)
+        try:
+            await _until_it_listens(caller, process, log)
+            yield caller
+        finally:
+            caller.hang_up()
+            await _stop(process)
+
+
+async def _until_it_listens(caller, process, log):
+    # Starting takes seconds of CPU time, which a busy machine stretches.
+    async with asyncio.timeout(4 * PATIENCE_S):
+        while process.returncode is None:
+            with suppress(ConnectionError):
+                return (await caller.connect()).close()
+            await asyncio.sleep(0.02)
+    raise AssertionError(log.read_text())
+
+
+async def _stop(process):
+    # SIGKILL at once would leave nginx's workers running.
+    with suppress(ProcessLookupError):
+        process.terminate()
+    try:
+        await asyncio.wait_for(process.wait(), PATIENCE_S)
+    except TimeoutError:
+        process.kill()
+        await process.wait()
