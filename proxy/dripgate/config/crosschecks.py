@@ -67,13 +67,22 @@ def check_result_not_emptied(result: Node | None, problems: Problems) -> None:
         problems.add(result, 'could drop a limit; give ${env:NAME:-text}, or "" if that is meant')
 
 
-def check_one_destination(route: Table, problems: Problems) -> None:
+def check_destinations(root: Table, problems: Problems) -> None:
+    listeners = entries_of(root.given("listen"))
+    deciding = [each for each in listeners if isinstance(each, Table) and each.given("decide_for")]
+    is_needed = not listeners or len(deciding) < len(listeners)
+    for route in entries_of(root.given("routes")):
+        if isinstance(route, Table):
+            _check_one_destination(route, is_needed, problems)
+
+
+def _check_one_destination(route: Table, is_needed: bool, problems: Problems) -> None:
     names = ["upstream", "respond"]
     given = [name for name in names if route.given(name) is not None]
     advice = "Give one: upstream to forward, or respond to answer here."
     if len(given) == 2:
         problems.add_at(route.place, f"the route has both upstream and respond. {advice}")
-    elif given:
+    elif given or not is_needed:
         return
     elif (upstream := route.get(Text("upstream"))) is not None:
         problems.add(upstream, "is not an upstream; give an upstream's name or a URL")
@@ -124,6 +133,12 @@ def check_proxy_protocol_has_peers(root: Table, problems: Problems) -> None:
             problems.add(
                 switch, "would refuse every connection; list the balancers in trusted_proxies"
             )
+
+
+def check_decides_without_proxy_protocol(listener: Table, problems: Problems) -> None:
+    switch = listener.given("proxy_protocol")
+    if switch and _parsed(switch, parse_switch) and listener.given("decide_for"):
+        problems.add(switch, "conflicts with decide_for, as a check names its client; remove it")
 
 
 def check_distinct_servers(upstream: Table, problems: Problems) -> None:

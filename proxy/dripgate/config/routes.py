@@ -12,7 +12,6 @@ from dripgate.config.crosschecks import (
     check_forwarding_settings,
     check_limits,
     check_no_body_where_forbidden,
-    check_one_destination,
 )
 from dripgate.config.deny import DenyRules
 from dripgate.config.nodes import Node, Table, Text, is_absent
@@ -177,7 +176,6 @@ class Route(Section):
 
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
-        check_one_destination(table, problems)
         check_forwarding_settings(table, problems)
         check_limits(table, problems)
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, ValidationInfo, model_validator
 
@@ -11,6 +11,8 @@ from dripgate.config.admin import Admin
 from dripgate.config.algorithms import AnyZone
 from dripgate.config.crosschecks import (
     check_admin_has_own_port,
+    check_decides_without_proxy_protocol,
+    check_destinations,
     check_distinct_listeners,
     check_distinct_routes,
     check_limits,
@@ -50,6 +52,7 @@ from dripgate.config.values import (
     Positive,
     RefusalStatus,
     Switch,
+    parse_choice,
     parse_header_name,
     parse_path,
 )
@@ -59,6 +62,13 @@ from dripgate.stores.redis.settings import RedisSettings
 MAX_WORKERS = 256
 
 LogDestination = Path | Literal["stdout"] | None
+
+
+DecideFor = Literal["nginx", "traefik", "caddy", "envoy", "envoy_grpc"]
+
+
+def _parse_gateway(text: str) -> str:
+    return parse_choice(text.strip().lower(), "a gateway", list(get_args(DecideFor)))
 
 
 class Listener(Section):
@@ -71,6 +81,13 @@ class Listener(Section):
     )
     tls: ListenerTls | None = Field(None, description="A certificate and its key.")
     proxy_protocol: Switch = Field(False, description="Connections start with a PROXY header.")
+    decide_for: Annotated[DecideFor | None, parsed_by(_parse_gateway)] = Field(
+        None, description="Forwards nothing, and answers this kind of gateway's checks."
+    )
+
+    @classmethod
+    def crosscheck(cls, table: Table, problems: Problems) -> None:
+        check_decides_without_proxy_protocol(table, problems)
 
 
 class Timeouts(Section):
@@ -187,6 +204,7 @@ class Config(Section):
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         check_admin_has_own_port(table, problems)
+        check_destinations(table, problems)
         check_distinct_listeners(table, problems)
         check_distinct_routes(table, problems)
         check_limits(table, problems)
@@ -209,6 +227,10 @@ class Config(Section):
     def fleet(self) -> RedisSettings | None:
         """`redis`, unless the environment left it without an address."""
         return self.redis.plain() if self.redis and self.redis.urls else None
+
+    @property
+    def deciding_listeners(self) -> list[Listener]:
+        return [listener for listener in self.listen if listener.decide_for]
 
     @property
     def files(self) -> set[Path]:

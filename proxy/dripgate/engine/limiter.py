@@ -78,6 +78,8 @@ class Limiter:
     def check(self, request: Request, now_ms: int) -> Ticket:
         """Finds the request's route, applies deny rules and bans, and charges all zones or none."""
         route = self._router.find(request.host, request.uri)
+        if request.is_check and route is not None:
+            route = route.for_gateway or self._narrow_for_gateway(route)
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
         request.server_name = CATCH_ALL_SERVER if route is None else route.server_name
         reads_claims = self._deny_reads_claims if route is None else route.reads_claims
@@ -92,7 +94,9 @@ class Limiter:
             return ticket
         if self._bans.has_zones:
             ticket.on_ban = self._bans.extend_zone_bans
-        if route is None:
+        if route is None and request.is_check:
+            ticket.decide([])
+        elif route is None:
             ticket.refuse("no_route", 404)
         elif route.stripped_prefix and route.splits_a_segment(request.uri):
             ticket.refuse("split_segment", 404)
@@ -101,6 +105,12 @@ class Limiter:
         elif (charges := _charges_for(request, route.uses, ticket)) is not None:
             ticket.decide(charges)
         return ticket
+
+    def _narrow_for_gateway(self, route: ActiveRoute) -> ActiveRoute:
+        maps = self.policy.maps
+        policy = self.policy.routes[route.index].for_gateway(maps)
+        route.for_gateway = narrowed = route.narrowed_to(policy, maps)
+        return narrowed
 
     def check_body(
         self, request: Request, ticket: Ticket, body: bytes | UnreadableBodyError, now_ms: int

@@ -10,7 +10,7 @@ from dripgate.engine.patterns import Pattern, PatternTable, captures_of
 from dripgate.engine.routing import Location
 from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import CLAIMS, LLM_USAGE, Phase, built_in
-from dripgate.limits.rule import Amounts, Rule
+from dripgate.limits.rule import Amounts, Lifetime, Rule
 from dripgate.stores.store import ZoneSpec
 from dripgate.tokens.terms import TokenTerms
 
@@ -157,6 +157,14 @@ class ZoneUse:
         amounts = {each.name for each in (self.cost, self.reserve) if isinstance(each, Variable)}
         return amounts.union(self.zone.count_when, self.zone.count_unless)
 
+    @property
+    def variables(self) -> set[str]:
+        """All the variables and maps that it reads."""
+        zone = self.zone
+        return zone.key_variables.union(
+            zone.condition_variables, zone.plans.variables, self.cost_variables
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class DenyRule:
@@ -197,11 +205,19 @@ class RoutePolicy:
     @property
     def variables(self) -> set[str]:
         """The variables and maps that its rules and zones read."""
-        names = {name for rule in self.deny for name in rule.variables}
-        for use in self.uses:
-            names |= use.zone.key_variables | use.zone.condition_variables | use.cost_variables
-            names |= use.zone.plans.variables
-        return names
+        of_rules = {name for rule in self.deny for name in rule.variables}
+        return of_rules.union(*[use.variables for use in self.uses])
+
+    def for_gateway(self, maps: Mapping[str, MapPolicy]) -> "RoutePolicy":
+        """What is left for a gateway's check, which shows only the head, and never the end."""
+        uses = tuple(
+            use
+            for use in self.uses
+            if use.rule.lifetime not in (Lifetime.HELD, Lifetime.METERED)
+            and phase_of(use.variables, maps) == Phase.HEAD
+        )
+        deny = tuple(rule for rule in self.deny if phase_of(rule.variables, maps) == Phase.HEAD)
+        return RoutePolicy(self.name, self.hosts, self.path, uses, None, "", deny, 0)
 
     def without_dry_runs(self) -> "RoutePolicy":
         uses = tuple(use for use in self.uses if not use.dry_run)

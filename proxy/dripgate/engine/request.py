@@ -46,6 +46,7 @@ class Request:
         "declared_bytes",
         "headers",
         "host",
+        "is_check",
         "method",
         "prompt_tokens",
         "response",
@@ -74,6 +75,8 @@ class Request:
         self.host = host
         self.target = target
         self.headers = headers
+        # Whether another gateway serves it, and only asks.
+        self.is_check = False
         # The length of the body, if the request says it.
         self.declared_bytes = declared_bytes
         # The values of the body's variables, by name, once it has been read.

@@ -17,6 +17,7 @@ class ActiveRoute:
         "cost_variables",
         "deny",
         "enforces_claims",
+        "for_gateway",
         "has_variable_costs",
         "index",
         "is_metered",
@@ -58,6 +59,14 @@ class ActiveRoute:
         # What is kept of a body after the decision.
         of_costs = [name for use in policy.uses for name in use.cost_variables]
         self.cost_variables = variables_behind(of_costs, maps)
+        # The route as it judges a gateway's checks, from the first of them.
+        self.for_gateway: ActiveRoute | None = None
+
+    def narrowed_to(self, policy: RoutePolicy, maps: Mapping[str, MapPolicy]) -> "ActiveRoute":
+        """The same route, with only the rules and uses that `policy` has."""
+        deny = tuple([each for each in self.deny if each.rule in policy.deny])
+        uses = tuple([each for each in self.uses if each.use in policy.uses])
+        return ActiveRoute(self.index, policy, deny, uses, maps)
 
     def splits_a_segment(self, uri: str) -> bool:
         """`/apilogin` without `/api` would reach `/login`, past the limits on `/api/login`."""

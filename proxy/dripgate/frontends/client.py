@@ -64,6 +64,7 @@ class ClientConnection(Connection):
         "_sink",
         "address",
         "allows_keep_alive",
+        "decide_for",
         "head_parser",
         "head_timeout_ms",
         "held_body",
@@ -89,6 +90,8 @@ class ClientConnection(Connection):
         self.scheme = "https" if is_tls else "http"
         self.is_trusted = self.was_refused = self._is_awaiting_turn = False
         self._is_half_closed = False
+        # The kind of gateway whose checks it brings, if any. A trusted one may ask.
+        self.decide_for = ""
         # False once the server is draining.
         self.allows_keep_alive = True
         self.head_timeout_ms = self.idle_timeout_ms = FOREVER_MS

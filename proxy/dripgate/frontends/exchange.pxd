@@ -2,6 +2,7 @@ import cython
 
 from dripgate.engine.request cimport Request
 from dripgate.engine.ticket cimport Ticket
+from dripgate.frontends.checks.dialects cimport Dialect
 from dripgate.frontends.client cimport ClientConnection
 from dripgate.http.heads cimport RequestHead
 from dripgate.http.native cimport field_value, render
@@ -18,14 +19,15 @@ cdef class Exchange:
     cdef readonly RequestHead head
     cdef readonly Request request
     cdef Ticket ticket
+    cdef Dialect dialect
     cdef UsageMeter _meter
     cdef public object responder
     cdef readonly int status
     cdef readonly long long arrived_ms
-    cdef long long sent_bytes, uploaded_bytes
+    cdef long long sent_bytes, uploaded_bytes, repeat_mark
     cdef bytes limit_lines
     cdef bint outlives_client, _keeps_alive, _is_chunked, _ends_by_close, _is_ending
-    cdef bint _has_probed
+    cdef bint _has_probed, is_repeat
 
     cpdef str client_text(self)
     cdef bint is_blocked(self) except -1

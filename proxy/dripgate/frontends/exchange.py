@@ -8,6 +8,7 @@ from typing import Protocol
 from dripgate.clock import Cancellable
 from dripgate.engine.request import Request, Response
 from dripgate.engine.ticket import Ticket
+from dripgate.frontends.checks.dialects import Dialect
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.limit_headers import merge_limit_lines
 from dripgate.frontends.pacing import Pacer
@@ -64,10 +65,13 @@ class Exchange:
         "_owner",
         "arrived_ms",
         "client",
+        "dialect",
         "head",
+        "is_repeat",
         "limit_lines",
         "outlives_client",
         "pacer",
+        "repeat_mark",
         "request",
         "responder",
         "sent_bytes",
@@ -87,6 +91,9 @@ class Exchange:
         self.arrived_ms = arrived_ms
         self.request: Request | None = None
         self.ticket: Ticket | None = None
+        # For a gateway's check: its dialect, and what tells whether it was asked before.
+        self.dialect: Dialect | None = None
+        self.repeat_mark, self.is_repeat = 0, False
         self.timer: Cancellable | None = None
         self.responder: Responder | None = None
         # While set, it goes on if the client leaves. The responder then calls `on_client_lost`.
@@ -114,13 +121,16 @@ class Exchange:
 
     def reply(self, page: Page, more_lines: bytes = b"") -> None:
         """Sends a whole response of our own, and finishes."""
+        status = page.status
+        if self.dialect is not None and status >= 400:
+            page = self.dialect.refusal(page)
         if page.status == CLOSE_WITHOUT_REPLY:
-            self.start_response(page.status, b"")
+            self.start_response(status, b"")
             self.client.close()
         else:
             fields = render((page.fields, date_line(self.arrived_ms // 1000), more_lines))
             body = b"" if self.head.method == "HEAD" else page.body
-            self.begin(page.status, page.status_line, fields, body, True)
+            self.begin(status, page.status_line, fields, body, True)
         self._finish()
 
     def start_response(self, status: int, fields: bytes) -> None:
@@ -215,6 +225,8 @@ class Exchange:
 
     def fail(self, error: HttpError) -> None:
         if not self.status:
+            # It is no decision, so a gateway is to see it as our failure.
+            self.dialect = None
             self.reply(status_page(error.status), error.lines)
             return
         # Too late to say so. Leave the body visibly unfinished: a probe reads as its last chunk.

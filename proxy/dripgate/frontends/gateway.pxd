@@ -3,6 +3,7 @@ import cython
 from dripgate.engine.limiter cimport Limiter
 from dripgate.engine.ticket cimport Ticket
 from dripgate.frontends.body_reader cimport BodyReader
+from dripgate.frontends.checks.dialects cimport Dialect
 from dripgate.frontends.client cimport ClientConnection
 from dripgate.frontends.exchange cimport Exchange
 from dripgate.frontends.intake cimport read_request
@@ -23,11 +24,14 @@ cdef class Gateway:
     cdef LimitHeaders _limit_headers
     cdef Refusals _refusals
     cdef list _answers
-    cdef dict _body_readers
+    cdef dict _body_readers, _dialects, _own_errors
     cdef long long _body_budget_bytes
     cdef object _odd_names, _parse_queue
 
     cdef handle(self, ClientConnection client, RequestHead head)
+
+    @cython.locals(dialect=Dialect, mark=cython.longlong)
+    cdef _handle_check(self, Exchange exchange)
 
     @cython.locals(ticket=Ticket)
     cdef _decide(self, Exchange exchange, long long now_ms)
@@ -48,6 +52,7 @@ cdef class Gateway:
     @cython.locals(forwarder=Forwarder)
     cdef _answer(self, Exchange exchange, Ticket ticket)
 
+    cdef _answer_check(self, Exchange exchange, Ticket ticket)
     cdef _buffer_body(self, Exchange exchange, Ticket ticket, Forwarder forwarder)
     cpdef bint waits_after_abort(self, Exchange exchange) except -1
     cpdef settle_costs(self, Exchange exchange, response)

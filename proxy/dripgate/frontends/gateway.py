@@ -4,6 +4,7 @@ Each phase calls the next. One that has to wait, for Redis, a slot or a delay, l
 that does so. A request with a local decision runs from `handle` to the backend's socket at once.
 Where limits need the body, it is read after the first wait, and the request is decided again.
 Where they need the claims of a token that is not cached, it is verified before the decision.
+Another gateway's check has the same phases, and differs in how it is read and answered.
 """
 
 from functools import partial
@@ -15,6 +16,7 @@ from dripgate.engine.limiter import Limiter
 from dripgate.engine.request import BadRequestError, Response
 from dripgate.engine.ticket import Ticket
 from dripgate.frontends.body_reader import NO_ROOM, BodyReader, budget_bytes_of, holder_of
+from dripgate.frontends.checks.dialects import DIALECTS, BadCheckError
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.exchange import Exchange
 from dripgate.frontends.intake import read_request
@@ -29,12 +31,13 @@ from dripgate.frontends.token_gate import TokenGate
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError, UnsupportedRequestError
 from dripgate.http.heads import RequestHead
-from dripgate.http.pages import Page, explained_page, make_page
+from dripgate.http.pages import Page, explained_page, make_page, status_page
 from dripgate.http.underscores import NamesWithUnderscores
 from dripgate.payloads.body import UnreadableBodyError
 from dripgate.telemetry.access_log import AccessLog
 
-SERVER_OPTIONS = make_page(200, "", {})
+EMPTY_OK = make_page(200, "", {})
+MAY_NOT_ASK = explained_page(403, "only a loopback peer, or one in trusted_proxies, may ask")
 # nginx's status for a client that left before any response.
 CLIENT_LEFT = 499
 NO_ROOM_RETRY_MS = 1000
@@ -55,10 +58,17 @@ class Gateway:
         self._odd_names = (
             NamesWithUnderscores(config.client_ip_header) if config.allow_underscores else None
         )
+        hops = TrustedProxies(config.trusted_proxies, "X-Forwarded-For")
+        self._dialects = {name: kind(hops, self._odd_names) for name, kind in DIALECTS.items()}
         self._limit_headers = HEADER_STYLES[config.headers]()
         self._refusals = Refusals(config, self._limit_headers)
         self._body_budget_bytes = budget_bytes_of(config)
         self._answers = self._answers_of_routes()
+        self._own_errors = {
+            index: page
+            for index, page in enumerate(self._answers)
+            if isinstance(page, Page) and page.status >= 400 and config.routes[index].respond
+        }
         self._parse_queue = ParseQueue(state.clock)
         # By a route's index, from the first request that needs one.
         self._body_readers: dict[int, BodyReader] = {}
@@ -70,6 +80,9 @@ class Gateway:
         """Reads the request, and asks the limiter."""
         exchange = Exchange(self, client, head, self._state.clock.now_ms())
         self.in_flight += 1
+        if client.decide_for:
+            self._handle_check(exchange)
+            return
         try:
             request = exchange.request = read_request(client, head, self.proxies, self._odd_names)
         except BadRequestError as error:
@@ -79,9 +92,34 @@ class Gateway:
             exchange.fail(error)
             return
         if request.target == "*":
-            exchange.reply(SERVER_OPTIONS)
+            exchange.reply(EMPTY_OK)
             return
         self._decide(exchange, exchange.arrived_ms)
+
+    def _handle_check(self, exchange: Exchange) -> None:
+        client, head, repeats = exchange.client, exchange.head, self._state.repeats
+        if not client.is_trusted:
+            self._state.errors.note("decide_for refused a peer's", client.address.text)
+            exchange.reply(MAY_NOT_ASK)
+            return
+        dialect = exchange.dialect = self._dialects[client.decide_for]
+        try:
+            request = exchange.request = dialect.read(head)
+        except BadCheckError as error:
+            self._state.errors.note(f"decide_for: {client.decide_for} could not read", str(error))
+            exchange.dialect = None
+            exchange.reply(explained_page(400, str(error)))
+            return
+        except BadRequestError as error:
+            exchange.reply(explained_page(400, str(error)))
+            return
+        if dialect.names_repeats and repeats is not None:
+            mark = exchange.repeat_mark = repeats.mark_of(head.fields, request)
+            exchange.is_repeat = mark != 0 and repeats.take_repeat(mark)
+        if exchange.is_repeat:
+            exchange.reply(EMPTY_OK)
+        else:
+            self._decide(exchange, exchange.arrived_ms)
 
     def _decide(self, exchange: Exchange, now_ms: int) -> None:
         assert exchange.request is not None
@@ -181,6 +219,9 @@ class Gateway:
 
     def _answer(self, exchange: Exchange, ticket: Ticket) -> None:
         """Forwards the request, or sends the route's own response."""
+        if exchange.dialect is not None:
+            self._answer_check(exchange, ticket)
+            return
         if ticket.needs_body():
             self._read_body(exchange, ticket)
             return
@@ -200,6 +241,16 @@ class Gateway:
         else:
             exchange.reply(answer)
 
+    def _answer_check(self, exchange: Exchange, ticket: Ticket) -> None:
+        """A route that answers with an error of its own is closed behind a gateway too."""
+        refusal = None if ticket.route is None else self._own_errors.get(ticket.route.index)
+        if refusal is not None:
+            exchange.reply(refusal)
+            return
+        if exchange.repeat_mark and self._state.repeats is not None:
+            self._state.repeats.remember(exchange.repeat_mark)
+        exchange.reply(EMPTY_OK)
+
     def _buffer_body(self, exchange: Exchange, ticket: Ticket, forwarder: Forwarder) -> None:
         # What is above `max_body_size` need not be waited for, as it will be refused.
         max_bytes = min(forwarder.buffer_bytes, forwarder.max_body_bytes or forwarder.buffer_bytes)
@@ -208,7 +259,7 @@ class Gateway:
         self._body_reader_for(ticket).buffer(exchange, max_bytes, on_done, on_no_room)
 
     def waits_after_abort(self, exchange: Exchange) -> bool:
-        if exchange.ticket is None or exchange.ticket.route is None:
+        if exchange.dialect is not None or exchange.ticket is None or exchange.ticket.route is None:
             return False
         answer = self._answers[exchange.ticket.route.index]
         return isinstance(answer, Forwarder) and answer.waits_after_abort
@@ -229,12 +280,12 @@ class Gateway:
             ticket.settle(now_ms)
             self._state.refusals.note(ticket, client)
         self._state.counters.count_request(ticket, status, client)
-        if self._access_log is not None:
+        if self._access_log is not None and not exchange.is_repeat:
             self._access_log.write(
                 exchange.arrived_ms,
                 now_ms,
                 client,
-                exchange.head.method,
+                exchange.head.method if request is None else request.method,
                 "" if request is None else request.host,
                 exchange.head.target if request is None else request.target,
                 status,
@@ -251,6 +302,10 @@ class Gateway:
         for route in self.config.routes:
             if respond := route.respond:
                 answers.append(make_page(respond.status, respond.body, respond.headers))
+                continue
+            if route.upstream is None:
+                # No listener proxies, though a reload may have left a connection to one that did.
+                answers.append(status_page(404))
                 continue
             settings = ForwardSettings.of(self.config, route)
             if settings not in forwarders:

@@ -18,8 +18,8 @@ cdef class HttpServer:
     cdef readonly ConnectionLimit limit
     cdef list _listeners
     cdef long long _head_timeout_ms, _idle_timeout_ms, send_timeout_ms
-    cdef bint _is_draining
-    cdef object _is_empty, _head_parser
+    cdef bint _is_draining, _decides
+    cdef object _is_empty, _head_parser, _deciding
 
     cdef add(self, ServedConnection client)
     cdef remove(self, ServedConnection client)

@@ -9,6 +9,7 @@ from typing import Any
 
 from dripgate.engine.address import Address, peer_address
 from dripgate.frontends.acceptor import Acceptor, Arrival
+from dripgate.frontends.checks.listeners import DecidingListeners
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.connection_limit import ConnectionLimit
 from dripgate.frontends.exchange import Exchange
@@ -73,6 +74,7 @@ class ServedConnection(ClientConnection):
 class HttpServer:
     gateway: Gateway
     _head_parser: HeadParser
+    _deciding: DecidingListeners
 
     def __init__(self, state: WorkerState) -> None:
         self.state = state
@@ -82,7 +84,7 @@ class HttpServer:
         self.limit = ConnectionLimit(state)
         self._listeners: list[asyncio.Server | Acceptor] = []
         self._head_timeout_ms = self._idle_timeout_ms = self.send_timeout_ms = 0
-        self._is_draining = False
+        self._is_draining = self._decides = False
         self._is_empty = asyncio.Event()
 
     async def switch_to(self, gateway: Gateway, sockets: Sequence[socket.socket]) -> None:
@@ -91,6 +93,8 @@ class HttpServer:
         contexts = [settings.tls.context() if settings.tls else None for settings in config.listen]
         self.gateway = gateway
         self.limit.configure(config, gateway.proxies)
+        self._deciding = DecidingListeners(config, sockets)
+        self._decides = bool(config.deciding_listeners)
         self._head_parser = HeadParser(config.max_head_bytes)
         self.send_timeout_ms = config.timeouts.send_ms
         self._head_timeout_ms = config.timeouts.head_ms
@@ -160,7 +164,15 @@ class HttpServer:
 
     def _configure(self, client: ServedConnection) -> None:
         proxies = self.gateway.proxies
-        client.is_trusted = client.may_be_trusted and proxies.believes_headers_of(client.address)
+        if (self._decides or client.decide_for) and (
+            local := client.transport.get_extra_info("sockname")
+        ):
+            client.decide_for = self._deciding.decide_for(local[0], local[1], client.decide_for)
+        if client.decide_for:
+            is_believed = self._deciding.askers.has(client.address)
+        else:
+            is_believed = proxies.believes_headers_of(client.address)
+        client.is_trusted = client.may_be_trusted and is_believed
         client.head_parser = self._head_parser
         client.max_head_bytes = self._head_parser.max_head_bytes
         client.allows_keep_alive = not self._is_draining

@@ -1,4 +1,5 @@
 from dripgate.clock cimport Clock
+from dripgate.frontends.checks.repeats cimport Repeats
 from dripgate.telemetry.counters cimport Counters
 from dripgate.telemetry.refusal_batch cimport RefusalBatch
 
@@ -11,3 +12,4 @@ cdef class WorkerState:
     cdef public dict queues
     cdef readonly object response_blocks
     cdef readonly object errors, delay_queue, key_wait, turns, body_blocks, dry_run_body_blocks
+    cdef public Repeats repeats

@@ -4,6 +4,7 @@ from dripgate.clock import Clock
 from dripgate.config.upstreams import Upstream
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.slot_lines import SlotLines
+from dripgate.frontends.checks.repeats import Repeats
 from dripgate.frontends.key_wait import KeyWait
 from dripgate.frontends.turns import TurnQueue
 from dripgate.holdings import Holdings
@@ -32,6 +33,8 @@ class WorkerState:
         # The memory of the bodies that are read before forwarding, and of buffered responses.
         self.body_blocks, self.dry_run_body_blocks = Holdings(), Holdings()
         self.response_blocks = Holdings()
+        # From the first configuration that decides for nginx.
+        self.repeats: Repeats | None = None
 
     def balancer_for(self, upstream: Upstream) -> Balancer:
         """A reload keeps the connections and the health of an upstream that it leaves unchanged."""

@@ -96,6 +96,8 @@ def _describe_body_reading(policy: Policy, route: RoutePolicy) -> Iterator[str]:
 def describe_destination(config: Config, route: Route) -> str:
     if route.respond:
         return f"answered here with {route.respond.status}"
+    if route.upstream is None:
+        return "the gateway's backend"
     return ", ".join(str(server.url) for server in config.upstream_of(route).servers)
 
 

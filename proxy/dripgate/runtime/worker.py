@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from dripgate.clock import Clock
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.worker_records import WorkerRecords
+from dripgate.frontends.checks.repeats import Repeats
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.key_wait import KeyStatus
 from dripgate.frontends.server import HttpServer
@@ -70,6 +71,8 @@ class Worker:
                 Limiter, setup.policy, store, self.state.delay_queue, self._records
             )
             self._open_queues(setup, queue_descriptors)
+            if any(each.decide_for == "nginx" for each in setup.config.listen):
+                self.state.repeats = self.state.repeats or Repeats(setup.folder)
             self._gateways.append(Gateway(setup.config, limiter, access_log, self.state))
             self._local_store, self.redis = local, redis
             self.state.refusals.fleet_fingerprint = redis.names.fingerprint if redis else None

@@ -1,0 +1,44 @@
+import cython
+
+from dripgate.engine.address cimport Address
+from dripgate.engine.request cimport Request
+from dripgate.http.heads cimport RequestHead
+from dripgate.http.native cimport field_values
+from dripgate.http.pages cimport Page
+
+cdef frozenset USUAL_METHODS
+cdef dict SCHEMES
+cdef Py_ssize_t MAX_ADDRESS_LENGTH, MAX_CACHED_PAGES
+
+@cython.final
+cdef class OriginalHeaders:
+    cdef RequestHead _head
+    cdef str _authority
+
+cdef class Dialect:
+    cdef object _proxies, _odd_names
+    cdef dict _refusals
+    cdef readonly bint names_repeats
+
+    cpdef Request read(self, RequestHead head)
+    cdef Page refusal(self, Page page)
+    cdef Page _convert(self, Page page)
+    cdef Address _forwarded_for(self, bytes fields)
+
+    @cython.locals(request=Request)
+    cdef Request _request(
+        self, RequestHead head, Address address, str method, str scheme, str authority, str target
+    )
+
+cdef class NginxDialect(Dialect):
+    @cython.locals(scheme=str, separator=str, rest=str, authority=str, path=str)
+    cpdef Request read(self, RequestHead head)
+
+    cdef Page _convert(self, Page page)
+
+cdef class EnvoyDialect(Dialect):
+    cpdef Request read(self, RequestHead head)
+    cdef Page _convert(self, Page page)
+
+cdef str _one(bytes fields, str name)
+cdef Address _address_in(str text, str header)

@@ -1,0 +1,178 @@
+"""Where each gateway's check has the original request, and how that gateway must be refused.
+
+A gateway passes on the client's own headers too, and among them those of the other dialects. So a
+listener has one dialect, and reads nothing else.
+"""
+
+import re
+from functools import lru_cache
+
+from dripgate.engine.address import Address, TrustedProxies, parse_address
+from dripgate.engine.request import BadRequestError, Request, host_of
+from dripgate.http.heads import RequestHead
+from dripgate.http.native import FieldFilter, field_values
+from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, status_page
+from dripgate.http.underscores import NamesWithUnderscores
+
+METHOD = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
+USUAL_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
+MAX_ADDRESS_LENGTH = 64
+MAX_CACHED_PAGES = 1024
+
+_WITHOUT_CONTENT = FieldFilter(["content-length", "content-type"])
+_parse_known_address = lru_cache(maxsize=2048)(parse_address)
+
+
+class BadCheckError(Exception):
+    """The gateway is not set up for the listener's dialect. The text quotes nothing from it."""
+
+
+class OriginalHeaders:
+    """A check's headers are the client's, except for `Host`."""
+
+    __slots__ = ("_authority", "_head")
+
+    def __init__(self, head: RequestHead, authority: str) -> None:
+        self._head = head
+        self._authority = authority
+
+    def getall(self, name: str, default: tuple[()], /) -> list[str]:
+        return [self._authority] if name == "host" else field_values(self._head.fields, name)
+
+
+class Dialect:
+    """The base class is that of Traefik and Caddy."""
+
+    __slots__ = ("_odd_names", "_proxies", "_refusals", "names_repeats")
+
+    def __init__(self, proxies: TrustedProxies, odd_names: NamesWithUnderscores | None) -> None:
+        """`proxies` are those that may stand before the gateway, in `X-Forwarded-For`."""
+        self._proxies = proxies
+        self._odd_names = odd_names
+        self._refusals: dict[Page, Page] = {}
+        # Whether the gateway may ask again about one request, with the same `X-Request-Id`.
+        self.names_repeats = False
+
+    def read(self, head: RequestHead) -> Request:
+        """Raises BadCheckError, or BadRequestError if the client's own request is at fault."""
+        fields = head.fields
+        method = _one(fields, "x-forwarded-method")
+        scheme = _one(fields, "x-forwarded-proto")
+        authority = _one(fields, "x-forwarded-host")
+        target = _one(fields, "x-forwarded-uri")
+        return self._request(head, self._forwarded_for(fields), method, scheme, authority, target)
+
+    def refusal(self, page: Page) -> Page:
+        """The page in the form in which the gateway takes it for a refusal."""
+        converted = self._refusals.get(page)
+        if converted is None:
+            if len(self._refusals) >= MAX_CACHED_PAGES:
+                self._refusals.clear()
+            converted = self._refusals[page] = self._convert(page)
+        return converted
+
+    def _convert(self, page: Page) -> Page:
+        # A closed connection would tell the gateway that we are down.
+        return status_page(403) if page.status == CLOSE_WITHOUT_REPLY else page
+
+    def _forwarded_for(self, fields: bytes) -> Address:
+        lines = field_values(fields, "x-forwarded-for")
+        if not lines:
+            raise BadCheckError("the check has no X-Forwarded-For")
+        if len(lines) == 1 and "," not in lines[0]:
+            return _address_in(lines[0], "X-Forwarded-For")
+        nearest = _address_in(lines[-1].rpartition(",")[2], "X-Forwarded-For")
+        return self._proxies.client_behind(nearest, lines)
+
+    def _request(
+        self,
+        head: RequestHead,
+        address: Address,
+        method: str,
+        scheme: str,
+        authority: str,
+        target: str,
+    ) -> Request:
+        if method not in USUAL_METHODS and not METHOD.fullmatch(method):
+            raise BadRequestError("the method is malformed")
+        known_scheme = SCHEMES.get(scheme) or SCHEMES.get(scheme.lower())
+        if known_scheme is None:
+            raise BadRequestError("the scheme is not http or https")
+        if not target.startswith("/") and target != "*":
+            raise BadRequestError("the target is not a path")
+        host = host_of(authority) if authority else ""
+        # Headers that `Connection` names stay, as the gateway may pass them to the backend.
+        seen = head if self._odd_names is None else self._odd_names.admit(head)
+        headers = OriginalHeaders(seen, authority)
+        request = Request(address, method, known_scheme, host, target, headers, 0)
+        request.is_check = True
+        return request
+
+
+class NginxDialect(Dialect):
+    __slots__ = ()
+
+    def __init__(self, proxies: TrustedProxies, odd_names: NamesWithUnderscores | None) -> None:
+        super().__init__(proxies, odd_names)
+        self.names_repeats = True
+
+    def read(self, head: RequestHead) -> Request:
+        fields = head.fields
+        method = _one(fields, "x-original-method")
+        scheme, separator, rest = _one(fields, "x-original-url").partition("://")
+        if not separator or "/" in scheme:
+            raise BadCheckError("X-Original-URL is not a whole URL, with its scheme and host")
+        address = _address_in(_one(fields, "x-real-ip"), "X-Real-IP")
+        # Only a slash ends the host. nginx accepts `Host: a?`, which would make the path a query.
+        authority, _, path = rest.partition("/")
+        return self._request(head, address, method, scheme, authority, "/" + path)
+
+    def _convert(self, page: Page) -> Page:
+        """`auth_request` takes only 401 and 403, and closes a connection that has a body."""
+        fields = _WITHOUT_CONTENT.apply(page.fields) + b"Content-Length: 0\r\n"
+        return Page(403, fields + _real_status(page), b"")
+
+
+class EnvoyDialect(Dialect):
+    __slots__ = ()
+
+    def read(self, head: RequestHead) -> Request:
+        fields = head.fields
+        schemes = field_values(fields, "x-forwarded-proto")
+        scheme = schemes[-1] if schemes else "http"
+        address = self._forwarded_for(fields)
+        return self._request(head, address, head.method, scheme, head.authority or "", head.target)
+
+    def _convert(self, page: Page) -> Page:
+        """Envoy takes a 5xx for our own failure, and may then admit the request."""
+        if page.status < 500:
+            return Dialect._convert(self, page)
+        return Page(429, page.fields + _real_status(page), page.body)
+
+
+DIALECTS: dict[str, type[Dialect]] = {
+    "nginx": NginxDialect,
+    "traefik": Dialect,
+    "caddy": Dialect,
+    "envoy": EnvoyDialect,
+}
+
+
+def _one(fields: bytes, name: str) -> str:
+    values = field_values(fields, name)
+    if len(values) != 1:
+        spelt = name.title().replace("-Url", "-URL").replace("-Ip", "-IP")
+        raise BadCheckError(f"the check has {'more than one' if values else 'no'} {spelt}")
+    return values[0]
+
+
+def _address_in(text: str, header: str) -> Address:
+    address = _parse_known_address(text) if len(text) <= MAX_ADDRESS_LENGTH else None
+    if address is None:
+        raise BadCheckError(f"{header} is not an address")
+    return address
+
+
+def _real_status(page: Page) -> bytes:
+    return b"X-Dripgate-Status: %d\r\n" % page.status

@@ -1,0 +1,1 @@
+"""Checks as each gateway sends them. `tests/gateways` has the real programs."""
