@@ -49,7 +49,7 @@ OVERLOADS = {
 }
 NAMES = [*BY_CPU_TIME, *OTHERS, *OVERLOADS, "replay"]
 # Each stands for the names that begin with it.
-GROUPS = ["overload", "overload-cost"]
+GROUPS = ["check", "overload", "overload-cost"]
 PEER_NAMES = [peer.NAME.lower() for peer in PEERS]
 
 

@@ -16,7 +16,9 @@ LEAST_LIVE_SHARE = 0.93
 
 def warm_up(contender: Contender, load: Load) -> None:
     """It reads every response's head, which would slow wrk in a timed run."""
-    status = HTTPStatus.TOO_MANY_REQUESTS if contender.refuses else HTTPStatus.OK
+    is_for_nginx = contender.setup.decide_for == "nginx"
+    refusal = HTTPStatus.FORBIDDEN if is_for_nginx else HTTPStatus.TOO_MANY_REQUESTS
+    status = refusal if contender.refuses else HTTPStatus.OK
     require(set(load.statuses) == {status}, f"expected only {status:d}, got {dict(load.statuses)}")
     if contender.requests.close:
         require(load.closes == load.responses, "it kept connections open")
@@ -36,6 +38,11 @@ def forwarding(contender: Contender, load: Load, forwarded: backend.Traffic) -> 
     )
     if contender.setup.large_bodies:
         require(load.received_bytes > load.responses * backend.LARGE_BYTES, "bodies were short")
+
+
+def admitting(load: Load, forwarded: backend.Traffic) -> None:
+    require(not load.error_responses, f"{load.error_responses} checks were refused")
+    require(not forwarded.requests, f"{forwarded.requests} checks reached the backend")
 
 
 def refusing(load: Load, forwarded: backend.Traffic, due: int) -> None:

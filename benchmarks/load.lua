@@ -15,7 +15,7 @@ function init(args)
   local depth = tonumber(args[4])
   request = function()
     sent = sent + 1
-    return template:format(sent % variants):rep(depth)
+    return template:format(sent % variants, sent):rep(depth)
   end
   if args[5] == "tally" then
     response = function(status, headers)

@@ -27,6 +27,7 @@ class Requests:
     pipelined: int = 1
     headers: tuple[str, ...] = ()
     body: str = ""  # which makes it a POST
+    has_ids: bool = False  # each has an `X-Request-Id` of its own; it needs a `%d` before it
 
     @property
     def template(self) -> str:
@@ -34,6 +35,8 @@ class Requests:
         lines = [f"{method} {self.path} HTTP/1.1", f"Host: {HOST}", *self.headers]
         if self.key:
             lines.append(f"{KEY_HEADER}: {self.key}")
+        if self.has_ids:
+            lines.append("X-Request-Id: %032x")
         if self.close:
             lines.append("Connection: close")
         if self.body:

@@ -7,7 +7,7 @@ from benchmarks import api
 from benchmarks.backend import LARGE_PATH
 from benchmarks.load import Requests
 from benchmarks.peers import PEERS, Peer, baseline, dripgate, haproxy, nginx, traefik, uncompiled
-from benchmarks.setups import CLOSED, Setup, Zone
+from benchmarks.setups import CLOSED, OPEN, Setup, Zone
 
 # A round is shorter than the time between two requests that CLOSED admits.
 LONGEST_ROUND_S = 50
@@ -72,13 +72,42 @@ _API_CALLS = Requests(api.PATH, api.KEY, api.KEYS, headers=api.HEADERS, body=api
 _BY_HEADER = Setup(keyed_by_header=True)
 _LARGE_ZONE = replace(_BY_HEADER, zone=LINGERING, zone_mib=64)
 _IN_REDIS = replace(_BY_HEADER, in_redis=True)
+_REFUSE_MANY = replace(_BY_HEADER, zone=CLOSED)
+_FORWARDED_FOR = "X-Forwarded-For: 192.0.2.1"
+# By gateway, the headers that name the original request.
+_CHECKS = {
+    "nginx": (
+        "X-Original-Method: GET",
+        "X-Original-URL: http://example.com/",
+        "X-Real-IP: 192.0.2.1",
+    ),
+    "traefik": (
+        "X-Forwarded-Method: GET",
+        "X-Forwarded-Proto: http",
+        "X-Forwarded-Host: example.com",
+        "X-Forwarded-Uri: /",
+        _FORWARDED_FOR,
+    ),
+    "envoy": ("X-Forwarded-Proto: http", _FORWARDED_FOR),
+}
+
+
+def _check(gateway: str, outcome: str, zone: Zone) -> Scenario:
+    setup = replace(_BY_HEADER, zone=zone, decide_for=gateway)
+    requests = replace(_MANY_KEYS, headers=_CHECKS[gateway], has_ids=gateway == "nginx")
+    return Scenario(
+        f"check-{gateway}-{outcome}",
+        [
+            Contender(dripgate, setup, requests, f"a check for {gateway}"),
+            Contender(dripgate, _REFUSE_MANY, _MANY_KEYS, "refuse-many", most_cost=1.2),
+        ],
+    )
+
 
 SCENARIOS = [
     Scenario("forward", _each(PEERS, Setup(), _PLAIN, {nginx: 0.70, traefik: 3, baseline: 4.5})),
     Scenario("refuse", _each(PEERS, Setup(CLOSED), _PLAIN, {nginx: 0.60, traefik: 1})),
-    Scenario(
-        "refuse-many", _each(_PRODUCTS, replace(_BY_HEADER, zone=CLOSED), _MANY_KEYS, {nginx: 0.60})
-    ),
+    Scenario("refuse-many", _each(_PRODUCTS, _REFUSE_MANY, _MANY_KEYS, {nginx: 0.60})),
     Scenario("api", _each([dripgate, nginx], Setup(api=True), _API_CALLS, {nginx: 0.60})),
     Scenario("tls", _each([dripgate, nginx], Setup(tls=True), _PLAIN, {nginx: 0.40})),
     Scenario("logged", _each([dripgate, nginx], Setup(logged=True), _PLAIN, {nginx: 0.50})),
@@ -109,6 +138,8 @@ SCENARIOS = [
         )
         for kind in ("fixed", "adaptive")
     ),
+    *(_check(gateway, "admitted", OPEN) for gateway in _CHECKS),
+    *(_check(gateway, "refused", CLOSED) for gateway in _CHECKS),
     Scenario(
         "redis",
         [

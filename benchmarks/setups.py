@@ -39,6 +39,7 @@ class Setup:
     zone_mib: int = 10  # dripgate and nginx only
     routes: int = 1  # dripgate only: `/`, then `/app1/` and so on
     max_in_flight: Literal["fixed", "adaptive"] | None = None  # dripgate only; never reached
+    decide_for: str = ""  # dripgate only: it answers this gateway's checks, and forwards nothing
     # dripgate and nginx only:
     api: bool = False  # three such zones: by address, by header, and by a map of the header
     tls: bool = False

@@ -93,6 +93,8 @@ class _Rig:
             # Traefik admits a request that is half a second early, and holds it.
             is_due = time.monotonic() - self._started_s > contender.setup.zone.period_s - 1
             checks.refusing(load, forwarded, due=contender.keys if is_due else 0)
+        elif contender.setup.decide_for:
+            checks.admitting(load, forwarded)
         else:
             checks.forwarding(contender, load, forwarded)
         if self._redis:

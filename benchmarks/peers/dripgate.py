@@ -50,6 +50,8 @@ def launch(setup: Setup, ports: Ports, directory: Path) -> list[str]:
         settings["listen"] = [
             {"address": f"{HOST}:{ports.listen}", "tls": {"cert": pem, "key": pem}}
         ]
+    if setup.decide_for:
+        settings["listen"] = [{"address": f"{HOST}:{ports.listen}", "decide_for": setup.decide_for}]
     if setup.logged:
         settings["access_log"] = str(directory / access_log.FILE_NAME)
     if setup.max_in_flight:

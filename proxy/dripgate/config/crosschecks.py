@@ -23,6 +23,8 @@ from dripgate.engine.templates import Variable
 
 T = TypeVar("T")
 
+_DESTINATIONS = ["upstream", "respond"]
+
 
 def check_delay_or_nodelay(table: Table, problems: Problems) -> None:
     delay = table.given("delay")
@@ -67,18 +69,20 @@ def check_result_not_emptied(result: Node | None, problems: Problems) -> None:
         problems.add(result, 'could drop a limit; give ${env:NAME:-text}, or "" if that is meant')
 
 
-def check_destinations(root: Table, problems: Problems) -> None:
+def check_destinations(root: Table, route_keys: Collection[str], problems: Problems) -> None:
+    """A route needs none when no listener proxies."""
     listeners = entries_of(root.given("listen"))
     deciding = [each for each in listeners if isinstance(each, Table) and each.given("decide_for")]
     is_needed = not listeners or len(deciding) < len(listeners)
     for route in entries_of(root.given("routes")):
         if isinstance(route, Table):
-            _check_one_destination(route, is_needed, problems)
+            unknown = [key for key in route if key not in route_keys]
+            is_misspelt = any(closest(key, _DESTINATIONS) for key in unknown)
+            _check_one_destination(route, is_needed and not is_misspelt, problems)
 
 
 def _check_one_destination(route: Table, is_needed: bool, problems: Problems) -> None:
-    names = ["upstream", "respond"]
-    given = [name for name in names if route.given(name) is not None]
+    given = [name for name in _DESTINATIONS if route.given(name) is not None]
     advice = "Give one: upstream to forward, or respond to answer here."
     if len(given) == 2:
         problems.add_at(route.place, f"the route has both upstream and respond. {advice}")
@@ -86,7 +90,7 @@ def _check_one_destination(route: Table, is_needed: bool, problems: Problems) ->
         return
     elif (upstream := route.get(Text("upstream"))) is not None:
         problems.add(upstream, "is not an upstream; give an upstream's name or a URL")
-    elif not any(key.reported and closest(key, names) for key in route):
+    else:
         problems.add_at(route.place, f"the route has neither upstream nor respond. {advice}")
 
 

@@ -18,6 +18,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
@@ -134,13 +135,17 @@ class Section(BaseModel):
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         """Reports settings that conflict. It reads the text, so other errors do not hide these."""
 
+    @classmethod
+    def fields_by_key(cls) -> dict[str, FieldInfo]:
+        return {each.alias or name: each for name, each in cls.model_fields.items()}
+
     @model_validator(mode="before")
     @classmethod
     def _read(cls, node: Node, info: ValidationInfo) -> dict[str, Node]:
         scope = scope_of(info)
         if cls.shorthand and not isinstance(node, Table):
             return {cls.shorthand: node}
-        fields = {each.alias or name: each for name, each in cls.model_fields.items()}
+        fields = cls.fields_by_key()
         table = scope.table(node, f"{{{next(iter(fields))}: ...}}")
 
         misspelt = set()

@@ -204,7 +204,7 @@ class Config(Section):
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         check_admin_has_own_port(table, problems)
-        check_destinations(table, problems)
+        check_destinations(table, list(Route.fields_by_key()), problems)
         check_distinct_listeners(table, problems)
         check_distinct_routes(table, problems)
         check_limits(table, problems)
@@ -231,6 +231,10 @@ class Config(Section):
     @property
     def deciding_listeners(self) -> list[Listener]:
         return [listener for listener in self.listen if listener.decide_for]
+
+    @property
+    def proxies_anything(self) -> bool:
+        return len(self.deciding_listeners) < len(self.listen)
 
     @property
     def files(self) -> set[Path]:

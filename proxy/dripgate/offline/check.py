@@ -9,6 +9,7 @@ from dripgate.config.policy import policy_of
 from dripgate.config.routes import Route
 from dripgate.config.settings import Config
 from dripgate.config.warnings.bodies import body_variables_of
+from dripgate.config.warnings.gateways import left_out_by_gateways
 from dripgate.engine.policy import (
     DenyRule,
     Policy,
@@ -31,9 +32,8 @@ MAX_PROXIES_SHOWN = 100
 
 
 def describe(config: Config) -> str:
-    addresses = ", ".join(str(listener.address) for listener in config.listen)
     policy, queued = policy_of(config), config.queued_upstreams
-    lines = [f"Listens on {addresses}.", _describe_clients(config)]
+    lines = [*_describe_listeners(config)]
     lines += _describe_underscores(config, policy)
     lines += describe_jwt(config.jwt)
     if policy.deny:
@@ -49,8 +49,21 @@ def describe(config: Config) -> str:
         if not uses:
             is_queued = route.upstream in queued
             lines.append("  No limit but its upstream's." if is_queued else "  No limit.")
+        if config.deciding_listeners and (names := left_out_by_gateways(limited, policy)):
+            lines.append(f"  A gateway's check cannot report what these need: {', '.join(names)}.")
     lines += describe_upstreams(config)
     return "\n".join(lines)
+
+
+def _describe_listeners(config: Config) -> Iterator[str]:
+    if addresses := [str(each.address) for each in config.listen if not each.decide_for]:
+        yield f"Listens on {', '.join(addresses)}."
+        yield _describe_clients(config)
+    for each in config.deciding_listeners:
+        yield f"Decides for {each.decide_for} on {each.address}, and forwards nothing there."
+    if config.deciding_listeners:
+        askers = "on loopback or in trusted_proxies" if config.trusted_proxies else "on loopback"
+        yield f"A gateway {askers} may ask. A request that matches no route is admitted."
 
 
 def _describe_clients(config: Config) -> str:

@@ -22,7 +22,8 @@ def about_hosts(config: Config) -> Iterator[str]:
 
 def about_unused(config: Config, policy: Policy) -> Iterator[str]:
     if not config.routes:
-        yield "routes: there are none, so every request gets 404."
+        fate = "gets 404" if config.proxies_anything else "is admitted"
+        yield f"routes: there are none, so every request {fate}."
     used = {use.name for route in policy.routes for use in route.uses}
     for name in config.zones:
         if name not in used:

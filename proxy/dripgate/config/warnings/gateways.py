@@ -1,0 +1,59 @@
+"""Limits that do not work behind the gateway for which a listener decides."""
+
+from collections.abc import Iterator
+
+from dripgate.config.settings import Config
+from dripgate.engine.plans import terms_of
+from dripgate.engine.policy import Policy, RoutePolicy, ZoneUse
+from dripgate.limits.units import describe_duration
+
+# How long each waits for the answer to a check, in its file in `config/gateways/`.
+WAIT_MS = {"nginx": 60_000, "traefik": 30_000, "envoy": 200}
+
+
+def about_gateways(config: Config, policy: Policy) -> Iterator[str]:
+    if not config.deciding_listeners:
+        return
+    yield from _about_peers(config)
+    gateways = [each.decide_for for each in config.deciding_listeners if each.decide_for in WAIT_MS]
+    for route in policy.routes:
+        for use in route.for_gateway(policy.maps).uses:
+            yield from (
+                _too_long(use, name) for name in gateways if _delay_ms(use) >= WAIT_MS[name]
+            )
+        if not config.proxies_anything:
+            for name in left_out_by_gateways(route, policy):
+                yield f"{name}: it does nothing, as a gateway's check cannot report what it needs."
+
+
+def left_out_by_gateways(route: RoutePolicy, policy: Policy) -> list[str]:
+    kept = route.for_gateway(policy.maps)
+    return [
+        *(rule.name for rule in route.deny if rule not in kept.deny),
+        *(f"zone {use.name}" for use in route.uses if use not in kept.uses),
+        *(["max_body_size"] if route.max_body_bytes else []),
+    ]
+
+
+def _about_peers(config: Config) -> Iterator[str]:
+    for listener in config.deciding_listeners:
+        host = listener.address.host
+        if not (config.trusted_proxies or host in ("localhost", "::1") or host.startswith("127.")):
+            yield (
+                f"listen {listener.address}: only a gateway on loopback may ask. "
+                "List any other in trusted_proxies."
+            )
+
+
+def _delay_ms(use: ZoneUse) -> int:
+    """The longest, on any plan."""
+    rules = [use.rule, *(terms_of(use, plan).rule for plan in use.zone.plans.amounts)]
+    return 0 if use.dry_run else max(rule.longest_wait_ms for rule in rules)
+
+
+def _too_long(use: ZoneUse, gateway: str) -> str:
+    return (
+        f"zone {use.name}: a request may wait up to {describe_duration(_delay_ms(use))}, and "
+        f"{gateway} gives up on a check after {describe_duration(WAIT_MS[gateway])}, as if "
+        "dripgate were down. Refuse such requests, or shorten their wait."
+    )
