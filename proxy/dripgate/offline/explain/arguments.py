@@ -66,6 +66,7 @@ def read_request(
     if config.allow_underscores:
         seen = NamesWithUnderscores(config.client_ip_header).admit(head)
     request = Request(client, head.method, scheme, host, target, seen, max(0, head.body_bytes))
+    request.is_check = not config.proxies_anything
 
     lines = [f"{request.method} {scheme}://{host}{target}", f"  From {client.text}{origin_note}."]
     if request.uri != target.partition("?")[0]:

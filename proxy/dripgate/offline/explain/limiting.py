@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from dripgate.config.settings import Config
+from dripgate.config.warnings.gateways import left_out_by_gateways
 from dripgate.engine.body_variables import read_body_variables
 from dripgate.engine.conditions import Condition
 from dripgate.engine.costs import CostTooHighError
@@ -59,8 +60,10 @@ class Limiting:
                 break
         if route and not self.ticket.refusal:
             yield from self._zones(route)
-        else:
+        elif self.ticket.refusal:
             yield from self._refusal(route)
+        else:
+            yield "The gateway is told to admit it, and no limit applies."
 
     def _about_body(self, route: ActiveRoute | None) -> Iterator[str]:
         if self._body is None or route is None:
@@ -130,7 +133,11 @@ class Limiting:
         for each in route.uses:
             charge = charges.get(each.use.name)
             yield from _paragraph(self._applied(each, charge) if charge else self._skipped(each))
-        used = {each.use.name for each in route.uses}
+        policy = self._limiter.policy
+        whole = policy.routes[route.index]
+        if self._request.is_check and (names := left_out_by_gateways(whole, policy)):
+            yield f"A gateway's check cannot report what these need: {', '.join(names)}."
+        used = {use.name for use in whole.uses}
         if dropped := [limit.zone for limit in self._config.limits if limit.zone not in used]:
             yield f"The route has inherit: false, which drops {', '.join(dropped)}."
         yield self._summary()

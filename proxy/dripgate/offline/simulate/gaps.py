@@ -52,8 +52,18 @@ def unjudged_zones(policy: Policy, logged_fields: Set[str]) -> dict[str, str]:
     }
 
 
+def zones_unseen_by_gateways(policy: Policy) -> dict[str, str]:
+    """Likewise for the zones that no check is charged in."""
+    seen = {use.name for route in policy.routes for use in route.for_gateway(policy.maps).uses}
+    return {
+        name: "a gateway's check cannot report what it needs"
+        for name in policy.zones
+        if name not in seen and policy.uses_of(name)
+    }
+
+
 def unjudged_rules(policy: Policy, logged_fields: Set[str]) -> dict[str, str]:
-    """Likewise for deny rules."""
+    """Returns each deny rule that cannot be replayed from this log, with the reason."""
     reasons = {}
     for rule in policy.deny_rules:
         routes = [] if rule in policy.deny else [r for r in policy.routes if rule in r.deny]

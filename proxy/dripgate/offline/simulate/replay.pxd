@@ -27,6 +27,7 @@ cdef class Schedule:
     cpdef _end(self, Ticket ticket, dict costs)
 
 cdef class Replay:
+    cdef bint _are_checks
     cdef readonly object costs, store
     cdef Limiter _limiter, _without_state
     cdef readonly Schedule schedule

@@ -160,6 +160,7 @@ class Replay:
         self._limiter = Limiter(policy, self.store, delay_queue)
         self._without_state = Limiter(policy, EmptyStore())
         self._forwards = [route.respond is None for route in config.routes]
+        self._are_checks = not config.proxies_anything
         self._host = host
         self._scheme = scheme
         self.waits_cut_short = 0
@@ -221,7 +222,7 @@ class Replay:
         host = host_of(authority) if authority else self._host
         headers = CIMultiDict(entry.headers) if entry.headers else NO_HEADERS
         request = Request(entry.address, entry.method, self._scheme, host, target, headers)
-        request.claims = entry.claims
+        request.claims, request.is_check = entry.claims, self._are_checks
         return request
 
 

@@ -93,6 +93,8 @@ class _Simulation:
         given = {"host": options.host, "scheme": options.scheme}
         self.logged_fields = parser.logged_fields | {name for name, value in given.items() if value}
         self._unjudged = gaps.unjudged_zones(policy, self.logged_fields)
+        if not config.proxies_anything:
+            self._unjudged |= gaps.zones_unseen_by_gateways(policy)
         self._unjudged_rules = gaps.unjudged_rules(policy, self.logged_fields)
         self._rules = [rule for rule in policy.deny_rules if rule.name not in self._unjudged_rules]
         self.zones = {
