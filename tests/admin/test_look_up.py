@@ -100,6 +100,35 @@ async def test_a_node_finds_another_nodes_refusals_or_says_that_it_could_not(nod
     assert "refuse every request with 503" in answer["warnings"][-1]
 
 
+async def test_a_requests_id_finds_its_refusal_on_any_node(node, redis, prefix):
+    yaml = f"""
+        request_id: X-Request-Id
+        redis: {{url: '{redis.url}', prefix: {prefix}, timeout: 5s}}
+        deny: [{{when: {{$uri: /denied}}}}]
+        zones: {{z: {{key: $http_x_api_key, rate: 1r/h}}}}
+        limits: z
+    """
+    asked, other = await asyncio.gather(node(yaml, ONE_WORKER), node(yaml, ONE_WORKER))
+    options = {"headers": {"X-Api-Key": "sesame-0123456789"}, "client": ALICE}
+    passed, first, second, denied = [
+        (await other.get(target, **options)).header("x-request-id")
+        for target in ("/", "/", "/", "/denied")
+    ]
+    for proxy, request_id in (asked, first), (other, second):
+        answer = await proxy.admin.look_up(request_id)
+        (refusal,) = answer["refusals"]
+        assert (refusal["zone"], refusal["count"], refusal["has_request"]) == ("z", 2, True)
+        assert (states(answer), answer["warnings"]) == (["refused"], [])
+        assert bool(refusal["node"]) == (proxy is asked)
+    (refusal,) = (await asked.admin.look_up(denied))["refusals"]
+    assert (refusal["rule"], refusal["address"]) == ("deny 1", ALICE)
+    by_address = (await asked.admin.look_up(ALICE))["refusals"]
+    assert [each["has_request"] for each in by_address] == [False, False]
+    answer = await asked.admin.look_up(passed)
+    assert answer["refusals"] == []
+    assert "it was not refused" in answer["warnings"][-1]
+
+
 async def test_the_read_token_may_use_only_what_changes_nothing(node):
     admin = "\nadmin: {listen: '127.0.0.1:0', token: sesame, read_token: reader}"
     proxy = await node("zones: {z: {key: $remote_addr, rate: 1r/h}}\nlimits: z", admin)

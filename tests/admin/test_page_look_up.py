@@ -290,3 +290,21 @@ async def test_from_another_address_only_a_token_opens_the_page(unshare, tmp_pat
     async with running(*command, tmp_path, cwd=ROOT, **pipes) as process:
         output = await process.stdout.read()
         assert await process.wait() == 0, output.decode()
+
+
+async def test_a_requests_id_finds_what_refused_it(node, page):
+    zones = {"z": "key: $http_x_api_key, rate: 1r/h"}
+    more = "request_id: X-Request-Id\ndeny: [{when: {$uri: /denied}, status: 451}]"
+    proxy = await node(limited(zones, more), ONE_WORKER)
+    passed, refused, _, denied = [
+        (await proxy.get(target, headers=KEY, client=ALICE)).header("x-request-id")
+        for target in ("/z", "/z", "/z", "/denied")
+    ]
+    await page.open(proxy)
+    await page.look_up(refused, "This request got 429: over the limit in z")
+    await page.shows("#summary", "Refused for 1 h, by z on /z")
+    await page.shows("#refusals", "includes this request")
+    await page.shows("#refusals", f"from {ALICE}")
+    await page.look_up(denied, "This request got 451: denied by deny 1")
+    await page.look_up(passed, "No record of this")
+    await page.shows("#warnings", "it was not refused")

@@ -1,5 +1,6 @@
 """The record of refusals: what enters it, who gives way, and how it is searched."""
 
+import json
 import pickle
 from ipaddress import ip_network
 from itertools import pairwise
@@ -9,6 +10,7 @@ import pytest
 from dripgate.telemetry import refusal_batch, refusal_log, refusal_messages
 from dripgate.telemetry.refusal_batch import RefusalBatch
 from dripgate.telemetry.refusal_log import KEPT_FOR_MS, RefusalLog, RefusalQuery
+from dripgate.telemetry.refused_ids import RefusedIds, hash_of_id
 from dripgate.telemetry.server_states import FRESH_FOR_MS, ServerView, state_of
 from tests.support.limiter import make_request
 
@@ -102,6 +104,57 @@ def test_a_key_leads_to_its_addresses_but_not_to_their_other_keys(limiter):
     (there,) = refusal_messages.decode_refusals(message, NOW_MS + 60_000)
     assert (there.node, there.fingerprint) == ("here", mine.fingerprint)
     assert there.until_ms == mine.until_ms + 60_000
+
+
+def by_id(log, request_id, now_ms=NOW_MS):
+    return log.search(RefusalQuery(None, (), hash_of_id(request_id, None)), now_ms)
+
+
+@pytest.mark.parametrize("reports_every", [50, 10_000], ids=["in the log", "in a worker"])
+@pytest.mark.parametrize("flood", [*FLOODS, "one client"])
+def test_a_floods_ids_give_way_to_a_quiet_clients(limiter, monkeypatch, flood, reports_every):
+    monkeypatch.setattr(refusal_log, "MAX_REFUSALS", 200)
+    monkeypatch.setattr(refusal_log, "KEPT_PER_SHARD", 13)
+    monkeypatch.setattr(refusal_log, "MAX_IDS", 20_000 if flood in FLOODS else 1000)
+    monkeypatch.setattr(refusal_batch, "MAX_IDS", 20_000 if flood in FLOODS else 1000)
+    limits, batch, log = limiter(ZONES), RefusalBatch(), RefusalLog()
+
+    def send(client, target, request_id):
+        batch.note(limits.check(make_request(target, client), NOW_MS), client, request_id)
+
+    for n in range(4):
+        send(QUIET, "/?key=quiet", f"quiet-{n}")
+    for n in range(1, refusal_batch.MAX_ENTRIES + 100):
+        for attempt in "ab":
+            send(*FLOODS.get(flood, lambda _: ("192.0.2.1", "/denied"))(n), f"loud-{n}{attempt}")
+        if n % reports_every == 0:
+            log.add(batch.take())
+    last = batch.take()
+    log.add(last)
+    assert last.id_hashes.keys() == last.entries.keys()
+    assert [len(by_id(log, f"quiet-{n}")) for n in range(4)] == [0, 1, 1, 1]
+    assert by_id(log, "quiet-1")[0].address == QUIET
+    assert sum(len(by_id(log, f"loud-{n}b")) for n in range(1, 2100, 7)) < 150
+    assert by_id(log, "quiet-1", NOW_MS + KEPT_FOR_MS) == []
+
+
+def test_those_with_the_most_ids_lose_their_oldest():
+    ids, hashes = RefusedIds(100), [hash_of_id(str(n), None) for n in range(101)]
+    for n, each in enumerate(hashes):
+        ids.add("few" if n < 6 else "many" if n < 41 else "most", each)
+    assert len(ids) == 50
+    kept = [n for n, each in enumerate(hashes) if ids.subjects_with(each)]
+    assert kept == [*range(6), *range(19, 41), *range(79, 101)]
+
+
+def test_an_older_nodes_messages_are_understood(limiter):
+    assert refusal_messages.decode_query(b'{"range": null, "keys": []}') == (None, [], b"")
+    limits, batch, log = limiter(ZONES), RefusalBatch(), RefusalLog()
+    refuse(limits, batch, QUIET, "/denied")
+    log.add(batch.take())
+    message = json.loads(refusal_messages.encode_refusals(list(log), "", NOW_MS))
+    del message["refusals"][0]["has_request"]
+    assert refusal_messages.decode_refusals(json.dumps(message).encode(), NOW_MS) == list(log)
 
 
 @pytest.mark.parametrize("message", [b"", b"[]", b"{}", b'{"refusals": [{}], "range": "x"}'])

@@ -91,7 +91,7 @@ def test_a_configuration_is_frozen_and_survives_pickling(config):
 
 def test_a_relative_path_starts_from_the_folder_of_the_file():
     config = parse_config("access_log: logs/a.jsonl", origin=Path("/etc/gate/main.yaml"))
-    assert config.access_log == Path("/etc/gate/logs/a.jsonl")
+    assert config.access_log.to == Path("/etc/gate/logs/a.jsonl")
 
 
 def test_variables_are_followed_through_maps_but_captures_are_not_variables():

@@ -9,6 +9,7 @@ from dripgate.engine.policy import ZonePolicy
 from dripgate.stores.redis.wire import KeyNames
 from dripgate.stores.store import KeyOrFingerprint, Store, label_of, stored_key
 from dripgate.telemetry.refusal_log import RecordedRefusal
+from dripgate.telemetry.refused_ids import hash_of_id
 
 
 @dataclass
@@ -33,6 +34,9 @@ class KeyFinder:
         self._store = store
         fleet = runtime.config.fleet
         self._fleet_names = KeyNames(fleet.prefix, fleet.secret) if fleet else None
+
+    def hash_of_request_id(self, text: str) -> bytes:
+        return hash_of_id(text, self._fleet_names.fingerprint if self._fleet_names else None)
 
     def of_text(self, zone: ZonePolicy, key: str) -> FoundKey:
         fingerprints = self._store.fingerprints(zone.spec, key)

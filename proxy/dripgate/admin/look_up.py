@@ -4,6 +4,7 @@ It shows only keys of which there is a record: a refusal, a count, a ban or an o
 """
 
 import asyncio
+import re
 from ipaddress import ip_network
 from typing import Any
 
@@ -24,6 +25,8 @@ from dripgate.telemetry.refusal_log import (
 )
 
 MAX_KEYS_PER_ZONE = 10
+# The ids that dripgate, nginx and Envoy make.
+MADE_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f-]{36}")
 
 DURING_AN_OUTAGE = {
     "local": "Its zones show only what this node has counted since, against its share.",
@@ -85,7 +88,7 @@ class LookUp:
         """This node's refusals and the others', newest first."""
         network = next(filter(None, (each.client_network for each in self._readings)), None)
         wanted = {each for key in keys for each in key.fingerprints}
-        query = RefusalQuery(network, wanted)
+        query = RefusalQuery(network, wanted, self._finder.hash_of_request_id(self._typed.text))
         found = self._runtime.totals.refusals.search(query, self._runtime.clock.now_ms())
         try:
             elsewhere, self._silent_nodes = await self._runtime.peers.search(query)
@@ -97,7 +100,9 @@ class LookUp:
             found = [
                 each
                 for each in found
-                if not is_of_a_key(each) or {each.fingerprint, each.alias} & wanted
+                if each.has_request
+                or not is_of_a_key(each)
+                or {each.fingerprint, each.alias} & wanted
             ]
         return sorted(found, key=lambda each: -each.last_ms)
 
@@ -172,6 +177,10 @@ class LookUp:
             warnings.append(
                 "Look up their address too: refusals by address or by a rule are found only by it."
             )
+        if self._config.request_id and not refusals and MADE_ID.fullmatch(typed.text):
+            warnings.append(
+                "If this is a request's id, it was not refused, or is no longer on record."
+            )
         if typed.has_expired(self._runtime.clock.now_ms()):
             warnings.append("This token has expired.")
         for zone in zones:
@@ -206,4 +215,5 @@ def _shown_refusal(refusal: RecordedRefusal, now_ms: int) -> dict[str, Any]:
         "status": None if refusal.dry_run else refusal.status,
         "left_ms": max(0, refusal.until_ms - now_ms),
         "node": refusal.node or None,
+        "has_request": refusal.has_request,
     }

@@ -24,7 +24,7 @@ from dripgate.engine.policy import (
     reads_llm_usage,
     variables_shown_in,
 )
-from dripgate.engine.templates import Variable
+from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import LLM_ESTIMATE, Phase, built_in
 from dripgate.limits.plan_marks import number_plans
 from dripgate.stores.store import ZoneSpec
@@ -36,9 +36,12 @@ def policy_of(config: Config) -> Policy:
     zones = {name: _zone(config, name, name in reserving, maps) for name in config.zones}
     deny = _deny_rules(config.deny, "deny")
     routes = tuple(_route(config, route, deny, zones, maps) for route in config.routes)
-    return Policy(
-        routes, zones, maps, config.max_delayed, deny, jwt=config.jwt.policy if config.jwt else None
-    )
+    jwt = config.jwt.policy if config.jwt else None
+    return Policy(routes, zones, maps, config.max_delayed, deny, jwt, _log_fields(config))
+
+
+def _log_fields(config: Config) -> dict[str, Template]:
+    return config.access_log.fields if config.access_log.to else {}
 
 
 def _deny_rules(rules: tuple[Deny, ...], place: str) -> tuple[DenyRule, ...]:
@@ -146,6 +149,7 @@ def _route(
         route.max_inspected_bytes or config.max_inspected_bytes,
         frozenset(name for value in headers for name in value.variables),
         frozenset(upstream.queue.variables if upstream and upstream.max_in_flight else ()),
+        frozenset(name for value in _log_fields(config).values() for name in value.variables),
     )
 
 

@@ -1,11 +1,16 @@
 """The top level of the configuration, and what a route inherits from it besides limits."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, ValidationInfo, model_validator
 
+from dripgate.config.access_log import (
+    NO_ACCESS_LOG,
+    AccessLogSettings,
+    RequestIdHeader,
+    check_request_id,
+)
 from dripgate.config.addresses import DEFAULT_LISTEN, parse_address, parse_server_url
 from dripgate.config.admin import Admin
 from dripgate.config.algorithms import AnyZone
@@ -22,18 +27,15 @@ from dripgate.config.crosschecks import (
 from dripgate.config.deny import DenyRules
 from dripgate.config.jwt import Jwt
 from dripgate.config.maps import Maps
-from dripgate.config.nodes import Node, Table
+from dripgate.config.nodes import Table
 from dripgate.config.overload import check_queue_count
-from dripgate.config.problems import BadValueError, Problems, closest, did_you_mean
+from dripgate.config.problems import BadValueError, Problems
 from dripgate.config.redis import Redis
 from dripgate.config.refusals import Cors, HeaderStyle, Refusal
 from dripgate.config.routes import Route
 from dripgate.config.section import (
-    ANY_SCALAR,
     Listed,
     Named,
-    Read,
-    Scope,
     Section,
     parsed_by,
     scope_of,
@@ -54,15 +56,11 @@ from dripgate.config.values import (
     Switch,
     parse_choice,
     parse_header_name,
-    parse_path,
 )
 from dripgate.sockets import SocketAddress
 from dripgate.stores.redis.settings import RedisSettings
 
 MAX_WORKERS = 256
-
-LogDestination = Path | Literal["stdout"] | None
-
 
 DecideFor = Literal["nginx", "traefik", "caddy", "envoy", "envoy_grpc"]
 
@@ -101,25 +99,6 @@ class Timeouts(Section):
     read_ms: DurationMs = Field(60_000, alias="read", description="For more of the response.")
     tunnel_ms: DurationMs = Field(3_600_000, alias="tunnel", description="On a silent WebSocket.")
     drain_ms: DurationMs = Field(30_000, alias="drain", description="For requests, at shutdown.")
-
-
-def _parse_access_log(text: str, folder: Path) -> LogDestination:
-    word = text.strip().lower()
-    if word in ("off", "no", "false", "none"):
-        return None
-    if word == "stdout":
-        return "stdout"
-    # A typo here would silently create a file of that name.
-    if not re.search(r"/|\.\w", word):
-        raise BadValueError(
-            "is not a place for the log; write off, stdout or a file's path, such as ./access",
-            did_you_mean(closest(word, ["off", "stdout"])),
-        )
-    return parse_path(text, folder)
-
-
-def _read_access_log(node: Node, scope: Scope) -> LogDestination:
-    return scope.parse(node, _parse_access_log, scope.folder)
 
 
 def _parse_workers(text: str) -> int | None:
@@ -167,9 +146,8 @@ class Config(Section):
     headers: HeaderStyle = Field("ietf", description="ietf, x-ratelimit or none.")
     refusal: Refusal | None = Field(None, description="A body of your own for refusals.")
     cors: Cors | None = Field(None, description="Origins whose pages may read refusals.")
-    access_log: Annotated[LogDestination, Read(_read_access_log, ANY_SCALAR)] = Field(
-        None, description="off, stdout or a file's path."
-    )
+    access_log: AccessLogSettings = Field(NO_ACCESS_LOG, description="Where requests are logged.")
+    request_id: RequestIdHeader = Field(None, description="The header for each request's id.")
     max_delayed: Count = Field(10_000, description="Requests that may wait at once, per worker.")
     max_connections: Positive = Field(20_000, description="Open client connections, per worker.")
     max_connections_per_address: Positive | None = Field(
@@ -210,6 +188,7 @@ class Config(Section):
         check_limits(table, problems)
         check_proxy_protocol_has_peers(table, problems)
         check_queue_count(table, problems)
+        check_request_id(table, problems)
         check_stores_exist(table, problems)
 
     @model_validator(mode="after")

@@ -1,8 +1,9 @@
 """Reads from a body the variables that a route uses, so that the rest need not be kept."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NoReturn
 
+from dripgate.engine.key_shape import shortened
 from dripgate.engine.request import BadRequestError, Request
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
 from dripgate.engine.variables import BODY_FIELDS, LLM_ESTIMATE
@@ -28,6 +29,21 @@ def read_body_variables(request: Request, variables: Iterable[str], data: bytes)
         except UnreadableBodyError as error:
             values[variable] = _Unreadable(str(error))
     request.body = values
+
+
+def kept_of(
+    body: Mapping[str, Sequence[str]], for_costs: Set[str], for_log: Iterable[str]
+) -> dict[str, Sequence[str]]:
+    """What a request holds of its body's variables once it has been decided."""
+    kept = {name: _for_log(body[name]) for name in for_log if name in body}
+    return kept | {name: body[name] for name in body.keys() & for_costs}
+
+
+def _for_log(values: Sequence[str]) -> Sequence[str]:
+    """Two different values are enough to show that it is ambiguous."""
+    if isinstance(values, _Unreadable):
+        return values
+    return [shortened(each) for each in list(dict.fromkeys(values))[:2]]
 
 
 def _values_of(variable: str, body: Body, request: Request) -> Sequence[str]:

@@ -17,7 +17,7 @@ cdef class Limiter:
     cdef BanCheck _bans
     cdef Router _router
     cdef readonly TokenReader tokens
-    cdef bint _deny_reads_claims
+    cdef bint _unrouted_reads_claims
 
     @cython.locals(route=ActiveRoute, reads_claims=bint)
     cpdef Ticket check(self, Request request, long long now_ms)

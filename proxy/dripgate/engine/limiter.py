@@ -2,7 +2,7 @@
 
 from dripgate.engine.allowances import Allowance, look_up, stored_keys
 from dripgate.engine.ban_check import BanCheck
-from dripgate.engine.body_variables import are_dry_runs, read_body_variables
+from dripgate.engine.body_variables import are_dry_runs, kept_of, read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.overrides import ZoneOverrides
@@ -25,9 +25,9 @@ class Limiter:
     __slots__ = (
         "_bans",
         "_delay_queue",
-        "_deny_reads_claims",
         "_max_delayed",
         "_router",
+        "_unrouted_reads_claims",
         "deny",
         "policy",
         "readers",
@@ -61,7 +61,9 @@ class Limiter:
         self.deny = tuple([rules[rule] for rule in policy.deny])
         self.tokens = TokenReader(policy, readers) if policy.jwt else None
         in_deny = [name for rule in policy.deny for name in rule.variables]
-        self._deny_reads_claims = bool(claims_behind(in_deny, policy.maps))
+        self._unrouted_reads_claims = bool(
+            claims_behind(policy.log_variables.union(in_deny), policy.maps)
+        )
 
         # Routes with equal uses share them, so that a thousand routes fit the processor's cache.
         active = {
@@ -82,7 +84,7 @@ class Limiter:
             route = route.for_gateway or self._narrow_for_gateway(route)
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
         request.server_name = CATCH_ALL_SERVER if route is None else route.server_name
-        reads_claims = self._deny_reads_claims if route is None else route.reads_claims
+        reads_claims = self._unrouted_reads_claims if route is None else route.reads_claims
         if reads_claims and request.claims is None and self.tokens is not None:
             ticket.needs_claims = not self.tokens.attach_claims(request, now_ms)
             if ticket.needs_claims:
@@ -131,9 +133,7 @@ class Limiter:
         if request.body:
             if request.prompt_tokens is not None:
                 ticket.llm_estimate = int(request.body[LLM_ESTIMATE.name][0])
-            request.body = {
-                name: request.body[name] for name in request.body.keys() & route.cost_variables
-            }
+            request.body = kept_of(request.body, route.cost_variables, route.logged_body_variables)
         if charges is None:
             ticket.withdraw(now_ms)
         else:

@@ -1,7 +1,7 @@
 """What a limiter enforces: the configuration with every default and override resolved."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -197,6 +197,8 @@ class RoutePolicy:
     # The variables and maps in the headers that it sets, and those that its upstream's queue reads.
     header_variables: frozenset[str] = frozenset()
     queue_variables: frozenset[str] = frozenset()
+    # Those in the access log's fields, which decide nothing.
+    log_variables: frozenset[str] = frozenset()
 
     @property
     def forwarding_variables(self) -> frozenset[str]:
@@ -217,7 +219,8 @@ class RoutePolicy:
             and phase_of(use.variables, maps) == Phase.HEAD
         )
         deny = tuple(rule for rule in self.deny if phase_of(rule.variables, maps) == Phase.HEAD)
-        return RoutePolicy(self.name, self.hosts, self.path, uses, None, "", deny, 0)
+        narrowed = RoutePolicy(self.name, self.hosts, self.path, uses, None, "", deny, 0)
+        return replace(narrowed, log_variables=self.log_variables)
 
     def without_dry_runs(self) -> "RoutePolicy":
         uses = tuple(use for use in self.uses if not use.dry_run)
@@ -240,13 +243,19 @@ class Policy:
     # The top level's, which also hold where no route matches.
     deny: tuple[DenyRule, ...] = ()
     jwt: JwtPolicy | None = None
+    # The access log's own fields, by name.
+    log_fields: Mapping[str, Template] = field(default_factory=dict)
+
+    @property
+    def log_variables(self) -> set[str]:
+        return {name for template in self.log_fields.values() for name in template.variables}
 
     @property
     def claim_names(self) -> set[str]:
-        """The claims that any route or rule reads."""
+        """The claims that any route, rule or field of the log reads."""
         names = [route.variables | route.forwarding_variables for route in self.routes]
         return claims_behind(
-            set().union(*names, *[each.variables for each in self.deny]), self.maps
+            self.log_variables.union(*names, *[each.variables for each in self.deny]), self.maps
         )
 
     @property

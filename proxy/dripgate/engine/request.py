@@ -1,5 +1,6 @@
 """A request as limits see it: one spelling of its host and of its path."""
 
+import os
 import re
 from binascii import unhexlify
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,7 @@ class Request:
         "declared_bytes",
         "headers",
         "host",
+        "id",
         "is_check",
         "method",
         "prompt_tokens",
@@ -55,9 +57,6 @@ class Request:
         "target",
         "uri",
     )
-
-    # Known once a route is chosen.
-    server_name: str
 
     def __init__(
         self,
@@ -75,6 +74,10 @@ class Request:
         self.host = host
         self.target = target
         self.headers = headers
+        # Known once a route is chosen.
+        self.server_name = ""
+        # Empty until something needs it.
+        self.id = ""
         # Whether another gateway serves it, and only asks.
         self.is_check = False
         # The length of the body, if the request says it.
@@ -92,6 +95,11 @@ class Request:
         if "?" in target:
             path, _, self.args = target.partition("?")
         self.uri = normalize_path(path) if "%" in path or "//" in path or "/." in path else path
+
+
+def make_request_id() -> str:
+    """As in nginx: sixteen random bytes, in hex."""
+    return os.urandom(16).hex()
 
 
 @lru_cache(maxsize=1024)

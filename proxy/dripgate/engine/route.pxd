@@ -8,7 +8,7 @@ cdef class ActiveRoute:
     cdef readonly long long max_body_bytes, max_inspected_bytes
     cdef readonly tuple deny, uses
     cdef public ActiveRoute for_gateway
-    cdef readonly object body_variables, cost_variables
+    cdef readonly object body_variables, cost_variables, logged_body_variables
     cdef readonly bint enforces_claims, has_variable_costs, is_metered, reads_claims
 
     @cython.locals(each=ActiveUse)

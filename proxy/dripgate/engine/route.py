@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dripgate.engine.policy import MapPolicy, RoutePolicy, claims_behind, variables_behind
 from dripgate.engine.selectors import ActiveDenyRule, ActiveUse
-from dripgate.engine.variables import Phase, built_in
+from dripgate.engine.variables import BODY_FIELDS, Phase, built_in
 from dripgate.limits.rule import Lifetime
 
 # nginx's conventional name for the server that takes whatever host is left.
@@ -21,6 +21,7 @@ class ActiveRoute:
         "has_variable_costs",
         "index",
         "is_metered",
+        "logged_body_variables",
         "max_body_bytes",
         "max_inspected_bytes",
         "name",
@@ -52,7 +53,13 @@ class ActiveRoute:
         self.has_variable_costs = False in [use.has_fixed_cost for use in policy.uses]
         behind = variables_behind(policy.variables, maps)
         self.body_variables = [name for name in behind if built_in(name).phase == Phase.BODY]
-        self.reads_claims = bool(claims_behind(behind | policy.forwarding_variables, maps))
+        logged = variables_behind(policy.log_variables, maps)
+        # The log gets fields of a body that is read anyway, and never causes one to be read.
+        self.logged_body_variables = [name for name in logged if built_in(name).phase == Phase.BODY]
+        if self.body_variables:
+            more = logged - behind
+            self.body_variables += [name for name in more if built_in(name) is BODY_FIELDS]
+        self.reads_claims = bool(claims_behind(behind | logged | policy.forwarding_variables, maps))
         self.enforces_claims = self.reads_claims and bool(
             claims_behind(policy.without_dry_runs().variables | policy.forwarding_variables, maps)
         )

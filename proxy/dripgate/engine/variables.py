@@ -14,6 +14,7 @@ from dripgate.engine.request import (
     NotYetKnownError,
     Request,
     Response,
+    make_request_id,
     percent_decode,
 )
 from dripgate.tokens.claims import AMBIGUOUS_CLAIMS, NO_CLAIMS, Claims
@@ -128,6 +129,12 @@ def _bearer_tokens(_: str) -> ValuesReader:
     return lambda request: [token_of(each) for each in request.headers.getall("authorization", ())]
 
 
+def _request_id(request: Request) -> str:
+    if not request.id:
+        request.id = make_request_id()
+    return request.id
+
+
 def _claims(request: Request) -> Claims:
     claims = request.claims
     if claims is AMBIGUOUS_CLAIMS:
@@ -213,7 +220,7 @@ _OF_THE_FIRST_RELEASE = (
         read_all=_headers,
         is_client_text=True,
         is_secret=True,
-        public_members=("user_agent", "origin", "content_type"),
+        public_members=("user_agent", "origin", "content_type", "traceparent"),
         may_be_empty=True,
         header=_header_name,
     ),
@@ -254,6 +261,7 @@ REGISTRY = (
         may_be_empty=True,
         header=lambda _: "authorization",
     ),
+    BuiltIn("request_id", _single(_request_id)),
     CLAIMS,
     BODY_FIELDS,
     LLM_ESTIMATE,

@@ -4,6 +4,7 @@ from dripgate.engine.request cimport Request
 from dripgate.engine.ticket cimport Ticket
 from dripgate.frontends.checks.dialects cimport Dialect
 from dripgate.frontends.client cimport ClientConnection
+from dripgate.frontends.request_ids cimport RequestIds
 from dripgate.http.heads cimport RequestHead
 from dripgate.http.native cimport field_value, render
 from dripgate.http.pages cimport Page
@@ -20,17 +21,24 @@ cdef class Exchange:
     cdef readonly Request request
     cdef Ticket ticket
     cdef Dialect dialect
+    cdef RequestIds request_ids
+    cdef str request_id
     cdef UsageMeter _meter
     cdef public object responder
     cdef readonly int status
     cdef readonly long long arrived_ms
     cdef long long sent_bytes, uploaded_bytes, repeat_mark
-    cdef bytes limit_lines
+    cdef bytes limit_lines, response_fields
     cdef bint outlives_client, _keeps_alive, _is_chunked, _ends_by_close, _is_ending
     cdef bint _has_probed, is_repeat
 
     cpdef str client_text(self)
     cdef bint is_blocked(self) except -1
+    cdef set_request(self, Request request)
+
+    @cython.locals(ids=RequestIds)
+    cpdef bytes with_id(self, bytes fields)
+
     cpdef reply(self, Page page, bytes more_lines=*)
     cpdef start_response(self, int status, bytes fields)
     cdef UsageMeter _make_meter(self, bytes fields)

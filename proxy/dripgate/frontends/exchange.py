@@ -12,6 +12,7 @@ from dripgate.frontends.checks.dialects import Dialect
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.limit_headers import merge_limit_lines
 from dripgate.frontends.pacing import Pacer
+from dripgate.frontends.request_ids import RequestIds
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
 from dripgate.http.native import field_value, field_values, render
@@ -73,7 +74,10 @@ class Exchange:
         "pacer",
         "repeat_mark",
         "request",
+        "request_id",
+        "request_ids",
         "responder",
+        "response_fields",
         "sent_bytes",
         "status",
         "ticket",
@@ -91,6 +95,9 @@ class Exchange:
         self.arrived_ms = arrived_ms
         self.request: Request | None = None
         self.ticket: Ticket | None = None
+        # Only with the setting `request_id`.
+        self.request_ids: RequestIds | None = None
+        self.request_id = ""
         # For a gateway's check: its dialect, and what tells whether it was asked before.
         self.dialect: Dialect | None = None
         self.repeat_mark, self.is_repeat = 0, False
@@ -107,6 +114,7 @@ class Exchange:
         self.uploaded_bytes = 0
         # Zero until a response begins.
         self.status = self.sent_bytes = 0
+        self.response_fields = b""
         self._keeps_alive = self._is_chunked = self._ends_by_close = self._is_ending = False
         self._has_probed = False
         self.client.listener = self
@@ -118,6 +126,14 @@ class Exchange:
     def is_blocked(self) -> bool:
         """Whether the responder should hold back the body until `on_client_writable`."""
         return self.client.congested or (self.pacer is not None and self.pacer.is_busy)
+
+    def set_request(self, request: Request) -> None:
+        self.request, request.id = request, self.request_id
+
+    def with_id(self, fields: bytes) -> bytes:
+        """A response's fields, as the client gets them."""
+        ids = self.request_ids
+        return fields if ids is None else ids.with_id(fields, self.request_id)
 
     def reply(self, page: Page, more_lines: bytes = b"") -> None:
         """Sends a whole response of our own, and finishes."""
@@ -135,7 +151,7 @@ class Exchange:
 
     def start_response(self, status: int, fields: bytes) -> None:
         """Costs are settled before the client hears, so that its next request meets the result."""
-        self.status = status
+        self.status, self.response_fields = status, fields
         if self.ticket is not None and self.ticket.awaits_response and self._owner is not None:
             self._owner.settle_costs(self, Response(status, ResponseHeaders(fields)))
             # A tunnel is not read, so its reservation stands.
@@ -176,6 +192,7 @@ class Exchange:
         limit_lines, framing = self.limit_lines, b""
         if limit_lines.startswith(b"X-RateLimit"):
             fields, limit_lines = merge_limit_lines(fields, limit_lines), b""
+        fields = self.with_id(fields)
         if not is_sized:
             if head.is_http_11:
                 self._is_chunked = True

@@ -11,6 +11,7 @@ from dripgate.frontends.limit_headers cimport LimitHeaders
 from dripgate.frontends.proxy.forward cimport Forwarding, forward
 from dripgate.frontends.proxy.forwarder cimport Forwarder
 from dripgate.frontends.refusals cimport Refusals
+from dripgate.frontends.request_ids cimport RequestIds
 from dripgate.frontends.worker_state cimport WorkerState
 from dripgate.http.heads cimport RequestHead
 from dripgate.telemetry.access_log cimport AccessLog
@@ -23,12 +24,14 @@ cdef class Gateway:
     cdef WorkerState _state
     cdef LimitHeaders _limit_headers
     cdef Refusals _refusals
+    cdef RequestIds _request_ids
     cdef list _answers
     cdef dict _body_readers, _dialects, _own_errors
     cdef long long _body_budget_bytes
     cdef object _odd_names, _parse_queue
 
     cdef handle(self, ClientConnection client, RequestHead head)
+    cdef Exchange _begin(self, ClientConnection client, RequestHead head)
 
     @cython.locals(dialect=Dialect, mark=cython.longlong)
     cdef _handle_check(self, Exchange exchange)

@@ -18,7 +18,7 @@ from dripgate.engine.ticket import Ticket
 from dripgate.frontends.body_reader import NO_ROOM, BodyReader, budget_bytes_of, holder_of
 from dripgate.frontends.checks.dialects import DIALECTS, BadCheckError
 from dripgate.frontends.client import ClientConnection
-from dripgate.frontends.exchange import Exchange
+from dripgate.frontends.exchange import Exchange, ResponseHeaders
 from dripgate.frontends.intake import read_request
 from dripgate.frontends.limit_headers import HEADER_STYLES, retry_after
 from dripgate.frontends.pacing import Pacer
@@ -27,6 +27,7 @@ from dripgate.frontends.proxy.forward import Forwarding, forward
 from dripgate.frontends.proxy.forwarder import Forwarder
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.refusals import Refusals
+from dripgate.frontends.request_ids import RequestIds
 from dripgate.frontends.token_gate import TokenGate
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.errors import HttpError, UnsupportedRequestError
@@ -55,9 +56,10 @@ class Gateway:
         self.in_flight = 0
         self._access_log = access_log
         self._state = state
-        self._odd_names = (
-            NamesWithUnderscores(config.client_ip_header) if config.allow_underscores else None
-        )
+        self._request_ids = RequestIds(config.request_id) if config.request_id else None
+        self._odd_names = None
+        if config.allow_underscores:
+            self._odd_names = NamesWithUnderscores(config.client_ip_header, config.request_id)
         hops = TrustedProxies(config.trusted_proxies, "X-Forwarded-For")
         self._dialects = {name: kind(hops, self._odd_names) for name, kind in DIALECTS.items()}
         self._limit_headers = HEADER_STYLES[config.headers]()
@@ -78,23 +80,31 @@ class Gateway:
 
     def handle(self, client: ClientConnection, head: RequestHead) -> None:
         """Reads the request, and asks the limiter."""
-        exchange = Exchange(self, client, head, self._state.clock.now_ms())
-        self.in_flight += 1
+        exchange = self._begin(client, head)
         if client.decide_for:
             self._handle_check(exchange)
             return
         try:
-            request = exchange.request = read_request(client, head, self.proxies, self._odd_names)
+            request = read_request(client, head, self.proxies, self._odd_names)
         except BadRequestError as error:
             exchange.reply(explained_page(400, str(error)))
             return
         except HttpError as error:
             exchange.fail(error)
             return
+        exchange.set_request(request)
         if request.target == "*":
             exchange.reply(EMPTY_OK)
             return
         self._decide(exchange, exchange.arrived_ms)
+
+    def _begin(self, client: ClientConnection, head: RequestHead) -> Exchange:
+        exchange = Exchange(self, client, head, self._state.clock.now_ms())
+        self.in_flight += 1
+        if self._request_ids is not None:
+            exchange.request_ids = self._request_ids
+            exchange.request_id = self._request_ids.id_for(head.fields, client.is_trusted)
+        return exchange
 
     def _handle_check(self, exchange: Exchange) -> None:
         client, head, repeats = exchange.client, exchange.head, self._state.repeats
@@ -104,7 +114,7 @@ class Gateway:
             return
         dialect = exchange.dialect = self._dialects[client.decide_for]
         try:
-            request = exchange.request = dialect.read(head)
+            request = dialect.read(head)
         except BadCheckError as error:
             self._state.errors.note(f"decide_for: {client.decide_for} could not read", str(error))
             exchange.dialect = None
@@ -113,6 +123,7 @@ class Gateway:
         except BadRequestError as error:
             exchange.reply(explained_page(400, str(error)))
             return
+        exchange.set_request(request)
         if dialect.names_repeats and repeats is not None:
             mark = exchange.repeat_mark = repeats.mark_of(head.fields, request)
             exchange.is_repeat = mark != 0 and repeats.take_repeat(mark)
@@ -144,8 +155,7 @@ class Gateway:
             method, target = error.method, error.target
         head = RequestHead(method, target, True, b"")
         head.wants_close, client.allows_keep_alive = not lingers, False
-        self.in_flight += 1
-        Exchange(self, client, head, self._state.clock.now_ms()).fail(error)
+        self._begin(client, head).fail(error)
 
     def _act(self, exchange: Exchange, ticket: Ticket) -> None:
         """Refuses the request, or lets it go on once its delay is over."""
@@ -278,9 +288,11 @@ class Gateway:
         client, now_ms = exchange.client_text(), self._state.clock.now_ms()
         if ticket is not None:
             ticket.settle(now_ms)
-            self._state.refusals.note(ticket, client)
+            self._state.refusals.note(ticket, client, exchange.request_id)
         self._state.counters.count_request(ticket, status, client)
         if self._access_log is not None and not exchange.is_repeat:
+            if self._access_log.reads_response and request is not None and request.response is None:
+                request.response = Response(status, ResponseHeaders(exchange.response_fields))
             self._access_log.write(
                 exchange.arrived_ms,
                 now_ms,
@@ -291,6 +303,8 @@ class Gateway:
                 status,
                 exchange.sent_bytes,
                 ticket,
+                request,
+                exchange.request_id,
             )
 
     def _answers_of_routes(self) -> list[Forwarder | Page]:

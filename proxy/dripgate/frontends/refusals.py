@@ -33,7 +33,7 @@ class Refusals:
         self._is_for_sdks = config.headers == "openai"
         # By status, reason, the zones that refused and, if the page tells it, the wait.
         self._pages: dict[tuple[object, ...], Page] = {}
-        exposed = ", ".join(filter(None, ["Retry-After", limit_headers.names]))
+        exposed = ", ".join(filter(None, ["Retry-After", limit_headers.names, config.request_id]))
         self._cors_lines = {
             origin: _cors_lines(origin, exposed)
             for origin in (config.cors.origins if config.cors else ())

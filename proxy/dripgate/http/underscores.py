@@ -19,8 +19,9 @@ def dashed(name: bytes) -> bytes:
 
 
 class NamesWithUnderscores:
-    def __init__(self, client_ip_header: str | None) -> None:
-        names = {*REWRITTEN_IN_REQUESTS, *FORWARDING_HEADERS, client_ip_header or ""}
+    def __init__(self, *own_headers: str | None) -> None:
+        """`own_headers` are the configured ones that dripgate sets or trusts."""
+        names = {*REWRITTEN_IN_REQUESTS, *FORWARDING_HEADERS, *filter(None, own_headers)}
         self._protected = {dashed(name.encode()) for name in names}
 
     def admit(self, head: RequestHead) -> RequestHead:

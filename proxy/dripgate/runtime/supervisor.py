@@ -193,8 +193,8 @@ class Supervisor:
         """Binds the clients' sockets and the admin port's, and tries the access log. Blocks."""
         sockets = self._sockets.prepare([each.address for each in config.listen], undo)
         admin_socket = self._admin.prepare(config.admin, undo)
-        if config.access_log:
-            check_writable(config.access_log)
+        if config.access_log.to:
+            check_writable(config.access_log.to)
         return sockets, admin_socket
 
     async def _reconfigure_workers(

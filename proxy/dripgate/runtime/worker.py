@@ -141,7 +141,7 @@ class Worker:
         state.queues = queues
 
     def _open_access_log(self, setup: WorkerSetup) -> AccessLog | None:
-        if not (destination := setup.config.access_log):
+        if not (destination := setup.config.access_log.to):
             return None
         if self._access_log:
             self._access_log.reopen(destination)
@@ -189,6 +189,6 @@ class Worker:
                 balancers.pop(upstream).close()
         for settings in self._redis_clients.keys() - {each.config.fleet for each in gateways}:
             await self._redis_clients.pop(settings).close()
-        if self._access_log and not any(gateway.config.access_log for gateway in gateways):
+        if self._access_log and not any(gateway.config.access_log.to for gateway in gateways):
             await asyncio.to_thread(self._access_log.close)
             self._access_log = None

@@ -1,14 +1,23 @@
 import cython
 
+from dripgate.engine.request cimport Request
 from dripgate.engine.ticket cimport Ticket
 from dripgate.http.native cimport render
 from dripgate.stores.store cimport Receipt
 from dripgate.telemetry.line_writer cimport LineWriter
 
-cdef class AccessLog:
-    cdef LineWriter _writer
+@cython.final
+cdef class Masker:
     cdef object _secret, _secret_variables
     cdef bint _masks_every_argument, _masks_any_argument
+
+    cpdef str masked_target(self, str target)
+
+cdef class AccessLog:
+    cdef LineWriter _writer
+    cdef Masker _masker
+    cdef object _fields
+    cdef readonly bint reads_response
 
     @cython.locals(cause=Receipt)
     cpdef write(
@@ -22,6 +31,6 @@ cdef class AccessLog:
         int status,
         long long sent_bytes,
         Ticket ticket,
+        Request request=*,
+        str request_id=*,
     )
-
-    cdef str _masked(self, str target)

@@ -8,9 +8,11 @@ cdef class RefusalBatch:
     cdef public object fleet_fingerprint
     cdef dict _entries
     cdef long long _start_ms
+    cdef object _ids
+    cdef bytes _id_hash
 
     @cython.locals(receipt=Receipt, is_by_zone=bint, at_ms=cython.longlong)
-    cpdef note(self, Ticket ticket, str client)
+    cpdef note(self, Ticket ticket, str client, str request_id=*)
 
     @cython.locals(subject=tuple, fingerprint=bytes, alias=bytes)
     cdef _note_receipt(self, Receipt receipt, str client, str route, long long at_ms, int status)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from dripgate.engine.ticket import REJECTED_DRY_RUN, Ticket
 from dripgate.stores.store import Receipt
 from dripgate.telemetry.fair_share import Subject, fairest_first
+from dripgate.telemetry.refused_ids import RefusedIds, hash_of_id
 
 MAX_ENTRIES = 2048
+MAX_IDS = 16_384
 # What a full batch keeps: a fair share of everybody's, and those that were refused most.
 KEPT_FAIRLY, KEPT_BY_COUNT = 768, 256
 
@@ -20,25 +22,31 @@ class RecentRefusals(NamedTuple):
     # The entries' times count from this, since small numbers are much quicker to pickle.
     start_ms: int
     entries: dict[Subject, Entry]
+    id_hashes: dict[Subject, bytearray]
 
 
 class RefusalBatch:
-    __slots__ = ("_entries", "_start_ms", "fleet_fingerprint")
+    __slots__ = ("_entries", "_id_hash", "_ids", "_start_ms", "fleet_fingerprint")
 
     def __init__(self) -> None:
         # Gives a key's fingerprint in Redis, by which every node knows it. None without Redis.
         self.fleet_fingerprint: Callable[[str], bytes] | None = None
         self._entries: dict[Subject, Entry] = {}
         self._start_ms = 0
+        self._ids = RefusedIds(MAX_IDS)
+        # Of the request that is being entered. Empty if it has no id.
+        self._id_hash = b""
 
     def take(self) -> RecentRefusals:
         taken, self._entries = self._entries, {}
-        return RecentRefusals(self._start_ms, taken)
+        ids, self._ids = self._ids, RefusedIds(MAX_IDS)
+        return RecentRefusals(self._start_ms, taken, ids.hashes)
 
-    def note(self, ticket: Ticket, client: str) -> None:
+    def note(self, ticket: Ticket, client: str, request_id: str = "") -> None:
         """Enters whatever has refused a request, or would have but for a dry run."""
         if ticket.refusal is None and ticket.outcome != REJECTED_DRY_RUN and not ticket.denials:
             return
+        self._id_hash = hash_of_id(request_id, self.fleet_fingerprint) if request_id else b""
         if not self._entries:
             self._start_ms = ticket.now_ms
         at_ms = ticket.now_ms - self._start_ms
@@ -80,9 +88,11 @@ class RefusalBatch:
     def _repeat(self, subject: Subject, at_ms: int, wait_ms: int) -> bool:
         """Counts one more of a known subject. For a new one, it makes room and returns False."""
         entry = self._entries.get(subject)
+        if entry is None and len(self._entries) >= MAX_ENTRIES:
+            self._make_room()
+        if self._id_hash:
+            self._ids.add(subject, self._id_hash)
         if entry is None:
-            if len(self._entries) >= MAX_ENTRIES:
-                self._make_room()
             return False
         entry[0] += 1
         entry[1], entry[2] = at_ms, wait_ms
@@ -94,3 +104,4 @@ class RefusalBatch:
         kept = fairest_first(list(entries))[:KEPT_FAIRLY]
         kept += [subject for _, subject in repeated[-KEPT_BY_COUNT:]]
         self._entries = {subject: entries[subject] for subject in kept}
+        self._ids.keep_only(self._entries)

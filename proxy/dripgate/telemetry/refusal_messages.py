@@ -13,18 +13,21 @@ from dripgate.telemetry.refusal_log import RecordedRefusal, RefusalQuery
 
 _TYPES: dict[str, Any] = {each.name: each.type for each in fields(RecordedRefusal)}
 _TIMES = ("first_ms", "last_ms", "until_ms")
+# What stands for the fields that an older node does not send.
+_ADDED_LATER = {"has_request": False}
 
 
 def encode_query(query: RefusalQuery) -> bytes:
-    network, fingerprints = query.network and str(query.network), query.fingerprints
-    return json.dumps({"range": network, "keys": [each.hex() for each in fingerprints]}).encode()
+    network, keys = query.network and str(query.network), [key.hex() for key in query.fingerprints]
+    return json.dumps({"range": network, "keys": keys, "request": query.id_hash.hex()}).encode()
 
 
 def decode_query(message: bytes) -> RefusalQuery:
     try:
         found = json.loads(message)
         network = ip_network(found["range"]) if found["range"] else None
-        return RefusalQuery(network, [bytes.fromhex(each) for each in found["keys"]])
+        keys = [bytes.fromhex(each) for each in found["keys"]]
+        return RefusalQuery(network, keys, bytes.fromhex(found.get("request", "")))
     except (KeyError, TypeError) as error:
         raise ValueError("a damaged query") from error
 
@@ -39,6 +42,7 @@ def encode_refusals(refusals: list[RecordedRefusal], node: str, now_ms: int) -> 
 
 def decode_refusals(message: bytes, now_ms: int) -> list[RecordedRefusal]:
     def decoded(values: dict[str, Any]) -> RecordedRefusal:
+        values = _ADDED_LATER | values
         typed: dict[str, Any] = {
             name: bytes.fromhex(values[name]) if kind is bytes else kind(values[name])
             for name, kind in _TYPES.items()

@@ -135,6 +135,7 @@ function showRefusal(row, refusal) {
     refusal.label !== refusal.address && refusal.label && `key ${refusal.label}`,
     refusal.count > 1 && `first ${ago(refusal.first_ago_ms)}`,
     refusal.node && `on ${refusal.node}`,
+    refusal.has_request && (refusal.count > 1 ? "includes this request" : "this request"),
   ));
   write($(".count", row), `${count(refusal.count)}×`);
 }

@@ -48,8 +48,18 @@ function usageOf(zone, { used, limit }) {
   return `${amount} ${zone.algorithm === "concurrency" ? "in flight" : "used"}`;
 }
 
-/** The one line above an answer: the worst that holds now. */
-function summaryOf({ bans, zones, refusals }) {
+/** The one line above an answer. If the text is a request's id, that request's fate comes first. */
+function summaryOf(answer) {
+  const [tone, now] = standingOf(answer);
+  if (!answer.refusals.length || !answer.refusals.every((each) => each.has_request)) return [tone, now];
+  const refusal = answer.refusals.find((each) => !each.dry_run) ?? answer.refusals[0];
+  const fate = refusal.dry_run ? "would have been refused" : `got ${refusal.status}`;
+  const then = `This request ${fate}: ${causeOf(refusal)}`;
+  return tone === "bad" ? [tone, joinParts(then, now)] : [refusal.dry_run ? "trial" : "plain", then];
+}
+
+/** The worst that holds now. */
+function standingOf({ bans, zones, refusals }) {
   const ranks = Object.keys(STATES);
   const [worst] = zones
     .flatMap((zone) => zone.keys.flatMap((key) => key.uses.map((use) => ({ zone, key, use }))))

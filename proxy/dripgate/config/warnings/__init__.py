@@ -7,6 +7,7 @@ quote no secret, and finding them waits for no network.
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
 from dripgate.config.warnings import (
+    access_log,
     bodies,
     clients,
     costs,
@@ -36,6 +37,7 @@ def warnings_for(config: Config) -> list[str]:
         *usage.about_usage(config, policy),
         *deny.about_deny_rules(policy),
         *bodies.about_bodies(config, policy),
+        *access_log.about_fields(policy),
         *jwt.about_jwt(config, policy),
         *preflights.about_preflights(config, policy),
         *clients.about_client_controlled_keys(policy),

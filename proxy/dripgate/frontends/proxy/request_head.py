@@ -4,12 +4,13 @@ from dripgate.engine.request import Request
 from dripgate.frontends.client import ClientConnection
 from dripgate.frontends.proxy.settings import ForwardSettings
 from dripgate.frontends.proxy.upgrades import offered_protocols, upgrade_lines
+from dripgate.frontends.request_ids import RequestIds
 from dripgate.http.heads import FORWARDING_HEADERS, REWRITTEN_IN_REQUESTS, RequestHead
 from dripgate.http.native import FieldFilter, field_value, render
 
 
 class HeadWriter:
-    __slots__ = ("_default_authority", "_trusted_filter", "_untrusted_filter", "_upgrades")
+    __slots__ = ("_default_authority", "_ids", "_trusted_filter", "_untrusted_filter", "_upgrades")
 
     def __init__(self, settings: ForwardSettings) -> None:
         forwarding = FORWARDING_HEADERS | {(settings.client_ip_header or "").lower()}
@@ -19,6 +20,7 @@ class HeadWriter:
         self._untrusted_filter = FieldFilter(REWRITTEN_IN_REQUESTS | forwarding, drops_odd_names)
         self._default_authority = settings.upstream.servers[0].url.authority
         self._upgrades = settings.upgrades
+        self._ids = RequestIds(header) if (header := settings.request_id_header) else None
 
     def write(
         self, client: ClientConnection, head: RequestHead, request: Request, body: bytes
@@ -34,6 +36,8 @@ class HeadWriter:
             public_authority = field_value(head.fields, "x-forwarded-host") or authority
         else:
             fields = self._untrusted_filter.apply(head.fields)
+        if self._ids is not None:
+            fields = self._ids.with_id(fields, request.id)
 
         if head.is_chunked:
             framing = b"Transfer-Encoding: chunked\r\n"

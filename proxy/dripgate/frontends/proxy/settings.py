@@ -19,6 +19,7 @@ class ForwardSettings:
     timeouts: Timeouts
     max_body_bytes: int | None
     client_ip_header: str | None
+    request_id_header: str | None
     allows_underscores: bool
     stripped_prefix: str
     added_headers: tuple[tuple[str, Template], ...]
@@ -38,6 +39,7 @@ class ForwardSettings:
             config.timeouts_of(route),
             config.max_body_bytes_of(route),
             config.client_ip_header,
+            config.request_id,
             config.allow_underscores,
             route.stripped_prefix,
             added,

@@ -36,7 +36,8 @@ class Tunnel:
         exchange, lines = self._exchange, upgrade_lines(self._protocol)
         exchange.responder = self._backend.listener = self
         exchange.start_response(head.status, head.passed_fields)
-        exchange.client.write(head.status_line + head.passed_fields + lines + b"\r\n")
+        fields = exchange.with_id(head.passed_fields)
+        exchange.client.write(head.status_line + fields + lines + b"\r\n")
         self._backend.expect_within(self._silence_ms)
         self.on_response_body(early_data, is_last=False)
         if self._upload is None:

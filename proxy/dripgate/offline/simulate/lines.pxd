@@ -5,7 +5,7 @@ cdef class Entry:
     cdef public str method, authority, target
 
 cdef class LineParser:
-    cdef object _answers, _claim_names, _proxies
+    cdef object _answers, _claim_fields, _proxies
     cdef bint _keeps_denials, _keeps_headers, _reads_trailer, _has_fractions
     cdef readonly set unseen_headers, logged_fields
 

@@ -6,7 +6,7 @@ records a client that would have got 400.
 
 import json
 import re
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -100,12 +100,12 @@ class LineParser:
         wanted_headers: Set[str],
         answers: AnswerReader | None = None,
         keeps_denials: bool = False,
-        claim_names: Collection[str] = (),
+        claim_fields: Mapping[str, str] | None = None,
     ) -> None:
         """`proxies` finds the client in a combined line. dripgate's own lines already name it."""
         self._proxies = proxies
         self._answers = answers
-        self._claim_names = claim_names
+        self._claim_fields = claim_fields
         self._keeps_denials = keeps_denials
         self._keeps_headers = bool(wanted_headers)
         self._reads_trailer = self._keeps_headers or proxies is not None
@@ -185,8 +185,8 @@ class LineParser:
         )
         if self._answers is not None:
             entry.answer = self._answers.of_fields(fields)
-        if self._claim_names:
-            entry.claims = logged_claims(fields, self._claim_names, self.logged_fields)
+        if self._claim_fields:
+            entry.claims = logged_claims(fields, self._claim_fields, self.logged_fields)
         if self._keeps_denials and isinstance(rule := fields.get("deny"), str):
             entry.headers = [*entry.headers, (DENIED_BY, rule)]
         if outcome is None and "ban" in fields:

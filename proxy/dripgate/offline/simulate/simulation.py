@@ -11,6 +11,7 @@ from dripgate.engine.address import TrustedProxies
 from dripgate.offline.simulate import cost_notes, gaps
 from dripgate.offline.simulate.advice import Advisor
 from dripgate.offline.simulate.answers import AnswerReader
+from dripgate.offline.simulate.claims import claim_fields_of
 from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log
 from dripgate.offline.simulate.lines import BANNED_BY_HAND, EVERY_HEADER, LineParser
 from dripgate.offline.simulate.ordering import WINDOW_LINES, Ordering, spread_over_seconds
@@ -81,7 +82,7 @@ class _Simulation:
             gaps.headers_read_by(policy),
             answers if answers.is_needed else None,
             keeps_denials=bool(policy.deny_rules),
-            claim_names=policy.claim_names,
+            claim_fields=claim_fields_of(policy),
         )
         self._ordering = Ordering(options.window_lines)
         entries = self._ordering.sort([log.entries(parser) for log in logs])
