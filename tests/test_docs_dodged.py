@@ -67,6 +67,7 @@ TRIALS = {
     "plans.yaml: bursts, monthly": [Trial("bursts", SIGNED_IN), Trial("monthly", SIGNED_IN)],
     "plans.md: monthly": [Trial("monthly", SIGNED_IN)],
     "shop.yaml: per_ip, login": [LOGIN],
+    "dripgate.yaml: per_ip, login": [LOGIN],
     "choosing-an-algorithm.md: per_ip, backend, daily, exports": [
         Trial("daily"),
         Trial("daily", Attempt("/export"), cost=50),

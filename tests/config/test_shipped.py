@@ -25,7 +25,9 @@ def environment(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "path", [DEFAULT, *sorted(ROOT.glob("config/recipes/*.yaml"))], ids=lambda path: path.name
+    "path",
+    [DEFAULT, ROOT / "config/gateways/dripgate.yaml", *sorted(ROOT.glob("config/recipes/*.yaml"))],
+    ids=lambda path: path.name,
 )
 def test_a_shipped_file_loads_without_warnings_and_fits_the_schema(path):
     assert warnings_for(load_config(path)) == []

@@ -67,7 +67,7 @@ def rigged(settings, zones, cost=1):
 
     def route(written):
         matching = {each: written[each] for each in ("host", "path", "inherit") if each in written}
-        respond = written.get("respond") or {"body": written["upstream"]}
+        respond = written.get("respond") or {"body": written.get("upstream", "app")}
         return {**matching, "respond": respond, "limits": limits(written)}
 
     # An example may leave out the routes, and the limits too.

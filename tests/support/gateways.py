@@ -16,12 +16,23 @@ GATEWAY_PORT, APP_PORT = 8080, 8000
 ENVOY = "envoy --disable-hot-restart --concurrency 1 --config-path"
 # The command that takes each file.
 COMMANDS = {
-    "nginx.conf": "nginx -p . -e stderr -c",
-    "traefik.yaml": "traefik --configFile",
-    "Caddyfile": "caddy run --config",
-    "envoy.yaml": ENVOY,
-    "envoy-grpc.yaml": ENVOY,
+    "nginx.conf": "nginx -p . -e stderr -c main.conf",
+    "traefik.yaml": "traefik --configFile traefik.yaml",
+    "Caddyfile": "caddy run --config Caddyfile",
+    "envoy.yaml": f"{ENVOY} envoy.yaml",
+    "envoy-grpc.yaml": f"{ENVOY} envoy-grpc.yaml",
 }
+# The shipped file is a part of the `http` block. Only root can change the workers' user.
+NGINX_MAIN = """
+daemon off; user root; worker_processes 2; pid nginx.pid; error_log stderr warn;
+events {}
+http {
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
+    include nginx.conf;
+}
+"""
 
 
 def on_ports(text, ports):
@@ -43,8 +54,11 @@ async def shipped_gateway(file_name, folder, ports, edit=str):
         for path in SHIPPED.glob(f"{Path(file_name).stem}*"):
             text = on_ports(edit(path.read_text()), {**ports, GATEWAY_PORT: port})
             (folder / path.name).write_text(text)
+        if program == "nginx":
+            (folder / "main.conf").write_text(NGINX_MAIN)
         process = await asyncio.create_subprocess_exec(
-            *(need(program), *arguments, file_name),
+            need(program),
+            *arguments,
             cwd=folder,
             env={"HOME": str(folder)},
             stdout=output,
