@@ -179,3 +179,19 @@ async def test_the_log_has_the_original_request_and_the_real_status(decide, gate
     await until(lambda: log.exists() and log.read_text().count("\n") == 2)
     values = json.loads(log.read_text().splitlines()[1]).values()
     assert all(each in values for each in ("192.0.2.1", "PUT", "example.com", "/a", 429))
+
+
+@pytest.mark.parametrize("gateway", GATEWAYS)
+@pytest.mark.parametrize("spelling", ["X_Api_Key", "x.api-key"])
+async def test_limits_see_a_name_as_the_backend_may_read_it(serve, gateway, spelling):
+    zone = "zones: {keys: {key: $http_x_api_key, rate: 1r/h}}\nlimits: keys"
+    proxy = await serve(deciding(gateway, zone))
+    assert await verdict(proxy, gateway, headers={"X-Api-Key": "a"}) == 200
+    assert await verdict(proxy, gateway, headers={spelling: "a"}) == 429
+    assert await verdict(proxy, gateway, headers={spelling: "a", "X-Api-Key": "b"}) == 400
+
+
+async def test_only_options_may_have_an_asterisk_for_its_target(serve):
+    proxy = await serve(deciding("caddy", ""))
+    assert await verdict(proxy, "caddy", "*", "OPTIONS") == 200
+    assert await verdict(proxy, "caddy", "*", "POST") == 400

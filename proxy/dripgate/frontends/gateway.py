@@ -61,7 +61,7 @@ class Gateway:
         if config.allow_underscores:
             self._odd_names = NamesWithUnderscores(config.client_ip_header, config.request_id)
         hops = TrustedProxies(config.trusted_proxies, "X-Forwarded-For")
-        self._dialects = {name: kind(hops, self._odd_names) for name, kind in DIALECTS.items()}
+        self._dialects = {name: kind(hops) for name, kind in DIALECTS.items()}
         self._limit_headers = HEADER_STYLES[config.headers]()
         self._refusals = Refusals(config, self._limit_headers)
         self._body_budget_bytes = budget_bytes_of(config)

@@ -1,4 +1,4 @@
-"""Header names with `_`, where `allow_underscores` lets them in.
+"""Header names with `_`, where `allow_underscores` or another gateway lets them in.
 
 Many backends take `X_Real_IP` for `X-Real-IP`. So limits do too, and a name that spells a header
 which dripgate sets or trusts is dropped.
@@ -11,11 +11,17 @@ from dripgate.http.heads import FORWARDING_HEADERS, REWRITTEN_IN_REQUESTS, Reque
 # A field whose name has anything but letters, digits and `-`.
 ODD_FIELD = re.compile(rb"(?m)^([A-Za-z0-9-]*+[^:\n]++):.*\n")
 PLAIN_NAME = re.compile(rb"[a-z0-9-]+")
+PUNCTUATION = re.compile(rb"[^A-Za-z0-9]")
 
 
 def dashed(name: bytes) -> bytes:
     """The one spelling of all the names that a backend may confuse."""
     return name.lower().replace(b"_", b"-")
+
+
+def with_plain_names(fields: bytes) -> bytes:
+    """With `-` for all punctuation in names. PHP takes even `X.Real.IP` for `X-Real-IP`."""
+    return ODD_FIELD.sub(_with_dashes, fields)
 
 
 class NamesWithUnderscores:
@@ -29,7 +35,7 @@ class NamesWithUnderscores:
         if not ODD_FIELD.search(head.fields):
             return head
         head.set_fields(ODD_FIELD.sub(self._kept, head.fields))
-        fields = ODD_FIELD.sub(_with_dashes, head.fields)
+        fields = with_plain_names(head.fields)
         return RequestHead(head.method, head.target, head.is_http_11, fields)
 
     def _kept(self, field: re.Match[bytes]) -> bytes:
@@ -38,4 +44,4 @@ class NamesWithUnderscores:
 
 
 def _with_dashes(field: re.Match[bytes]) -> bytes:
-    return dashed(field[1]) + field[0].removeprefix(field[1])
+    return PUNCTUATION.sub(b"-", field[1].lower()) + field[0].removeprefix(field[1])

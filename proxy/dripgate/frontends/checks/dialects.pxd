@@ -16,7 +16,7 @@ cdef class OriginalHeaders:
     cdef str _authority
 
 cdef class Dialect:
-    cdef object _proxies, _odd_names
+    cdef object _proxies
     cdef dict _refusals
     cdef readonly bint names_repeats
 

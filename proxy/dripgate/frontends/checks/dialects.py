@@ -12,7 +12,7 @@ from dripgate.engine.request import BadRequestError, Request, host_of
 from dripgate.http.heads import RequestHead
 from dripgate.http.native import FieldFilter, field_values
 from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, status_page
-from dripgate.http.underscores import NamesWithUnderscores
+from dripgate.http.underscores import with_plain_names
 
 METHOD = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
 USUAL_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
@@ -38,18 +38,21 @@ class OriginalHeaders:
         self._authority = authority
 
     def getall(self, name: str, default: tuple[()], /) -> list[str]:
-        return [self._authority] if name == "host" else field_values(self._head.fields, name)
+        if name == "host":
+            return [self._authority]
+        # The gateway may pass `X_Api_Key` on, whatever `allow_underscores` says.
+        fields = self._head.fields
+        return field_values(with_plain_names(fields) if "-" in name else fields, name)
 
 
 class Dialect:
     """The base class is that of Traefik and Caddy."""
 
-    __slots__ = ("_odd_names", "_proxies", "_refusals", "names_repeats")
+    __slots__ = ("_proxies", "_refusals", "names_repeats")
 
-    def __init__(self, proxies: TrustedProxies, odd_names: NamesWithUnderscores | None) -> None:
+    def __init__(self, proxies: TrustedProxies) -> None:
         """`proxies` are those that may stand before the gateway, in `X-Forwarded-For`."""
         self._proxies = proxies
-        self._odd_names = odd_names
         self._refusals: dict[Page, Page] = {}
         # Whether the gateway may ask again about one request, with the same `X-Request-Id`.
         self.names_repeats = False
@@ -99,12 +102,11 @@ class Dialect:
         known_scheme = SCHEMES.get(scheme) or SCHEMES.get(scheme.lower())
         if known_scheme is None:
             raise BadRequestError("the scheme is not http or https")
-        if not target.startswith("/") and target != "*":
+        if not target.startswith("/") and (target != "*" or method != "OPTIONS"):
             raise BadRequestError("the target is not a path")
         host = host_of(authority) if authority else ""
         # Headers that `Connection` names stay, as the gateway may pass them to the backend.
-        seen = head if self._odd_names is None else self._odd_names.admit(head)
-        headers = OriginalHeaders(seen, authority)
+        headers = OriginalHeaders(head, authority)
         request = Request(address, method, known_scheme, host, target, headers, 0)
         request.is_check = True
         return request
@@ -113,8 +115,8 @@ class Dialect:
 class NginxDialect(Dialect):
     __slots__ = ()
 
-    def __init__(self, proxies: TrustedProxies, odd_names: NamesWithUnderscores | None) -> None:
-        super().__init__(proxies, odd_names)
+    def __init__(self, proxies: TrustedProxies) -> None:
+        super().__init__(proxies)
         self.names_repeats = True
 
     def read(self, head: RequestHead) -> Request:
