@@ -53,6 +53,8 @@ static_resources:
                         patterns: [safe_regex: {regex: "[^:].*"}]
                       disallowed_headers:
                         patterns: [prefix: x-envoy-]
+                      # Otherwise a header that comes twice is joined into a new value, and a new key.
+                      encode_raw_headers: true
                       http_service:
                         server_uri:
                           uri: http://dripgate

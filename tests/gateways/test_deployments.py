@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from textwrap import dedent
 
 import pytest
 
@@ -49,13 +50,13 @@ async def test_a_delay_beyond_the_gateways_wait_counts_as_dripgate_being_down(ow
         limits: []
         routes: [{path: /slow, limits: slow}]
     """)
-    gateways = await start_gateways(own_site, WHEN_TOO_LATE, replacing_the_wait)
+    gateways = await start_gateways(own_site, WHEN_TOO_LATE, with_a_short_wait)
     await gateways["nginx"].get("/slow")
     assert await statuses_of(gateways, "/slow") == WHEN_TOO_LATE
 
 
-def replacing_the_wait(text):
-    # envoy-grpc.yaml is copied beside envoy.yaml, and has no such wait.
+def with_a_short_wait(text):
+    # Envoy knows only seconds, and nginx only whole numbers.
     return text.replace(" 30s", " 0.2s" if "static_resources" in text else " 200ms")
 
 
@@ -73,6 +74,7 @@ async def test_two_gateways_and_a_proxy_share_one_exact_limit(own_site, redis, p
         redis: {{url: "{redis.url}", prefix: {prefix}, timeout: 5s}}
         zones: {{shared: {{key: $remote_addr, rate: 1r/h, burst: 49, nodelay: true}}}}
         limits: [shared]
+        routes: [{{upstream: "{own_site.app.url}"}}]
     """
     # Three nodes, which have nothing in common but Redis.
     ways_in = []
@@ -80,10 +82,7 @@ async def test_two_gateways_and_a_proxy_share_one_exact_limit(own_site, redis, p
         own_site.choose_new_ports()
         await own_site.start_dripgate(shared)
         ways_in.append(await own_site.start_gateway(name))
-    proxying = f"""    listen: 127.0.0.1:0
-        routes: [{{upstream: "{own_site.app.url}"}}]
-    """
-    ways_in.append(await own_site.start_dripgate(shared + proxying))
+    ways_in.append(await own_site.start_dripgate(f"{dedent(shared)}listen: 127.0.0.1:0"))
 
     client, before = new_address(), len(own_site.app.requests)
     statuses = await asyncio.gather(*(way.statuses(20, source=client) for way in ways_in * 2))

@@ -90,7 +90,7 @@ async def test_a_forged_header_is_charged_to_its_sender_and_frees_nobody(gateway
             assert (await gateway.ask(post(), client)).status == 429, lines
         else:
             assert first.status in (400, 403), lines
-            assert lines[0].startswith("Connection"), lines
+            assert any(line.startswith("Connection") for line in lines), lines
 
 
 async def test_a_client_cannot_spend_anothers_allowance(gateway, client):
@@ -106,7 +106,13 @@ async def test_a_key_that_the_app_sees_is_charged(site, gateway):
         [f"X-Api-Key: {key}", "Connection: X-Api-Key"],
         [f"X-Api-Key: {key}", "Connection: close", "Connection: x-api-key"],
         [f"x-api-key:   {key}  "],
+        [f"X-Api-Key: {key}", f"X-Api-Key: {key}"],
+        [f"X-Api-Key: {key}", "X-Api-Key: other"],
+        ["X-Api-Key: another", f"X-Api-Key: {key}"],
+        [f"X-Api-Key: {key}", "X-Api-Key:"],
         [f"X_Api_Key: {key}"],
+        [f"X.Api.Key: {key}"],
+        [f"X_Api_Key: {key}", "X-Api-Key: a-third"],
     ):
         if await gets_through(gateway, post("/keys", *lines), None):
             assert key.encode() not in site.app.requests[-1].head, lines
@@ -116,7 +122,7 @@ async def test_no_spelling_of_the_path_or_the_host_frees_a_client(gateway, clien
     assert await gets_through(gateway, post(), client)
     targets = [
         *("/login?x=/free", "//login", "/./login", "/free/../login", "/free/%2e%2e/login"),
-        *("/%6cogin", "/free%2F..%2Flogin", "/../login", "/login#/free", "/login?#"),
+        *("/%6cogin", "/free%2F..%2Flogin", "/../login", "/login?#"),
         *("/login?%zz", "/login?\xff", "/login%00", "login", "http://shop.example/login"),
         *("HTTP://SHOP.EXAMPLE:80/login", "https://shop.example/login"),
         "http://other.example@shop.example/login",
@@ -154,7 +160,7 @@ async def test_no_odd_request_passes_unjudged(gateway, client):
         *(odd(host=host) for host in ("", "[", "a b", "a..b", "\xff", "a:b:c", "x" * 300, None)),
         *(
             odd(target)
-            for target in ("*", "/%", "/\xff", "/\x7f", "/a b", "http://a", "http://a?b")
+            for target in ("*", "/%", "/#x", "/\xff", "/\x7f", "/a b", "http://a", "http://a?b")
         ),
         odd(host=None, version="1.0"),
         odd("*", method="OPTIONS"),

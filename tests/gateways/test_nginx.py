@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from tests.support.proxies import frozen
 from tests.support.site import new_address, reached_the_app, replacing
+from tests.support.wire import PATIENCE_S, Backend, request
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -42,16 +44,38 @@ async def nginx(site):
 
 
 @pytest.mark.parametrize("target", ["/try_files", "/named", "/twice", "/index/", "/error_page"])
-async def test_an_internal_redirect_is_charged_once(nginx, target):
-    async def visit(client):
-        answers = [await nginx.get(target, client) for _ in range(4)]
-        assert [answer.status for answer in answers] == [200, 200, 200, 429]
-        assert all(map(reached_the_app, answers[:3]))
-        left = [answer.header("ratelimit").split(";")[1] for answer in answers]
-        assert left == ["r=2", "r=1", "r=0", "r=0"]
+async def test_an_internal_redirect_is_charged_once(nginx, client, target):
+    answers = [await nginx.get(target, client) for _ in range(4)]
+    assert [answer.status for answer in answers] == [200, 200, 200, 429]
+    assert all(map(reached_the_app, answers[:3]))
+    left = [answer.header("ratelimit").split(";")[1] for answer in answers]
+    assert left == ["r=2", "r=1", "r=0", "r=0"]
 
-    # At once, so that the checks spread over many connections and both of dripgate's workers.
-    await asyncio.gather(*(visit(new_address()) for _ in range(20)))
+
+async def test_it_is_charged_once_though_another_worker_gets_the_second_check(site, client):
+    slow, callers = await Backend().start(), asyncio.Queue()
+
+    async def hand_over(wire):
+        await wire.read_head()
+        callers.put_nowait(wire)
+        await wire.reader.read()
+
+    slow.script = hand_over
+    location = f"""
+        location /slow {{ proxy_pass {slow.url}; error_page 404 = /app; }}
+        proxy_intercept_errors on;
+    """
+    edit = replacing((LISTEN, LISTEN + location), ("keepalive 64;", ""))
+    nginx = await site.start_gateway("nginx", edit)
+    one, other = site.dripgate.workers
+    with frozen([other]):
+        visit = await nginx.connect(request("/slow"), client)
+        caller = await asyncio.wait_for(callers.get(), PATIENCE_S)
+    with frozen([one]):
+        caller.send(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+        assert reached_the_app(await visit.read_message())
+    await slow.stop()
+    assert await nginx.statuses(3, source=client) == [200, 200, 429]
 
 
 async def test_a_post_that_error_page_turns_into_a_get_is_charged_once(nginx, client):
