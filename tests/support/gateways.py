@@ -45,15 +45,17 @@ def on_ports(text, ports):
 async def shipped_gateway(file_name, folder, ports, edit=str):
     """A caller of the gateway that runs this file, with its log in `folder`.
 
-    `ports` maps the shipped ports of dripgate and of the app to the test's. `edit` changes the text
-    of each file first.
+    `ports` maps the shipped ports of dripgate and of the app to the test's. `edit` changes the
+    file's text first.
     """
     program, *arguments = COMMANDS[file_name].split()
     log = folder / "gateway.log"
     with free_port() as port, log.open("w") as output:
-        for path in SHIPPED.glob(f"{Path(file_name).stem}*"):
-            text = on_ports(edit(path.read_text()), {**ports, GATEWAY_PORT: port})
-            (folder / path.name).write_text(text)
+        ports = {**ports, GATEWAY_PORT: port}
+        (folder / file_name).write_text(on_ports(edit((SHIPPED / file_name).read_text()), ports))
+        if program == "traefik":
+            routes = "traefik-routes.yaml"
+            (folder / routes).write_text(on_ports((SHIPPED / routes).read_text(), ports))
         if program == "nginx":
             (folder / "main.conf").write_text(NGINX_MAIN)
         process = await asyncio.create_subprocess_exec(
