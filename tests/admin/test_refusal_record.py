@@ -141,7 +141,7 @@ def test_a_floods_ids_give_way_to_a_quiet_clients(limiter, monkeypatch, flood, r
 def test_those_with_the_most_ids_lose_their_oldest():
     ids, hashes = RefusedIds(100), [hash_of_id(str(n), None) for n in range(101)]
     for n, each in enumerate(hashes):
-        ids.add("few" if n < 6 else "many" if n < 41 else "most", each)
+        ids.add(("few" if n < 6 else "many" if n < 41 else "most",), each)
     assert len(ids) == 50
     kept = [n for n, each in enumerate(hashes) if ids.subjects_with(each)]
     assert kept == [*range(6), *range(19, 41), *range(79, 101)]

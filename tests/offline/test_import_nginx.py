@@ -41,6 +41,11 @@ def convert(tmp_path, monkeypatch):
     return convert
 
 
+def test_a_requests_id_is_carried_over(convert):
+    result = convert(f"server {{ location / {{ {PASS} proxy_set_header X-Id $request_id; }} }}")
+    assert result.config.routes[0].request_headers.set["X-Id"].text == "$request_id"
+
+
 async def test_the_guides_example_is_what_the_command_prints(tmp_path):
     (tmp_path / "site.conf").write_text(blocks(GUIDE, "nginx")[0])
     status, printed = await finished_command("import-nginx", "site.conf", cwd=tmp_path)

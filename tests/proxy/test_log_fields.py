@@ -7,7 +7,6 @@ from textwrap import dedent
 import pytest
 
 from dripgate.config.access_log import BUILT_IN_FIELDS
-from dripgate.telemetry.log_fields import MAX_VALUE_LENGTH
 from tests.support.issuer import SECRET, bearer, token
 from tests.support.simulating import Simulator
 from tests.support.wire import answering, request, until
@@ -95,7 +94,7 @@ async def test_a_value_is_bounded_and_stays_text(logging):
     proxy = await logging(["$arg_a"])
     for text in "%22,%22status%22:1%0A%5C", "12", "%FF%C3%A9", "x" * 5000:
         await proxy.get(f"/?a={text}")
-    cut = "x" * (MAX_VALUE_LENGTH - 3) + "..."
+    cut = "x" * 509 + "..."
     assert await proxy.logged(4) == [['","status":1\n\\'], ["12"], ["\ufffdé"], [cut]]
 
 

@@ -5,6 +5,7 @@ from dripgate.engine.ticket cimport Ticket
 from dripgate.http.native cimport render
 from dripgate.stores.store cimport Receipt
 from dripgate.telemetry.line_writer cimport LineWriter
+from dripgate.telemetry.log_fields cimport LogFields
 
 @cython.final
 cdef class Masker:
@@ -12,11 +13,12 @@ cdef class Masker:
     cdef bint _masks_every_argument, _masks_any_argument
 
     cpdef str masked_target(self, str target)
+    cpdef str hashed(self, str text)
 
 cdef class AccessLog:
     cdef LineWriter _writer
     cdef Masker _masker
-    cdef object _fields
+    cdef LogFields _fields
     cdef readonly bint reads_response
 
     @cython.locals(cause=Receipt)

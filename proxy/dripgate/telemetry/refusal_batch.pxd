@@ -2,13 +2,14 @@ import cython
 
 from dripgate.engine.ticket cimport Ticket
 from dripgate.stores.store cimport Receipt
+from dripgate.telemetry.refused_ids cimport RefusedIds, hash_of_id
 
 @cython.final
 cdef class RefusalBatch:
     cdef public object fleet_fingerprint
     cdef dict _entries
     cdef long long _start_ms
-    cdef object _ids
+    cdef RefusedIds _ids
     cdef bytes _id_hash
 
     @cython.locals(receipt=Receipt, is_by_zone=bint, at_ms=cython.longlong)

@@ -6,13 +6,17 @@ from hashlib import blake2b
 from dripgate.telemetry.fair_share import Subject
 
 HASH_BYTES = 8
+# A copy is quicker to make than a new one.
+_new_hasher = blake2b(digest_size=HASH_BYTES).copy
 
 
 def hash_of_id(request_id: str, fleet_fingerprint: Callable[[str], bytes] | None) -> bytes:
     """Keyed in a fleet, where the hash of whatever an operator types passes through Redis."""
     if fleet_fingerprint is not None:
         return fleet_fingerprint(request_id)[:HASH_BYTES]
-    return blake2b(request_id.encode(errors="surrogatepass"), digest_size=HASH_BYTES).digest()
+    hasher = _new_hasher()
+    hasher.update(request_id.encode("utf-8", "surrogatepass"))
+    return hasher.digest()
 
 
 class RefusedIds:

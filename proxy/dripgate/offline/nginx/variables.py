@@ -71,7 +71,7 @@ class VariableTranslator:
             raise UntranslatableError(f"${name} comes from {by.name} at {by.place}")
         if name in self._blocks:
             return self._map(name)
-        if is_reserved(name := _SYNONYMS.get(name, name)):
+        if is_reserved(name := _SYNONYMS.get(name, name)) or name == "request_id":
             return name
         if (found := find_built_in(name)) and found.phase == Phase.RESPONSE:
             raise UntranslatableError(f"${name} is known only after the response")
