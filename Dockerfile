@@ -11,7 +11,7 @@ COPY pyproject.toml setup.py README.md ./
 COPY scripts/compiled_modules.py scripts/cold_errors.h scripts/
 COPY proxy proxy
 RUN DRIPGATE_BUILD=compiled /opt/tools/bin/pip wheel --no-build-isolation --no-deps -w dist .
-RUN /opt/dripgate/bin/pip install --no-cache-dir --constraint constraints.txt dist/*.whl
+RUN /opt/dripgate/bin/pip install --no-cache-dir --constraint constraints.txt "$(echo dist/*.whl)[grpc]"
 
 FROM ${BASE}
 COPY --from=build /opt/dripgate /opt/dripgate

@@ -43,6 +43,7 @@ UNCOMPILED_TESTS := tests/engine tests/limits tests/stores tests/proxy tests/fle
 # Between them, these use every library in pyproject.toml.
 LOWEST_TESTS := tests/test_bounds.py tests/test_cli.py \
 	tests/admin/test_metrics.py::test_a_route_that_never_matches_is_exported_at_zero \
+	tests/rls/test_serving.py::test_tls_and_the_health_check tests/rls/test_calls.py \
 	tests/config/test_regex.py tests/config/test_shipped.py tests/fleet/test_access.py \
 	tests/offline/test_import_nginx.py tests/offline/test_simulate_output.py \
 	tests/payloads/test_body.py tests/proxy/test_aiohttp_contract.py tests/proxy/test_responses.py \
@@ -153,7 +154,8 @@ $(LOWEST_VENV)/installed: $(DEV_INSTALLED)
 	@scripts/step "Installing the development tools in $(@D)" \
 		$(UV_INSTALL) --python $(@D) --constraint constraints.txt --editable ".[dev]"
 	@scripts/step "Installing the lowest versions" \
-		$(UV_INSTALL) --python $(@D) --upgrade --resolution lowest-direct -r pyproject.toml
+		$(UV_INSTALL) --python $(@D) --upgrade --resolution lowest-direct -r pyproject.toml \
+		--extra grpc
 	@touch $@
 
 $(IMAGE_VENV)/installed: $(DEV_INSTALLED)

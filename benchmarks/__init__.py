@@ -10,6 +10,7 @@ What is measured:
     bystander   a well-behaved client's latency during a flood
     streaming   very large bodies, and what they cost in memory
     overload    a backend with more than it can do, behind `max_in_flight`
+    rls         Envoy's rate limit service: its checks a second, and their latency
     replay      `dripgate simulate` on a long log
 
 With what:

@@ -15,6 +15,7 @@ from benchmarks import (
     comparison,
     llm,
     replay,
+    rls,
     stalls,
     store,
     streaming,
@@ -41,6 +42,7 @@ OTHERS = {
     "llm": llm.measure,
     "jwt": tokens.measure,
     "uploads": uploads.measure,
+    "grpc": rls.measure,
 }
 OVERLOADS = {
     "overload-goodput": goodput.measure,

@@ -11,7 +11,7 @@ from packaging.version import Version
 PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
 
 
-@pytest.mark.parametrize("line", PROJECT["dependencies"])
+@pytest.mark.parametrize("line", PROJECT["dependencies"] + PROJECT["optional-dependencies"]["grpc"])
 def test_each_library_has_a_lower_bound_and_the_lowest_run_is_on_it(line, pytestconfig):
     requirement = Requirement(line)
     [bound] = [Version(each.version) for each in requirement.specifier if each.operator == ">="]

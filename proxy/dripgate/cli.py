@@ -101,10 +101,12 @@ def demo(listen: str) -> None:
 def check(config_path: Path) -> None:
     """Validate a configuration and say what its limits admit."""
     from dripgate.config import load_config
+    from dripgate.config.extras import require_extras
     from dripgate.config.warnings import warnings_for
     from dripgate.offline.check import describe
 
     config = load_config(config_path)
+    require_extras(config)
     click.echo(describe(config))
     for warning in warnings_for(config):
         click.echo(f"warning: {warning}", err=True)

@@ -14,9 +14,13 @@ from textwrap import dedent
 from dripgate.config import parse_config, policy_of
 from dripgate.runtime.messages import WorkerSetup
 from dripgate.runtime.queues import Queues
+from dripgate.runtime.sockets import reserve
 from dripgate.runtime.worker import Worker
+from dripgate.sockets import SocketAddress
 from dripgate.stores.local.folder import ZoneFolder
 from tests.support.wire import PATIENCE_S, Caller, request, until
+
+ANY_PORT = SocketAddress("127.0.0.1", 0)
 
 
 def complete(yaml, backend_url):
@@ -63,8 +67,9 @@ class Proxy(Caller):
 @asynccontextmanager
 async def proxy_in_process(yaml, clock):
     config = parse_config(yaml)
+    is_grpc = config.listen[0].is_grpc
     with (
-        socket.create_server(("127.0.0.1", 0)) as bound,
+        reserve(ANY_PORT) if is_grpc else socket.create_server(("127.0.0.1", 0)) as bound,
         closing(ZoneFolder.temporary(policy_of(config).zone_specs)) as folder,
     ):
         proxy = Proxy(bound, folder, clock)

@@ -61,6 +61,8 @@ from dripgate.sockets import SocketAddress
 from dripgate.stores.redis.settings import RedisSettings
 
 MAX_WORKERS = 256
+# How long Envoy waits for its rate limit service, unless it is set otherwise.
+ENVOY_GRPC_TIMEOUT_MS = 20
 
 DecideFor = Literal["nginx", "traefik", "caddy", "envoy", "envoy_grpc"]
 
@@ -86,6 +88,10 @@ class Listener(Section):
     @classmethod
     def crosscheck(cls, table: Table, problems: Problems) -> None:
         check_decides_without_proxy_protocol(table, problems)
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.decide_for == "envoy_grpc"
 
 
 class Timeouts(Section):

@@ -76,6 +76,10 @@ class ListenerTls(Section):
 
     _files: list[PemFile] = PrivateAttr(default_factory=list)
 
+    @property
+    def key_and_chain(self) -> tuple[bytes, bytes]:
+        return self._files[1].contents, self._files[0].contents
+
     def context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.set_alpn_protocols(["http/1.1"])

@@ -14,13 +14,22 @@ cdef class Limiter:
     cdef readonly Store store
     cdef readonly tuple deny
     cdef object _delay_queue, _max_delayed
+    cdef dict _for_descriptors, _overrides
     cdef BanCheck _bans
     cdef Router _router
     cdef readonly TokenReader tokens
     cdef bint _unrouted_reads_claims
 
-    @cython.locals(route=ActiveRoute, reads_claims=bint)
+    @cython.locals(route=ActiveRoute)
     cpdef Ticket check(self, Request request, long long now_ms)
+
+    @cython.locals(route=ActiveRoute)
+    cpdef tuple prepare(self, Request request, long long now_ms)
+
+    cpdef decide(self, Ticket ticket, list charges)
+
+    @cython.locals(reads_claims=bint)
+    cdef Ticket _screen(self, Request request, ActiveRoute route, long long now_ms)
 
     cpdef check_body(self, Request request, Ticket ticket, body, long long now_ms)
 

@@ -5,6 +5,7 @@ from dripgate.engine.ban_check import BanCheck
 from dripgate.engine.body_variables import are_dry_runs, kept_of, read_body_variables
 from dripgate.engine.costs import CostTooHighError
 from dripgate.engine.delay_queue import DelayQueue
+from dripgate.engine.hits import HitUse, route_for_descriptors
 from dripgate.engine.overrides import ZoneOverrides
 from dripgate.engine.policy import Policy, ZoneUse, claims_behind
 from dripgate.engine.readers import Readers
@@ -25,7 +26,9 @@ class Limiter:
     __slots__ = (
         "_bans",
         "_delay_queue",
+        "_for_descriptors",
         "_max_delayed",
+        "_overrides",
         "_router",
         "_unrouted_reads_claims",
         "deny",
@@ -53,6 +56,9 @@ class Limiter:
         selectors = {zone: Selector(zone, readers) for zone in policy.zones.values()}
         table = records.replica.table
         overrides = {zone.name: ZoneOverrides(zone, table, store) for zone in policy.zone_specs}
+        self._overrides = overrides
+        # By index, each route as it judges descriptors, from the first of them.
+        self._for_descriptors: dict[int, ActiveRoute] = {}
 
         def activate(use: ZoneUse) -> ActiveUse:
             return ActiveUse(use, selectors[use.zone], readers, overrides[use.name])
@@ -82,6 +88,41 @@ class Limiter:
         route = self._router.find(request.host, request.uri)
         if request.is_check and route is not None:
             route = route.for_gateway or self._narrow_for_gateway(route)
+        ticket = self._screen(request, route, now_ms)
+        if ticket.needs_claims or ticket.refusal is not None:
+            return ticket
+        if route is None and request.is_check:
+            ticket.decide([])
+        elif route is None:
+            ticket.refuse("no_route", 404)
+        elif route.stripped_prefix and route.splits_a_segment(request.uri):
+            ticket.refuse("split_segment", 404)
+        elif 0 < route.max_body_bytes < request.declared_bytes:
+            ticket.refuse("too_large", 413)
+        elif (charges := _charges_for(request, route.uses, ticket)) is not None:
+            ticket.decide(charges)
+        return ticket
+
+    def prepare(self, request: Request, now_ms: int) -> tuple[Ticket, list[Charge]]:
+        """`check`, up to the store, for a request that is made from a descriptor.
+
+        The charges are returned even if a rule or a ban refuses: a stream that has ended has cost.
+        """
+        route = self._router.find(request.host, request.uri)
+        if route is not None:
+            route = self._for_descriptors.get(route.index) or self._narrow_for_descriptors(route)
+        ticket = self._screen(request, route, now_ms)
+        if route is None or ticket.needs_claims:
+            return ticket, []
+        noted_in = ticket if ticket.refusal is None else self.check_charges([], now_ms)
+        return ticket, _charges_for(request, route.uses, noted_in) or []
+
+    def decide(self, ticket: Ticket, charges: list[Charge]) -> None:
+        """The rest of `check`, for a ticket from `prepare` that is not refused."""
+        ticket.decide(charges)
+
+    def _screen(self, request: Request, route: ActiveRoute | None, now_ms: int) -> Ticket:
+        """What comes before any zone: the token, the deny rules and the address bans."""
         ticket = Ticket(route, now_ms, self.store, self._delay_queue, self._max_delayed)
         request.server_name = CATCH_ALL_SERVER if route is None else route.server_name
         reads_claims = self._unrouted_reads_claims if route is None else route.reads_claims
@@ -96,17 +137,19 @@ class Limiter:
             return ticket
         if self._bans.has_zones:
             ticket.on_ban = self._bans.extend_zone_bans
-        if route is None and request.is_check:
-            ticket.decide([])
-        elif route is None:
-            ticket.refuse("no_route", 404)
-        elif route.stripped_prefix and route.splits_a_segment(request.uri):
-            ticket.refuse("split_segment", 404)
-        elif 0 < route.max_body_bytes < request.declared_bytes:
-            ticket.refuse("too_large", 413)
-        elif (charges := _charges_for(request, route.uses, ticket)) is not None:
-            ticket.decide(charges)
         return ticket
+
+    def _narrow_for_descriptors(self, route: ActiveRoute) -> ActiveRoute:
+        maps = self.policy.maps
+        policy = route_for_descriptors(self.policy.routes[route.index], maps)
+        kept = route.narrowed_to(policy, maps)
+        uses = [
+            HitUse(each.use, each.selector, self.readers, self._overrides[each.use.name])
+            for each in kept.uses
+        ]
+        narrowed = ActiveRoute(route.index, policy, kept.deny, tuple(uses), maps)
+        self._for_descriptors[route.index] = narrowed
+        return narrowed
 
     def _narrow_for_gateway(self, route: ActiveRoute) -> ActiveRoute:
         maps = self.policy.maps

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from dripgate.engine.descriptor import Descriptor, entry_name
 from dripgate.engine.request import (
     BadRequestError,
     NotYetKnownError,
@@ -21,6 +22,13 @@ from dripgate.tokens.claims import AMBIGUOUS_CLAIMS, NO_CLAIMS, Claims
 
 Reader = Callable[[Request], str]
 ValuesReader = Callable[[Request], Sequence[str]]
+
+# The end of a word in a variable's name, as in `http_x_apikey` or `upstream_http_set_cookie`.
+LIKE_A_CREDENTIAL = re.compile(
+    r"(auth|authorization|assertion|cookie|credentials?|jwt|key|passw(or)?d|secret"
+    r"|session(id)?|sig|signature|token)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 class Phase(IntEnum):
@@ -159,6 +167,16 @@ def _in_body(variable: str) -> ValuesReader:
     return read
 
 
+def _descriptor_entries(member: str) -> ValuesReader:
+    name = entry_name(member)
+
+    def read(request: Request) -> Sequence[str]:
+        told = request.headers
+        return told.entries.get(name, ()) if isinstance(told, Descriptor) else ()
+
+    return read
+
+
 def _response(request: Request) -> Response:
     if request.response is None:
         raise NotYetKnownError
@@ -243,6 +261,10 @@ BODY_FIELDS = BuiltIn(
     may_be_empty=True,
 )
 CLAIMS = BuiltIn("jwt_", _claim, _claim_members, may_be_empty=True)
+DESCRIPTOR_ENTRIES = BuiltIn(
+    "descriptor_", read_all=_descriptor_entries, is_client_text=True, may_be_empty=True
+)
+SECRET_ENTRIES = replace(DESCRIPTOR_ENTRIES, is_secret=True)
 LLM_ESTIMATE = BuiltIn(
     "llm_estimate", read_all=lambda _: _in_body("llm_estimate"), phase=Phase.BODY
 )
@@ -273,6 +295,7 @@ REGISTRY = (
     ),
     BuiltIn("upstream_http_", read_all=_response_headers, phase=Phase.RESPONSE, may_be_empty=True),
     *LLM_USAGE,
+    DESCRIPTOR_ENTRIES,
 )
 # Other spellings, as nginx has them.
 ALIASES = {"binary_remote_addr": "remote_addr"}
@@ -285,7 +308,15 @@ def find_built_in(variable: str) -> BuiltIn | None:
     if found := _BY_NAME.get(ALIASES.get(variable, variable)):
         return found
     in_family = (each for each in FAMILIES if variable.startswith(each.name))
-    return next((each for each in in_family if each.member(variable)), None)
+    found = next((each for each in in_family if each.member(variable)), None)
+    if found is DESCRIPTOR_ENTRIES and _is_secret_entry(found.member(variable)):
+        return SECRET_ENTRIES
+    return found
+
+
+def _is_secret_entry(name: str) -> bool:
+    """A header or a path may hold a credential, whatever its name."""
+    return name == "path" or name.startswith("http_") or bool(LIKE_A_CREDENTIAL.search(name))
 
 
 def is_reserved(name: str) -> bool:

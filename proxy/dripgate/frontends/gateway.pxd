@@ -19,14 +19,15 @@ from dripgate.telemetry.access_log cimport AccessLog
 cdef class Gateway:
     cdef readonly object config, proxies, queues, token_gate, upstreams
     cdef readonly Limiter limiter
-    cdef readonly long long in_flight
-    cdef AccessLog _access_log
+    cdef public long long in_flight
+    cdef readonly AccessLog access_log
     cdef WorkerState _state
-    cdef LimitHeaders _limit_headers
-    cdef Refusals _refusals
+    cdef readonly LimitHeaders limit_headers
+    cdef readonly Refusals refusals
     cdef RequestIds _request_ids
     cdef list _answers
-    cdef dict _body_readers, _dialects, _own_errors
+    cdef dict _body_readers, _dialects
+    cdef readonly dict own_errors
     cdef long long _body_budget_bytes
     cdef object _odd_names, _parse_queue
 

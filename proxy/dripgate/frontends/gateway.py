@@ -54,7 +54,7 @@ class Gateway:
         self.upstreams = config.upstreams_in_use
         self.queues = list(state.queues.values())
         self.in_flight = 0
-        self._access_log = access_log
+        self.access_log = access_log
         self._state = state
         self._request_ids = RequestIds(config.request_id) if config.request_id else None
         self._odd_names = None
@@ -62,11 +62,11 @@ class Gateway:
             self._odd_names = NamesWithUnderscores(config.client_ip_header, config.request_id)
         hops = TrustedProxies(config.trusted_proxies, "X-Forwarded-For")
         self._dialects = {name: kind(hops) for name, kind in DIALECTS.items()}
-        self._limit_headers = HEADER_STYLES[config.headers]()
-        self._refusals = Refusals(config, self._limit_headers)
+        self.limit_headers = HEADER_STYLES[config.headers]()
+        self.refusals = Refusals(config, self.limit_headers)
         self._body_budget_bytes = budget_bytes_of(config)
         self._answers = self._answers_of_routes()
-        self._own_errors = {
+        self.own_errors = {
             index: page
             for index, page in enumerate(self._answers)
             if isinstance(page, Page) and page.status >= 400 and config.routes[index].respond
@@ -163,9 +163,9 @@ class Gateway:
         if ticket.refusal is not None:
             if ticket.refusal == "delay_queue_full":
                 self._state.errors.note("max_delayed refused", exchange.client_text())
-            self._refusals.send(exchange, ticket)
+            self.refusals.send(exchange, ticket)
             return
-        exchange.limit_lines = self._limit_headers.lines(ticket)
+        exchange.limit_lines = self.limit_headers.lines(ticket)
         if ticket.wait_ms:
             step = partial(exchange.client.run, partial(self._end_wait, exchange, ticket))
             exchange.timer = self._state.clock.call_later(ticket.wait_ms, step)
@@ -253,7 +253,7 @@ class Gateway:
 
     def _answer_check(self, exchange: Exchange, ticket: Ticket) -> None:
         """A route that answers with an error of its own is closed behind a gateway too."""
-        refusal = None if ticket.route is None else self._own_errors.get(ticket.route.index)
+        refusal = None if ticket.route is None else self.own_errors.get(ticket.route.index)
         if refusal is not None:
             exchange.reply(refusal)
             return
@@ -290,10 +290,10 @@ class Gateway:
             ticket.settle(now_ms)
             self._state.refusals.note(ticket, client, exchange.request_id)
         self._state.counters.count_request(ticket, status, client)
-        if self._access_log is not None and not exchange.is_repeat:
-            if self._access_log.reads_response and request is not None and request.response is None:
+        if self.access_log is not None and not exchange.is_repeat:
+            if self.access_log.reads_response and request is not None and request.response is None:
                 request.response = Response(status, ResponseHeaders(exchange.response_fields))
-            self._access_log.write(
+            self.access_log.write(
                 exchange.arrived_ms,
                 now_ms,
                 client,
@@ -312,7 +312,7 @@ class Gateway:
         # Routes with equal settings share one, so that a thousand routes fit the processor's cache.
         forwarders: dict[ForwardSettings, Forwarder] = {}
         answers: list[Forwarder | Page] = []
-        shared = self.limiter.readers, self._refusals, self._body_budget_bytes, self._state
+        shared = self.limiter.readers, self.refusals, self._body_budget_bytes, self._state
         for route in self.config.routes:
             if respond := route.respond:
                 answers.append(make_page(respond.status, respond.body, respond.headers))

@@ -12,8 +12,11 @@ cdef class Refusals:
     cdef dict _pages, _cors_lines
     cdef bint _is_for_sdks
 
-    @cython.locals(receipt=Receipt, zones=tuple)
     cdef send(self, Exchange exchange, Ticket ticket)
 
-    cdef _send_final(self, Exchange exchange, Ticket ticket)
-    cdef bytes _cors_lines_for(self, Exchange exchange)
+    @cython.locals(receipt=Receipt, zones=tuple)
+    cpdef page_for(self, Ticket ticket)
+
+    cpdef bytes lines_for(self, Ticket ticket, str origin)
+    cdef _final_page(self, Ticket ticket)
+    cdef bytes _final_lines(self, Ticket ticket)

@@ -40,47 +40,51 @@ class Refusals:
         }
 
     def send(self, exchange: Exchange, ticket: Ticket) -> None:
+        origin = field_value(exchange.head.fields, "origin") if self._cors_lines else None
+        exchange.reply(self.page_for(ticket), self.lines_for(ticket, origin))
+
+    def page_for(self, ticket: Ticket) -> Page:
         if ticket.refusal not in PROBLEM_TYPES:
-            self._send_final(exchange, ticket)
-            return
-        lines = self._limit_headers.retry_lines(ticket.wait_ms)
+            return self._final_page(ticket)
         zones: tuple[str, ...] = ()
         if ticket.outcome:
-            lines += self._limit_headers.lines(ticket)
             for receipt in ticket.receipts:
                 if not (receipt.verdict.admitted or receipt.charge.dry_run):
                     zones += (receipt.charge.zone.name,)
-        if self._cors_lines:
-            lines += self._cors_lines_for(exchange)
         wait_s = (ticket.wait_ms + 999) // 1000 if self._is_for_sdks else 0
         key = (ticket.status, ticket.refusal, zones, wait_s)
         if (page := self._pages.get(key)) is None:
             if len(self._pages) >= MAX_CACHED_PAGES:
                 self._pages.clear()
             page = self._pages[key] = self._make_page(ticket.status, ticket.refusal, zones, wait_s)
-        exchange.reply(page, lines)
+        return page
 
-    def _send_final(self, exchange: Exchange, ticket: Ticket) -> None:
+    def lines_for(self, ticket: Ticket, origin: str | None) -> bytes:
+        """The headers that go with the page. `origin` is the request's."""
+        if ticket.refusal not in PROBLEM_TYPES:
+            lines = self._final_lines(ticket)
+        else:
+            lines = self._limit_headers.retry_lines(ticket.wait_ms)
+            if ticket.outcome:
+                lines += self._limit_headers.lines(ticket)
+        if cors := self._cors_lines:
+            lines += cors.get(origin or "") or cors.get(ANY_ORIGIN) or b"Vary: Origin\r\n"
+        return lines
+
+    def _final_page(self, ticket: Ticket) -> Page:
         """For a refusal that is no zone's. The configured body would tell the client to wait."""
         status, reason, detail = ticket.status, ticket.refusal, ticket.detail
         assert reason is not None
         if self._is_for_sdks:
-            page = final_error_page(status, reason, detail)
-        else:
-            page = explained_page(status, detail) if detail else status_page(status)
-        if reason == "unreadable_body" and status == 503:
+            return final_error_page(status, reason, detail)
+        return explained_page(status, detail) if detail else status_page(status)
+
+    def _final_lines(self, ticket: Ticket) -> bytes:
+        if ticket.refusal == "unreadable_body" and ticket.status == 503:
             lines = self._limit_headers.retry_lines(NO_ROOM_RETRY_MS)
         else:
             lines = self._limit_headers.no_retry_lines()
-        if reason in UNCACHEABLE:
-            lines += b"Cache-Control: no-store\r\n"
-        if self._cors_lines:
-            lines += self._cors_lines_for(exchange)
-        exchange.reply(page, lines)
-
-    def _cors_lines_for(self, exchange: Exchange) -> bytes:
-        cors, origin = self._cors_lines, field_value(exchange.head.fields, "origin") or ""
-        return cors.get(origin) or cors.get(ANY_ORIGIN) or b"Vary: Origin\r\n"
+        return lines + b"Cache-Control: no-store\r\n" if ticket.refusal in UNCACHEABLE else lines
 
     def _make_page(
         self, status: int, reason: RefusalReason, zones: tuple[str, ...], wait_s: int

@@ -104,6 +104,8 @@ class HttpServer:
         # The supervisor keeps each socket open, so connections queue on it while we change over.
         self._stop_listening()
         for bound, settings, tls in zip(sockets, config.listen, contexts, strict=True):
+            if settings.is_grpc:
+                continue
             if tls or settings.proxy_protocol:
                 self._listeners.append(Acceptor(bound.dup(), settings, tls, self))
             else:

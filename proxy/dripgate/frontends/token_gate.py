@@ -7,6 +7,7 @@ to the sender's address, as that of parsing a body is, and the address's next ne
 from collections.abc import Callable
 from functools import partial
 
+from dripgate.engine.request import Request
 from dripgate.engine.token_reader import TokenReader
 from dripgate.frontends.body_reader import holder_of
 from dripgate.frontends.exchange import Exchange
@@ -47,6 +48,19 @@ class TokenGate:
         be held, `on_refused` is called before it gets 503.
         """
         Verification(self, exchange, may_wait, on_claims, on_refused).take_turn()
+
+    def verify_now(self, request: Request) -> None:
+        """For a caller that admits a request which waits. Newer keys help only the next one."""
+        if (fault := self.tokens.verify(request, self.state.clock.now_ms())) is None:
+            self.state.counters.events["jwt_verified", ""] += 1
+            return
+        if self.jwks_url is not None and fault in KEY_FAULTS:
+            self.state.key_wait.want_keys()
+        self.note_fault(fault, request.address.text)
+
+    def note_fault(self, fault: TokenFault, client: str) -> None:
+        self.state.counters.events[f"jwt_{fault}", ""] += 1
+        self.state.errors.note(f"jwt: no claims ({fault}) for", client)
 
 
 class Verification:
@@ -109,8 +123,7 @@ class Verification:
                     self._wait_for_keys()
                     return
                 state.key_wait.want_keys()
-            state.counters.events[f"jwt_{fault}", ""] += 1
-            state.errors.note(f"jwt: no claims ({fault}) for", exchange.client_text())
+            self._gate.note_fault(fault, exchange.client_text())
         self._on_claims()
 
     def _may_keys_help(self, fault: TokenFault) -> bool:

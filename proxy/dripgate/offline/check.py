@@ -49,7 +49,7 @@ def describe(config: Config) -> str:
         if not uses:
             is_queued = route.upstream in queued
             lines.append("  No limit but its upstream's." if is_queued else "  No limit.")
-        if config.deciding_listeners and (names := left_out_by_gateways(limited, policy)):
+        if config.deciding_listeners and (names := left_out_by_gateways(limited, policy, config)):
             lines.append(f"  A gateway's check cannot report what these need: {', '.join(names)}.")
     lines += describe_upstreams(config)
     return "\n".join(lines)

@@ -11,7 +11,7 @@ from dripgate.admin.runtime import Runtime
 from dripgate.config.admin import Admin
 from dripgate.engine.address import IPV6_PREFIX, peer_address
 from dripgate.holdings import Holdings
-from dripgate.runtime.sockets import Bound, ListeningSockets, accept_from, url_of
+from dripgate.runtime.sockets import Bound, ListeningSockets, Wanted, accept_from, url_of
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -30,7 +30,7 @@ class AdminListener:
         self._held = Holdings()
 
     def prepare(self, settings: Admin | None, undo: ExitStack) -> Bound:
-        return self._sockets.prepare([settings.listen] if settings else [], undo)
+        return self._sockets.prepare([Wanted(settings.listen)] if settings else [], undo)
 
     async def switch_to(self, bound: Bound) -> None:
         """Starts listening on the new socket.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from dripgate.config.extras import require_extras
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
 from dripgate.config.warnings import warnings_for
@@ -20,6 +21,7 @@ class Loaded:
 
     @classmethod
     def of(cls, config: Config) -> "Loaded":
+        require_extras(config)
         return cls(config.model_copy(update={"maps": {}}), policy_of(config), warnings_for(config))
 
 

@@ -1,7 +1,8 @@
 """The listening sockets.
 
 The supervisor binds them and all workers accept from the same ones. With `SO_REUSEPORT` each worker
-would have its own, and closing one resets the connections queued on it.
+would have its own, and closing one resets the connections queued on it. gRPC allows no
+other way, so its addresses are only reserved here: bound, and never listened on.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ import socket
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from dripgate.errors import OperatorError
 from dripgate.sockets import SocketAddress
@@ -20,7 +21,12 @@ from dripgate.sockets import SocketAddress
 RETRY_ACCEPT_S = 0.1
 
 # By address and, since port 0 may be given twice, by which occurrence of it this is.
-Bound = dict[tuple[SocketAddress, int], socket.socket]
+Bound = dict[tuple["Wanted", int], socket.socket]
+
+
+class Wanted(NamedTuple):
+    address: SocketAddress
+    is_only_reserved: bool = False
 
 
 class ListeningSockets:
@@ -31,14 +37,17 @@ class ListeningSockets:
     def current(self) -> list[socket.socket]:
         return list(self._bound.values())
 
-    def prepare(self, addresses: Sequence[SocketAddress], undo: ExitStack) -> Bound:
+    def prepare(self, addresses: Sequence[Wanted], undo: ExitStack) -> Bound:
         """Returns a socket for each address. It reuses current ones, and binds the rest."""
-        occurrences: Counter[SocketAddress] = Counter()
+        occurrences: Counter[Wanted] = Counter()
         bound: Bound = {}
-        for address in addresses:
-            occurrences[address] += 1
-            key = address, occurrences[address]
-            bound[key] = self._bound.get(key) or undo.enter_context(_bind(address))
+        for wanted in addresses:
+            address, is_only_reserved = wanted
+            if address.port and (Wanted(address, not is_only_reserved), 1) in self._bound:
+                raise OperatorError(f"a change between HTTP and gRPC on {address} needs a restart")
+            occurrences[wanted] += 1
+            key = wanted, occurrences[wanted]
+            bound[key] = self._bound.get(key) or undo.enter_context(_bind(*wanted))
         return bound
 
     def switch_to(self, bound: Bound) -> list[socket.socket]:
@@ -49,15 +58,27 @@ class ListeningSockets:
         return [each for key, each in bound.items() if key not in before]
 
 
-def _bind(address: SocketAddress) -> socket.socket:
+def _bind(address: SocketAddress, is_only_reserved: bool) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
+        if is_only_reserved:
+            return reserve(address, family)
         return socket.create_server(
             (address.host, address.port), family=family, backlog=socket.SOMAXCONN
         )
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise OperatorError(f"cannot listen on {address}: {reason}") from None
+
+
+def reserve(address: SocketAddress, family: int = socket.AF_INET) -> socket.socket:
+    """Without `SO_REUSEPORT`, so that it fails even where another gRPC server listens."""
+    with ExitStack() as undo:
+        reserved = undo.enter_context(socket.socket(family))
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind((address.host, address.port))
+        undo.pop_all()
+    return reserved
 
 
 async def accept_from(
@@ -75,8 +96,12 @@ async def accept_from(
             await asyncio.sleep(RETRY_ACCEPT_S)
 
 
+def address_of(bound: socket.socket) -> SocketAddress:
+    return SocketAddress(*bound.getsockname()[:2])
+
+
 def url_of(bound: socket.socket, scheme: str = "http") -> str:
-    return f"{scheme}://{SocketAddress(*bound.getsockname()[:2])}"
+    return f"{scheme}://{address_of(bound)}"
 
 
 def raise_descriptor_limit() -> None:

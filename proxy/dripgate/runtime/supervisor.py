@@ -31,7 +31,7 @@ from dripgate.runtime.peers import Peers
 from dripgate.runtime.queues import Queues
 from dripgate.runtime.records import RecordKeeper
 from dripgate.runtime.reloader import Reloader
-from dripgate.runtime.sockets import Bound, ListeningSockets, raise_descriptor_limit, url_of
+from dripgate.runtime.sockets import Bound, ListeningSockets, Wanted, raise_descriptor_limit, url_of
 from dripgate.runtime.stopping import Stopping, StoppingError
 from dripgate.runtime.watch import Watch
 from dripgate.runtime.worker_pool import WorkerPool
@@ -187,11 +187,13 @@ class Supervisor:
             log.warning("%s", warning)
         for bound, settings in zip(self._sockets.current, config.listen, strict=True):
             if bound in added:
-                log.info("listening on %s", url_of(bound, "https" if settings.tls else "http"))
+                url = url_of(bound, "https" if settings.tls else "http")
+                log.info("listening on %s%s", url, " (gRPC)" if settings.is_grpc else "")
 
     def _acquire(self, config: Config, undo: ExitStack) -> tuple[Bound, Bound]:
         """Binds the clients' sockets and the admin port's, and tries the access log. Blocks."""
-        sockets = self._sockets.prepare([each.address for each in config.listen], undo)
+        wanted = [Wanted(each.address, each.is_grpc) for each in config.listen]
+        sockets = self._sockets.prepare(wanted, undo)
         admin_socket = self._admin.prepare(config.admin, undo)
         if config.access_log.to:
             check_writable(config.access_log.to)

@@ -1,6 +1,7 @@
 """A worker: the parts that serve requests, put together from one setup after another."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from dripgate.clock import Clock
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.worker_records import WorkerRecords
+from dripgate.errors import OperatorError
 from dripgate.frontends.checks.repeats import Repeats
 from dripgate.frontends.gateway import Gateway
 from dripgate.frontends.key_wait import KeyStatus
@@ -16,6 +18,7 @@ from dripgate.frontends.server import HttpServer
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.http.sweep import sweep
 from dripgate.runtime.messages import WorkerSetup
+from dripgate.runtime.sockets import address_of
 from dripgate.stores.local.store import LocalStore
 from dripgate.stores.records.journal import ChangeSignal, Journal
 from dripgate.stores.redis.settings import RedisSettings
@@ -28,6 +31,7 @@ from dripgate.telemetry.server_states import ServerView
 from dripgate.upstream.queue import UpstreamQueue
 
 if TYPE_CHECKING:
+    from dripgate.frontends.rls.server import GrpcServers
     from dripgate.stores.redis.client import RedisClient
 
 # How long a setup waits for a Redis that is new to us, so that its first requests find it ready.
@@ -40,6 +44,8 @@ class Worker:
         """Without a `signal`, it shares its address bans with no other process."""
         self.state = WorkerState(clock)
         self.server = HttpServer(self.state)
+        # From the first setup that has a listener for gRPC.
+        self._grpc: GrpcServers | None = None
         # That of the current setup, if it has a `redis`.
         self.redis: RedisClient | None = None
         # The current one is last. Those before it still have requests in flight.
@@ -66,6 +72,10 @@ class Worker:
             access_log = self._open_access_log(setup)
             store, redis = await self._open_store(setup, local)
             await self._open_journal(setup)
+            listeners = zip(setup.config.listen, sockets, strict=True)
+            for_grpc = [(each, address_of(bound)) for each, bound in listeners if each.is_grpc]
+            if for_grpc and not self._grpc:
+                self._grpc = await asyncio.to_thread(_load_grpc, self.state)
             # It indexes every route and condition, which for long lists takes long.
             limiter = await asyncio.to_thread(
                 Limiter, setup.policy, store, self.state.delay_queue, self._records
@@ -77,6 +87,8 @@ class Worker:
             self._local_store, self.redis = local, redis
             self.state.refusals.fleet_fingerprint = redis.names.fingerprint if redis else None
             await self.server.switch_to(self._gateways[-1], sockets)
+            if self._grpc:
+                await self._grpc.switch_to(self._gateways[-1], for_grpc)
 
     def use_keys(self, status: KeyStatus) -> None:
         for gateway in self._gateways:
@@ -119,7 +131,8 @@ class Worker:
         """Lets requests finish, then closes everything."""
         async with self._changing:
             if self._gateways:
-                await self.server.drain()
+                drains = [self._grpc.drain()] if self._grpc else []
+                await asyncio.gather(self.server.drain(), *drains)
             for task in self._background_tasks:
                 task.cancel()
             await self._close_all_but([])
@@ -192,3 +205,13 @@ class Worker:
         if self._access_log and not any(gateway.config.access_log.to for gateway in gateways):
             await asyncio.to_thread(self._access_log.close)
             self._access_log = None
+
+
+def _load_grpc(state: WorkerState) -> "GrpcServers":
+    # Otherwise any peer could make gRPC write to standard error, without a bound.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        from dripgate.frontends.rls.server import GrpcServers
+    except ImportError as error:
+        raise OperatorError(f"the extra grpc cannot be loaded: {error}") from None
+    return GrpcServers(state)

@@ -27,6 +27,7 @@ from dripgate.stores.store import (
     Scope,
     Store,
     ZoneSpec,
+    as_just_made,
     narrowed,
     never_called,
 )
@@ -53,6 +54,15 @@ class FleetStore(Store):
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         assert receipt.charged_in is not None
         receipt.charged_in.adjust(receipt, amount, now_ms)
+
+    def amend(self, charge: Charge, is_refund: bool, now_ms: int) -> None:
+        if not charge.zone.is_fleet_wide:
+            self.local.amend(charge, is_refund, now_ms)
+        elif is_refund:
+            fingerprint = self.redis.client.names.fingerprint(charge.key)
+            self.redis.adjust(as_just_made(charge, fingerprint, now_ms), -charge.cost, now_ms)
+        else:
+            self.redis.surcharge(charge)
 
     def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
         local = self.local.fingerprints(zone, key)

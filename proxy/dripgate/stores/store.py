@@ -218,6 +218,13 @@ class Store:
         """
         raise NotImplementedError
 
+    def amend(self, charge: Charge, is_refund: bool, now_ms: int) -> None:
+        """Makes a charge without judging it, or refunds one without its receipt. Never blocks.
+
+        A refund is of the current window, and leaves the key no more than its whole quota.
+        """
+        raise NotImplementedError
+
     def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
         """Those that this store may give the key. The first is the usual one."""
         return []
@@ -284,6 +291,12 @@ def narrowed(scope: Scope, charge: Charge, verdict: Verdict) -> Scope:
     if verdict.admitted:
         return scope
     return min(scope, ALL_BUT_DRY_RUNS) if charge.dry_run else NOTHING
+
+
+def as_just_made(charge: Charge, fingerprint: bytes, now_ms: int) -> Receipt:
+    """The receipt that a new key would have for this charge, by which `amend` can refund it."""
+    state = charge.rule.surcharge((0,) * charge.zone.rule.state_length, now_ms, charge.cost)
+    return Receipt(charge, fingerprint, Verdict(True, 0, state, 0, 0))
 
 
 def lacks_slot(receipt: Receipt) -> bool:

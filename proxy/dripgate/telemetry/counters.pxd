@@ -26,8 +26,10 @@ cdef class Counters:
     cdef readonly dict latest_clients
     cdef readonly str latest_banned
 
-    @cython.locals(receipt=Receipt)
     cpdef count_request(self, Ticket ticket, int status, str client)
+
+    @cython.locals(receipt=Receipt)
+    cpdef count_decisions(self, Ticket ticket, str client)
 
     @cython.locals(histogram=Histogram)
     cdef observe_latency(self, upstream, double duration_s)

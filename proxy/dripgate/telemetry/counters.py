@@ -128,8 +128,10 @@ class Counters:
         """Counts a request that has ended. One that never reached the limiter has no ticket."""
         route = "" if ticket is None or ticket.route is None else ticket.route.name
         self.requests.add(route, status, 1)
-        if ticket is None:
-            return
+        if ticket is not None:
+            self.count_decisions(ticket, client)
+
+    def count_decisions(self, ticket: Ticket, client: str) -> None:
         for zone in ticket.empty_keys:
             self.events["empty_keys", zone] += 1
         for rule in ticket.denials:

@@ -1,18 +1,10 @@
 """What the access log hides behind a hash: what feeds a key, a condition or a map may be secret."""
 
-import re
-
 from dripgate.engine.policy import Policy, variables_behind, variables_shown_in
-from dripgate.engine.variables import BODY_FIELDS, CLAIMS, built_in
+from dripgate.engine.variables import BODY_FIELDS, CLAIMS, LIKE_A_CREDENTIAL, built_in
 
 # They hold the query, which is masked argument by argument.
 TARGET_VARIABLES = frozenset({"args", "request_uri"})
-# The end of a word in a variable's name, as in `http_x_apikey` or `upstream_http_set_cookie`.
-LIKE_A_CREDENTIAL = re.compile(
-    r"(auth|authorization|assertion|cookie|credentials?|jwt|key|passw(or)?d|secret"
-    r"|session(id)?|sig|signature|token)(?![a-z])",
-    re.IGNORECASE,
-)
 
 
 def secret_variables(policy: Policy) -> set[str]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
-from dripgate.config.settings import Config
+from dripgate.config.settings import ENVOY_GRPC_TIMEOUT_MS, Config
+from dripgate.engine.hits import route_for_descriptors
 from dripgate.engine.plans import terms_of
 from dripgate.engine.policy import Policy, RoutePolicy, ZoneUse
 from dripgate.limits.units import describe_duration
 
 # How long each waits for the answer to a check, in its file in `config/gateways/`.
 WAIT_MS = {"nginx": 60_000, "traefik": 30_000, "envoy": 200}
+
+MOST_GRPC_DELAY_MS = ENVOY_GRPC_TIMEOUT_MS // 2
 
 
 def about_gateways(config: Config, policy: Policy) -> Iterator[str]:
@@ -21,13 +24,18 @@ def about_gateways(config: Config, policy: Policy) -> Iterator[str]:
             yield from (
                 _too_long(use, name) for name in gateways if _delay_ms(use) >= WAIT_MS[name]
             )
+        if any(each.is_grpc for each in config.listen):
+            uses = route_for_descriptors(route, policy.maps).uses
+            yield from (_cut_short(use) for use in uses if _delay_ms(use) > MOST_GRPC_DELAY_MS)
         if not config.proxies_anything:
-            for name in left_out_by_gateways(route, policy):
+            for name in left_out_by_gateways(route, policy, config):
                 yield f"{name}: it does nothing, as a gateway's check cannot report what it needs."
 
 
-def left_out_by_gateways(route: RoutePolicy, policy: Policy) -> list[str]:
+def left_out_by_gateways(route: RoutePolicy, policy: Policy, config: Config) -> list[str]:
     kept = route.for_gateway(policy.maps)
+    if any(each.is_grpc for each in config.listen):
+        kept = route_for_descriptors(route, policy.maps)
     return [
         *(rule.name for rule in route.deny if rule not in kept.deny),
         *(f"zone {use.name}" for use in route.uses if use not in kept.uses),
@@ -49,6 +57,14 @@ def _delay_ms(use: ZoneUse) -> int:
     """The longest, on any plan."""
     rules = [use.rule, *(terms_of(use, plan).rule for plan in use.zone.plans.amounts)]
     return 0 if use.dry_run else max(rule.longest_wait_ms for rule in rules)
+
+
+def _cut_short(use: ZoneUse) -> str:
+    return (
+        f"zone {use.name}: a request may wait up to {describe_duration(_delay_ms(use))}, but "
+        "envoy_grpc admits it after half of Envoy's timeout, so by default after "
+        f"{describe_duration(MOST_GRPC_DELAY_MS)}. Raise that timeout, or do without the delay."
+    )
 
 
 def _too_long(use: ZoneUse, gateway: str) -> str:

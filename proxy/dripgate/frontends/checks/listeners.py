@@ -21,6 +21,7 @@ class DecidingListeners:
         self._decide_for = {
             bound.getsockname()[:2]: listener.decide_for or ""
             for bound, listener in zip(sockets, config.listen, strict=True)
+            if not listener.is_grpc
         }
 
     def decide_for(self, host: str, port: int, otherwise: str) -> str:

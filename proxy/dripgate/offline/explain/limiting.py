@@ -135,7 +135,7 @@ class Limiting:
             yield from _paragraph(self._applied(each, charge) if charge else self._skipped(each))
         policy = self._limiter.policy
         whole = policy.routes[route.index]
-        if self._request.is_check and (names := left_out_by_gateways(whole, policy)):
+        if self._request.is_check and (names := left_out_by_gateways(whole, policy, self._config)):
             yield f"A gateway's check cannot report what these need: {', '.join(names)}."
         used = {use.name for use in whole.uses}
         if dropped := [limit.zone for limit in self._config.limits if limit.zone not in used]:

@@ -24,6 +24,7 @@ from dripgate.stores.store import (
     Scope,
     Store,
     ZoneSpec,
+    as_just_made,
     narrowed,
 )
 from dripgate.stores.usage import PAGE_KEYS, StaleCursorError, UsageEntry, UsagePage
@@ -100,6 +101,13 @@ class LocalStore(Store):
         """Makes a charge without judging it, for a request that another store has admitted."""
         fingerprint = self.zones[charge.zone.name].fingerprint_of(charge.key)
         self.adjust(Receipt(charge, fingerprint, UNCOUNTED), charge.cost, now_ms)
+
+    def amend(self, charge: Charge, is_refund: bool, now_ms: int) -> None:
+        if is_refund:
+            fingerprint = self.zones[charge.zone.name].fingerprint_of(charge.key)
+            self.adjust(as_just_made(charge, fingerprint, now_ms), -charge.cost, now_ms)
+        else:
+            self.surcharge(charge, now_ms)
 
     def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
         return [self.zones[zone.name].fingerprint_of(key)]
