@@ -9,6 +9,7 @@ cdef class ConnectionLimit:
     cdef object _proxies, _per_address
     cdef Py_ssize_t _capacity
     cdef str _name
+    cdef bint _requests_name_clients
 
     @cython.locals(held=Holdings)
     cpdef bint admit(self, occupant, peer) except -1

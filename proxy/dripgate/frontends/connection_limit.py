@@ -6,6 +6,7 @@ from typing import Protocol
 
 from dripgate.config.settings import Config
 from dripgate.engine.address import IPV6_PREFIX, Address, TrustedProxies
+from dripgate.frontends.checks.listeners import askers_of
 from dripgate.frontends.worker_state import WorkerState
 from dripgate.holdings import Holdings
 from dripgate.upstream.descriptors import make_room, usable_descriptors
@@ -29,12 +30,16 @@ class ConnectionLimit:
         self._state = state
         self._held = Holdings()
         self._proxies = TrustedProxies((), None)
+        self._requests_name_clients = False
         self._capacity = 0
         self._per_address: int | None = None
         self._name = ""
 
     def configure(self, config: Config, proxies: TrustedProxies) -> None:
-        self._proxies, self._per_address = proxies, config.max_connections_per_address
+        # A gateway's checks are about many clients, as a trusted proxy's requests are.
+        self._proxies = askers_of(config) if config.deciding_listeners else proxies
+        self._requests_name_clients = bool(proxies.header or config.deciding_listeners)
+        self._per_address = config.max_connections_per_address
         # Each client may need a second descriptor, for the backend.
         self._capacity = min(config.max_connections, usable_descriptors() // 2)
         is_set = self._capacity == config.max_connections
@@ -67,7 +72,7 @@ class ConnectionLimit:
         # A proxy's next connection is for some other client, so it may replace its own.
         if held.count(holder) == held.most and not is_proxy:
             return None
-        if self._proxies.header:
+        if self._requests_name_clients:
             self._attribute_to_clients()
         examined: Iterable[Occupant] = islice(held.of_largest(), MAX_EXAMINED)
         idle = (each for each in examined if each.request_address() is None)

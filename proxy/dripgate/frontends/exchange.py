@@ -242,8 +242,9 @@ class Exchange:
 
     def fail(self, error: HttpError) -> None:
         if not self.status:
-            # It is no decision, so a gateway is to see it as our failure.
-            self.dialect = None
+            # A gateway may admit a request when we fail, so what a client can cause is a refusal.
+            if error.status == 500:
+                self.dialect = None
             self.reply(status_page(error.status), error.lines)
             return
         # Too late to say so. Leave the body visibly unfinished: a probe reads as its last chunk.
