@@ -5,6 +5,7 @@ import pytest
 from dripgate.config import parse_config
 from dripgate.config.warnings import warnings_for
 from dripgate.offline.check import describe
+from tests.checks.asking import GATEWAYS
 
 SLOTS = "zones: {z: {key: $remote_addr, algorithm: concurrency, limit: 2}}\n"
 
@@ -38,7 +39,10 @@ def test_a_mistake_gets_one_clear_error(problems_in, text, words):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (text_of("traefik", "burst: 31"), "up to 31 s, and traefik gives up on a check after 30 s"),
+        *(
+            (text_of(name, "burst: 31"), f"up to 31 s, and {name} gives up on a check after 30 s")
+            for name in GATEWAYS
+        ),
         (text_of("traefik", "burst: 2, plan: pro, plans: {pro: {burst: 40}}"), "up to 40 s"),
         (text_of("caddy", address="0.0.0.0:8081"), "List any other in trusted_proxies"),
         (text_of("caddy", "burst: 1, count_when: {$status: '401'}"), "zone z: it does nothing"),
@@ -54,7 +58,7 @@ def test_a_trap_gets_a_warning(text, words):
     "text",
     [
         text_of("Envoy", address="localhost:8081"),
-        text_of("traefik", "burst: 29"),
+        *(text_of(name, "burst: 29") for name in GATEWAYS),
         text_of("traefik", "burst: 31, dry_run: true"),
         text_of("caddy", address="0.0.0.0:8081") + "trusted_proxies: 10.0.0.0/8",
     ],

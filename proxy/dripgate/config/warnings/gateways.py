@@ -9,7 +9,7 @@ from dripgate.engine.policy import Policy, RoutePolicy, ZoneUse
 from dripgate.limits.units import describe_duration
 
 # How long each waits for the answer to a check, in its file in `config/gateways/`.
-WAIT_MS = {"nginx": 60_000, "traefik": 30_000, "envoy": 200}
+WAIT_MS = {"nginx": 30_000, "traefik": 30_000, "caddy": 30_000, "envoy": 30_000}
 
 MOST_GRPC_DELAY_MS = ENVOY_GRPC_TIMEOUT_MS // 2
 
