@@ -90,6 +90,25 @@ async def test_secrets_are_hashes_wherever_they_appear(logging, backend):
     assert values[len(secret) :] == ["acme", "north", query, f"/?{query}", f"key {values[0]}", ""]
 
 
+async def test_a_url_in_a_header_is_masked_as_the_uri_is(logging, backend):
+    url = "https://ann:sesame@example.com/a?k=sesame&page=2"
+    head = f"HTTP/1.1 302 Found\r\nLocation: {url}#token=sesame\r\nContent-Length: 0\r\n\r\n"
+    backend.script = answering(head.encode())
+    sent = ["Referer", "X-Original-URL", "X-Forwarded-Uri", "X-Envoy-Original-Path"]
+    fields = [f"$http_{name.replace('-', '_')}" for name in sent]
+    more = """
+        zones: {z: {key: $arg_k, rate: 1r/s}}
+        limits: z
+        maps: {came_from: {from: $uri, default: $http_referer}}
+    """
+    proxy = await logging([*fields, "$upstream_http_location", "$came_from", "$arg_k"], more)
+    await proxy.get("/?k=sesame", headers=dict.fromkeys(sent, url))
+    ((*urls, location, mapped, key),) = await proxy.logged(1)
+    assert "sesame" not in proxy.log.read_text()
+    assert set(urls) == {location.partition("#")[0]} == {f"https://example.com/a?k={key}&page=2"}
+    assert is_hash(mapped)
+
+
 async def test_a_value_is_bounded_and_stays_text(logging):
     proxy = await logging(["$arg_a"])
     for text in "%22,%22status%22:1%0A%5C", "12", "%FF%C3%A9", "x" * 5000:

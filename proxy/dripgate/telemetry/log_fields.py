@@ -9,7 +9,7 @@ from dripgate.engine.readers import Readers
 from dripgate.engine.request import BadRequestError, NotYetKnownError, Request
 from dripgate.engine.templates import Template, Variable
 from dripgate.engine.variables import Phase, Reader
-from dripgate.telemetry.masking import TARGET_VARIABLES, masked_in_fields
+from dripgate.telemetry.masking import TARGET_VARIABLES, URL_HEADER, masked_in_fields
 
 MAX_VALUE_LENGTH = 512
 # Bytes that are not UTF-8, and halves of pairs from JSON. Many readers of JSON refuse them.
@@ -48,7 +48,15 @@ class LogFields:
             return lambda request: masked_target(read(request))
         if name in self._secrets:
             return lambda request: hashed(read(request))
+        if URL_HEADER.fullmatch(name):
+            return lambda request: _masked_url(read(request), hashed, masked_target)
         return read
+
+
+def _masked_url(url: str, hashed: Mask, masked_target: Mask) -> str:
+    """A redirect may have a token in its fragment."""
+    target, mark, fragment = url.partition("#")
+    return masked_target(target) + mark + hashed(fragment)
 
 
 def _value(parts: list[str | Reader], request: Request | None) -> str:

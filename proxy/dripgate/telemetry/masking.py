@@ -1,10 +1,14 @@
 """What the access log hides behind a hash: what feeds a key, a condition or a map may be secret."""
 
+import re
+
 from dripgate.engine.policy import Policy, variables_behind, variables_shown_in
 from dripgate.engine.variables import BODY_FIELDS, CLAIMS, LIKE_A_CREDENTIAL, built_in
 
 # They hold the query, which is masked argument by argument.
 TARGET_VARIABLES = frozenset({"args", "request_uri"})
+# A page's own query comes back in `Referer`, and a gateway's check has the target in a header.
+URL_HEADER = re.compile(r"(upstream_)?http_(\w*_)?(referer|location|path|uri|url)")
 
 
 def secret_variables(policy: Policy) -> set[str]:
@@ -26,7 +30,8 @@ def masked_in_fields(policy: Policy) -> set[str]:
     return {
         name
         for name in policy.log_variables
-        if any(map(is_secret, variables_shown_in([name], policy.maps)))
+        for shown in variables_shown_in([name], policy.maps)
+        if is_secret(shown) or (name in policy.maps and URL_HEADER.fullmatch(shown))
     }
 
 
