@@ -51,3 +51,10 @@ async def test_another_worker_knows_the_repeat(tmp_path):
             wire.send(check("nginx", headers=headers))
             statuses.append((await wire.read_message()).status)
     assert statuses == [200, 200, 403]
+
+
+async def test_a_repeat_is_not_counted_as_another_request(serve):
+    proxy = await serve(deciding("nginx", "routes: [{path: /}]"))
+    for _ in range(2):
+        assert await verdict(proxy, "nginx", headers={"X-Request-Id": "a"}) == 200
+    assert proxy.worker.state.counters.requests.as_dict() == {("/", 200): 1}

@@ -284,13 +284,15 @@ class Gateway:
     def finish(self, exchange: Exchange) -> None:
         """Settles, counts and logs. The exchange calls this once, however it has ended."""
         self.in_flight -= 1
+        if exchange.is_repeat:
+            return
         request, ticket, status = exchange.request, exchange.ticket, exchange.status or CLIENT_LEFT
         client, now_ms = exchange.client_text(), self._state.clock.now_ms()
         if ticket is not None:
             ticket.settle(now_ms)
             self._state.refusals.note(ticket, client, exchange.request_id)
         self._state.counters.count_request(ticket, status, client)
-        if self.access_log is not None and not exchange.is_repeat:
+        if self.access_log is not None:
             if self.access_log.reads_response and request is not None and request.response is None:
                 request.response = Response(status, ResponseHeaders(exchange.response_fields))
             self.access_log.write(
