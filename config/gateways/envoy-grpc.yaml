@@ -14,6 +14,8 @@ static_resources:
                 stat_prefix: web
                 # Otherwise Envoy believes a client's X-Forwarded-For.
                 use_remote_address: true
+                # A backend may read X_Api_Key as X-Api-Key, which no limit would have seen.
+                common_http_protocol_options: {headers_with_underscores_action: DROP_HEADER}
 
                 # Your site.
                 route_config:
@@ -25,13 +27,21 @@ static_resources:
                           route: {cluster: app}
 
                 http_filters:
-                  # Envoy refuses with 429, so dripgate names any other status in a header. This
-                  # filter puts that status back.
                   - name: envoy.filters.http.lua
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
                       default_source_code:
                         inline_string: |
+                          -- Limits see only a header's first value, and a backend may use the last.
+                          function envoy_on_request(request)
+                            for _, name in ipairs({"authorization", "x-api-key"}) do
+                              if request:headers():getNumValues(name) > 1 then
+                                request:respond({[":status"] = "400"}, name .. " arrived twice\n")
+                              end
+                            end
+                          end
+
+                          -- Envoy refuses with 429, so dripgate names any other status in a header.
                           function envoy_on_response(response)
                             local headers = response:headers()
                             local status = headers:get("x-dripgate-status")
@@ -70,7 +80,7 @@ static_resources:
                                 header_name: ":path"
                                 descriptor_key: path
                                 skip_if_absent: true
-                            # List each header that a zone or a rule reads.
+                            # List each header that a zone or a rule reads: here, below and above.
                             - &authorization
                               request_headers:
                                 header_name: authorization

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from dripgate.frontends.checks import listeners
+from dripgate.limits.ledger import current_account
 from tests.rls.asking import (
     OK,
     OVER,
@@ -20,6 +21,7 @@ from tests.rls.asking import (
 )
 from tests.support.clock import START_MS
 from tests.support.issuer import AUDIENCE, ISSUER, SECRET, token
+from tests.support.ports import free_port
 from tests.support.wire import until
 
 # Each admits ten at once, and gives none back for a minute or more.
@@ -42,7 +44,7 @@ async def start(serve):
         async def start(yaml):
             proxy = await serve(deciding(yaml))
             asker = await stack.enter_async_context(asker_of(proxy.port))
-            asker.state = proxy.worker.state
+            asker.state, asker.limiter = proxy.worker.state, proxy.limiter
             return asker
 
         yield start
@@ -273,6 +275,7 @@ async def test_a_call_that_is_given_up_stays_charged(start, clock):
         {"path": "/%zz"},
         {"path": "/../a"},
         {"path": "a"},
+        {"path": "*", "method": "POST"},
         {"host": 'a"b'},
         {"method": 'G"T'},
         {"remote_address": b"\xff"},
@@ -334,3 +337,31 @@ async def test_the_log_has_the_request_id_and_fields_from_entries(start, tmp_pat
     first, second, third = map(json.loads, log.read_text().splitlines())
     assert (len(first["request_id"]), second["request_id"], third["status"]) == (32, "abc", 400)
     assert (first["user"], len(first["token"])) == ("ann", 16)
+
+
+async def test_hits_and_a_streams_cost_count_locally_while_redis_is_down(start):
+    with free_port() as port:
+        asker = await start(f"""
+            redis: {{url: "redis://127.0.0.1:{port}", on_failure: local}}
+            zones: {{z: {{key: $remote_addr, {HOURLY}, limit: 10, cost: $llm_tokens}}}}
+            limits: z
+        """)
+        assert await asker.status(hits=3) == 200
+        assert await asker.status(hits=5, stream_done="yes") == 200
+        assert await asker.remaining() == 2
+
+
+async def test_hits_and_refunds_are_booked_as_usage(limited):
+    asker = await limited(
+        z=f"key: $remote_addr, {HOURLY}, limit: 10, cost: $llm_tokens, report_usage: true"
+    )
+    assert await asker.status() == 200
+    assert await asker.status(hits=25, stream_done="yes") == 200
+    assert await asker.status(hits=4, is_negative=True) == 200
+    assert await asker.status() == 429
+    store, [zone] = asker.limiter.store, asker.limiter.policy.zone_specs
+    position, used = "", []
+    while position is not None:
+        entries, position, now_ms = await store.read_usage(zone, position, START_MS)
+        used += [current_account(each.ledger, now_ms).used for each in entries]
+    assert used == [21]

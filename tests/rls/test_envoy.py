@@ -100,6 +100,13 @@ async def test_nothing_that_a_client_sends_changes_what_is_judged(through_envoy)
     assert [(await envoy.get(each)).status for each in targets] == [429, 429, 400]
 
 
+async def test_a_backend_gets_no_key_that_limits_have_not_seen(through_envoy, backend):
+    envoy = await through_envoy("zones: {z: {key: $http_x_api_key, rate: 1r/m}}\nlimits: z")
+    assert (await envoy.get(headers={"X-API-Key": "new", "x-api-key": "ann"})).status == 400
+    assert (await envoy.get(headers={"X_API_Key": "ann"})).status == 200
+    assert [b"ann" in each.head for each in backend.requests] == [False]
+
+
 async def costly(wire):
     while await wire.read_message():
         wire.send(b"HTTP/1.1 200 OK\r\nX-Cost: 600\r\nContent-Length: 0\r\n\r\n")

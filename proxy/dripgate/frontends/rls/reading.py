@@ -50,7 +50,7 @@ def request_of(descriptor: Descriptor, peer: Address) -> Request:
     if method and not METHOD.fullmatch(method):
         raise BadRequestError("the method is malformed")
     authority = _one(entries, "host")
-    if target[0] != "/" and target != "*":
+    if target[0] != "/" and (target != "*" or method != "OPTIONS"):
         authority, target = split_absolute(target)
     host = host_of(authority) if authority else ""
     request = Request(client_of(descriptor, peer), method, "http", host, target, descriptor)

@@ -143,11 +143,8 @@ def _fail(context: Any, code: Any, reason: str) -> bytes:
 
 
 def _timeout_ms(context: Any) -> int:
-    if (left_s := context.time_remaining()) is not None:
-        return max(0, int(left_s * 1000))
-    # Envoy's own client sets no deadline.
-    told = dict(context.invocation_metadata()).get("x-envoy-expected-rq-timeout-ms", "")
-    return int(told) if told.isdecimal() and len(told) < 10 else ENVOY_GRPC_TIMEOUT_MS
+    left_s = context.time_remaining()
+    return ENVOY_GRPC_TIMEOUT_MS if left_s is None else max(0, int(left_s * 1000))
 
 
 @lru_cache(maxsize=1024)
