@@ -24,6 +24,7 @@ zones:
   each_second: {key: $remote_addr, rate: 1r/s}
   paced: {key: $remote_addr, rate: 5r/s, burst: 2}
 limits: []
+cors: {origins: [https://app.example]}
 deny: [{when: {$uri: /denied}}]
 routes:
   - {path: /hourly, limits: hourly}
@@ -47,6 +48,14 @@ async def test_a_limit_by_path_and_address(gateway, client):
     assert await gateway.statuses(2, "/hourly", source=client) == [200, 429]
     assert await gateway.statuses(2, "/other", source=client) == [200, 200]
     assert await gateway.statuses(2, "/hourly", source=new_address()) == [200, 429]
+
+
+async def test_a_page_at_another_origin_may_read_a_refusal(gateway, client):
+    options = {"source": client, "headers": {"Origin": "https://app.example"}}
+    admitted, refused = [await gateway.get("/hourly", **options) for _ in range(2)]
+    assert admitted.header("Access-Control-Allow-Origin") is None
+    assert refused.header("Access-Control-Allow-Origin") == "https://app.example"
+    assert "Retry-After" in refused.header("Access-Control-Expose-Headers")
 
 
 async def test_a_limit_by_method(gateway, client):

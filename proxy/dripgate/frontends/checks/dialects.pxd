@@ -3,11 +3,12 @@ import cython
 from dripgate.engine.address cimport Address
 from dripgate.engine.request cimport Request
 from dripgate.http.heads cimport RequestHead
-from dripgate.http.native cimport field_values
+from dripgate.http.native cimport FieldFilter, field_values
 from dripgate.http.pages cimport Page
 
 cdef frozenset USUAL_METHODS
 cdef dict SCHEMES
+cdef FieldFilter _WITHOUT_ODD_NAMES
 cdef Py_ssize_t MAX_ADDRESS_LENGTH, MAX_CACHED_PAGES
 
 @cython.final

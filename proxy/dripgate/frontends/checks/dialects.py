@@ -21,6 +21,7 @@ MAX_ADDRESS_LENGTH = 64
 MAX_CACHED_PAGES = 1024
 
 _WITHOUT_CONTENT = FieldFilter(["content-length", "content-type"])
+_WITHOUT_ODD_NAMES = FieldFilter([], drops_odd_names=True)
 _parse_known_address = lru_cache(maxsize=2048)(parse_address)
 
 
@@ -42,7 +43,9 @@ class OriginalHeaders:
             return [self._authority]
         # The gateway may pass `X_Api_Key` on, whatever `allow_underscores` says.
         fields = self._head.fields
-        return field_values(with_plain_names(fields) if "-" in name else fields, name)
+        if "-" in name and len(_WITHOUT_ODD_NAMES.apply(fields)) < len(fields):
+            fields = with_plain_names(fields)
+        return field_values(fields, name)
 
 
 class Dialect:
