@@ -49,7 +49,9 @@ def running(
         while (status := get(listen, tls=setup.tls)[0]) == HTTPStatus.NOT_FOUND:
             require(time.monotonic() < deadline_s, f"{peer.NAME} did not load its routes")
             time.sleep(0.05)
-        require(status == HTTPStatus.OK, f"{peer.NAME} answered its first request with {status}")
+        # It is no check, which a listener that decides must notice.
+        expected = HTTPStatus.BAD_REQUEST if setup.decide_for else HTTPStatus.OK
+        require(status == expected, f"{peer.NAME} answered its first request with {status}")
         if is_dripgate(peer):
             # The supervisor loads the admin port last, which would pass for a cost of the load.
             dripgate.ask(ports, "/status")
