@@ -77,6 +77,9 @@ def _compare_twins(random, fields):
     for name in (own_name, random.choice(NAMES)):
         _assert_same(native.field_values(fields, name), twin.field_values(fields, name))
         _assert_same(native.field_value(fields, name), twin.field_value(fields, name))
+    distinct = tuple({name.encode(): None for name in (own_name, random.choice(NAMES))})
+    for names in (distinct[:1], distinct):
+        _assert_same(native.sole_values(fields, names), twin.sole_values(fields, names))
 
     # A client chooses the names in `Connection`, so they may be any text.
     names = random.choice([[], [own_name], [own_name[:-1], text.lower(), ""], NAMES, HOP_BY_HOP])

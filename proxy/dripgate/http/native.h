@@ -136,16 +136,20 @@ static inline bool next_line(span *fields, span *line) {
     return true;
 }
 
+/* Gives the line's value, if it is a field of that name. */
+static inline bool value_in(span line, span lower_name, span *value) {
+    size_t size = lower_name.size;
+    if (line.size < size + 4 || line.at[size] != ':' || !is_named((span){line.at, size}, lower_name))
+        return false;
+    *value = (span){line.at + size + 2, line.size - size - 4};
+    return true;
+}
+
 /* Finds the next field of that name, and takes all up to it off `fields`. */
 static inline bool next_value(span *fields, span lower_name, span *value) {
-    size_t size = lower_name.size;
     span line;
     while (next_line(fields, &line))
-        if (line.size >= size + 4 && line.at[size] == ':' &&
-            is_named((span){line.at, size}, lower_name)) {
-            *value = (span){line.at + size + 2, line.size - size - 4};
-            return true;
-        }
+        if (value_in(line, lower_name, value)) return true;
     return false;
 }
 

@@ -2,6 +2,7 @@ cpdef tuple read_plain_request(bytes data, Py_ssize_t start)
 cpdef tuple read_plain_response(bytes data)
 cpdef list field_values(bytes fields, str name)
 cpdef str field_value(bytes fields, str name)
+cpdef list sole_values(bytes fields, tuple lower_names)
 cpdef bytes render(tuple parts)
 
 cdef class FieldFilter:

@@ -38,6 +38,12 @@ def field_value(fields: bytes, name: str) -> str | None:
     return b", ".join(found).decode("utf-8", "surrogateescape") if found else None
 
 
+def sole_values(fields: bytes, lower_names: tuple[bytes, ...]) -> list[str] | None:
+    """The value of each of these distinct names, or None unless each comes exactly once."""
+    found = [field_values(fields, name.decode()) for name in lower_names]
+    return [values[0] for values in found] if all(len(values) == 1 for values in found) else None
+
+
 @lru_cache(maxsize=1024)
 def _finder(name: str) -> Callable[[bytes], list[bytes]]:
     return re.compile(rb"\n(?i:%b): (.*)\r" % re.escape(name.encode())).findall

@@ -23,6 +23,8 @@ cdef extern from "native.h":
         bint failed
     bint read_plain_request_head(span input, plain_head *head)
     bint read_plain_response_head(span input, plain_head *head)
+    bint next_line(span *fields, span *line)
+    bint value_in(span line, span lower_name, span *value)
     bint next_value(span *fields, span lower_name, span *value)
     void append(buffer *out, span text)
     void append_number(buffer *out, uint64_t number)
@@ -71,6 +73,21 @@ cpdef str field_value(bytes fields, str name):
         return None
     first = text_of(value)
     return ", ".join(field_values(fields, name)) if next_value(&rest, wanted, &value) else first
+
+
+cpdef list sole_values(bytes fields, tuple lower_names):
+    cdef span rest = span_of(fields), line, value
+    cdef Py_ssize_t at, found = 0
+    cdef list values = [None] * len(lower_names)
+    while next_line(&rest, &line):
+        for at in range(len(lower_names)):
+            if value_in(line, span_of(<bytes?>lower_names[at]), &value):
+                if values[at] is not None:
+                    return None
+                values[at] = text_of(value)
+                found += 1
+                break
+    return values if found == len(lower_names) else None
 
 
 cdef class FieldFilter:

@@ -3,13 +3,14 @@ import cython
 from dripgate.engine.address cimport Address
 from dripgate.engine.request cimport Request
 from dripgate.http.heads cimport RequestHead
-from dripgate.http.native cimport FieldFilter, field_values
+from dripgate.http.native cimport FieldFilter, field_values, sole_values
 from dripgate.http.pages cimport Page
 
 cdef frozenset USUAL_METHODS
-cdef dict SCHEMES
+cdef tuple FORWARDED_NAMES, NGINX_NAMES
+cdef dict SCHEMES, _addresses
 cdef FieldFilter _WITHOUT_ODD_NAMES
-cdef Py_ssize_t MAX_ADDRESS_LENGTH, MAX_CACHED_PAGES
+cdef Py_ssize_t MAX_ADDRESS_LENGTH, MAX_CACHED_ADDRESSES, MAX_CACHED_PAGES
 
 @cython.final
 cdef class OriginalHeaders:
@@ -32,7 +33,7 @@ cdef class Dialect:
     )
 
 cdef class NginxDialect(Dialect):
-    @cython.locals(scheme=str, separator=str, rest=str, authority=str, path=str)
+    @cython.locals(url=str, scheme=str, separator=str, rest=str, authority=str, path=str)
     cpdef Request read(self, RequestHead head)
 
     cdef Page _convert(self, Page page)
@@ -41,5 +42,5 @@ cdef class EnvoyDialect(Dialect):
     cpdef Request read(self, RequestHead head)
     cdef Page _convert(self, Page page)
 
-cdef str _one(bytes fields, str name)
+cdef list _one_of_each(bytes fields, tuple names)
 cdef Address _address_in(str text, str header)

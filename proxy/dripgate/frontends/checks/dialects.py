@@ -5,24 +5,31 @@ listener has one dialect, and reads nothing else.
 """
 
 import re
-from functools import lru_cache
 
 from dripgate.engine.address import Address, TrustedProxies, parse_address
 from dripgate.engine.request import BadRequestError, Request, host_of
 from dripgate.http.heads import RequestHead
-from dripgate.http.native import FieldFilter, field_values
+from dripgate.http.native import FieldFilter, field_values, sole_values
 from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, status_page
 from dripgate.http.underscores import with_plain_names
 
+FORWARDED_NAMES = (
+    b"x-forwarded-method",
+    b"x-forwarded-proto",
+    b"x-forwarded-host",
+    b"x-forwarded-uri",
+)
+NGINX_NAMES = (b"x-original-method", b"x-original-url", b"x-real-ip")
 METHOD = re.compile(r"[\w!#$%&'*+.^`|~-]{1,64}", re.ASCII)
 USUAL_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 MAX_ADDRESS_LENGTH = 64
+MAX_CACHED_ADDRESSES = 2048
 MAX_CACHED_PAGES = 1024
 
 _WITHOUT_CONTENT = FieldFilter(["content-length", "content-type"])
 _WITHOUT_ODD_NAMES = FieldFilter([], drops_odd_names=True)
-_parse_known_address = lru_cache(maxsize=2048)(parse_address)
+_addresses: dict[str, Address] = {}
 
 
 class BadCheckError(Exception):
@@ -63,10 +70,7 @@ class Dialect:
     def read(self, head: RequestHead) -> Request:
         """Raises BadCheckError, or BadRequestError if the client's own request is at fault."""
         fields = head.fields
-        method = _one(fields, "x-forwarded-method")
-        scheme = _one(fields, "x-forwarded-proto")
-        authority = _one(fields, "x-forwarded-host")
-        target = _one(fields, "x-forwarded-uri")
+        method, scheme, authority, target = _one_of_each(fields, FORWARDED_NAMES)
         return self._request(head, self._forwarded_for(fields), method, scheme, authority, target)
 
     def refusal(self, page: Page) -> Page:
@@ -123,12 +127,11 @@ class NginxDialect(Dialect):
         self.names_repeats = True
 
     def read(self, head: RequestHead) -> Request:
-        fields = head.fields
-        method = _one(fields, "x-original-method")
-        scheme, separator, rest = _one(fields, "x-original-url").partition("://")
+        method, url, real_ip = _one_of_each(head.fields, NGINX_NAMES)
+        scheme, separator, rest = url.partition("://")
         if not separator or "/" in scheme:
             raise BadCheckError("X-Original-URL is not a whole URL, with its scheme and host")
-        address = _address_in(_one(fields, "x-real-ip"), "X-Real-IP")
+        address = _address_in(real_ip, "X-Real-IP")
         # Only a slash ends the host. nginx accepts `Host: a?`, which would make the path a query.
         authority, _, path = rest.partition("/")
         return self._request(head, address, method, scheme, authority, "/" + path)
@@ -164,18 +167,29 @@ DIALECTS: dict[str, type[Dialect]] = {
 }
 
 
-def _one(fields: bytes, name: str) -> str:
-    values = field_values(fields, name)
-    if len(values) != 1:
-        spelt = name.title().replace("-Url", "-URL").replace("-Ip", "-IP")
-        raise BadCheckError(f"the check has {'more than one' if values else 'no'} {spelt}")
-    return values[0]
+def _one_of_each(fields: bytes, names: tuple[bytes, ...]) -> list[str]:
+    values = sole_values(fields, names)
+    if values is None:
+        raise BadCheckError(_fault_among(fields, names))
+    return values
+
+
+def _fault_among(fields: bytes, names: tuple[bytes, ...]) -> str:
+    for name in map(bytes.decode, names):
+        if (count := len(field_values(fields, name))) != 1:
+            spelt = name.title().replace("-Url", "-URL").replace("-Ip", "-IP")
+            return f"the check has {'more than one' if count else 'no'} {spelt}"
+    raise AssertionError("each comes once")
 
 
 def _address_in(text: str, header: str) -> Address:
-    address = _parse_known_address(text) if len(text) <= MAX_ADDRESS_LENGTH else None
+    address = _addresses.get(text)
     if address is None:
-        raise BadCheckError(f"{header} is not an address")
+        if len(text) > MAX_ADDRESS_LENGTH or (address := parse_address(text)) is None:
+            raise BadCheckError(f"{header} is not an address")
+        if len(_addresses) >= MAX_CACHED_ADDRESSES:
+            _addresses.clear()
+        _addresses[text] = address
     return address
 
 

@@ -9,7 +9,6 @@ cdef long long PLACES, MAX_REPEATS, COUNT_MASK
 @cython.final
 cdef class Repeats:
     cdef long long[::1] _words
-    cdef object _new_hasher
 
     cdef long long mark_of(self, bytes fields, Request request) except *
     cdef remember(self, long long mark)

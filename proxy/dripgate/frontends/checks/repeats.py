@@ -7,7 +7,7 @@ needed, since the worst that a race or a collision does is to charge a repeat.
 
 import mmap
 import os
-from hashlib import blake2b
+from importlib.util import source_hash
 from pathlib import Path
 
 from dripgate.engine.request import Request
@@ -23,7 +23,7 @@ COUNT_MASK = 0xF
 
 
 class Repeats:
-    __slots__ = ("_new_hasher", "_words")
+    __slots__ = ("_words",)
 
     def __init__(self, folder: Path) -> None:
         path = folder / FILE_NAME
@@ -32,18 +32,15 @@ class Repeats:
             # A full disk is then an error now, and not SIGBUS later.
             os.posix_fallocate(file.fileno(), 0, PLACES * WORD_BYTES)
             self._words = memoryview(mmap.mmap(file.fileno(), PLACES * WORD_BYTES)).cast("q")
-        self._new_hasher = blake2b(digest_size=WORD_BYTES).copy
 
     def mark_of(self, fields: bytes, request: Request) -> int:
         """Zero for a check without an id. The method is left out, as `error_page` changes it."""
         request_id = field_value(fields, "x-request-id")
         if not request_id:
             return 0
-        hasher = self._new_hasher()
-        hasher.update(
-            render((request_id, b" ", request.address.text, b" ", request.host, request.target))
-        )
-        return word_of(hasher.digest()) & ~COUNT_MASK
+        parts = request_id, b" ", request.address.text, b" ", request.host, request.target
+        # This is SipHash with a key that all workers share, and much quicker than `hashlib`.
+        return word_of(source_hash(render(parts))) & ~COUNT_MASK
 
     def remember(self, mark: int) -> None:
         self._words[_place_of(mark)] = mark | MAX_REPEATS
