@@ -32,10 +32,18 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
                       default_source_code:
                         inline_string: |
+                          -- Envoy joins the values of some headers with commas, as of Authorization.
+                          local function is_joined(value)
+                            local words = "," .. value:lower()
+                            local has_token = words:find(",%s*bearer%s") or words:find(",%s*basic%s")
+                            return has_token and value:find(",")
+                          end
+
                           -- Limits see only a header's first value, and a backend may use the last.
                           function envoy_on_request(request)
                             for _, name in ipairs({"authorization", "x-api-key"}) do
-                              if request:headers():getNumValues(name) > 1 then
+                              local headers = request:headers()
+                              if headers:getNumValues(name) > 1 or is_joined(headers:get(name) or "") then
                                 request:respond({[":status"] = "400"}, name .. " arrived twice\n")
                               end
                             end

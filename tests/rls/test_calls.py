@@ -214,6 +214,17 @@ async def test_a_streams_cost_leaves_a_debt_and_only_in_zones_that_wait_for_it(l
     assert asker.state.counters.events["settled_cost", "tokens"] == 20
 
 
+@every_algorithm
+async def test_the_largest_debt_is_told_as_a_valid_duration_and_can_be_refunded(limited, ten):
+    asker = await limited(z=f"key: $remote_addr, {ten}, cost: $llm_tokens")
+    assert await asker.statuses(2, hits=2**64 - 1, stream_done="yes") == [200, 200]
+    [status] = (await asker.ask()).statuses
+    assert status.code == OVER
+    assert 0 < status.duration_until_reset.seconds <= 315_576_000_000
+    await asker.statuses(3, hits=2**64 - 1, is_negative=True)
+    assert await asker.statuses(11, hits=1) == [200] * 10 + [429]
+
+
 async def test_a_streams_cost_is_charged_to_a_banned_key_and_is_no_request(limited, clock):
     ban = "ban: {after: 1, within: 1m, for: 1m}"
     asker = await limited(z=f"key: $remote_addr, {HOURLY}, limit: 10, cost: $llm_tokens, {ban}")
@@ -256,6 +267,19 @@ async def test_a_delay_lasts_at_most_half_of_the_callers_timeout(start, clock):
         clock.advance(due_ms - clock.elapsed_ms)
         assert await call == 200
     assert asker.state.delay_queue.length == 0
+
+
+async def test_a_call_that_loses_its_place_is_refused_at_once(start, clock):
+    zone = "key: $descriptor_user, rate: 1r/m, burst: 9"
+    asker = await start(f"max_delayed: 2\nzones: {{z: {{{zone}}}}}\nlimits: z")
+    assert [await asker.status(user=each) for each in ("ann", "bob")] == [200, 200]
+    calls = [asyncio.create_task(asker.status(user="ann")) for _ in range(2)]
+    await until(lambda: len(clock.sleepers) == 2)
+    calls.append(asyncio.create_task(asker.status(user="bob")))
+    [displaced], waiting = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+    assert (await displaced, len(clock.sleepers)) == (503, 2)
+    clock.advance(60_000)
+    assert await asyncio.gather(*waiting) == [200, 200]
 
 
 async def test_a_call_that_is_given_up_stays_charged(start, clock):

@@ -142,3 +142,12 @@ async def test_a_delay_is_cut_to_half_of_envoys_own_timeout(through_envoy, clock
     assert 1000 < due_ms <= 4050
     clock.advance(due_ms)
     assert (await delayed).status == 200
+
+
+async def test_credentials_that_envoy_has_joined_are_refused(through_envoy):
+    envoy = await through_envoy("zones: {z: {key: $http_authorization, rate: 1r/m}}\nlimits: z")
+    for first, second in [("Bearer new", "Bearer ann"), ("new", "bearer ann"), ("Basic YQ==", "a")]:
+        twice = {"Authorization": first, "authorization": second}
+        assert (await envoy.get(headers=twice)).status == 400
+    for once in ["Bearer ann", 'Digest username="ann", realm="basic"']:
+        assert (await envoy.get(headers={"Authorization": once})).status == 200

@@ -6,13 +6,21 @@ import os
 import signal
 import socket
 from contextlib import AsyncExitStack
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA512
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from dripgate.config import parse_config
 from dripgate.config.warnings import warnings_for
+from dripgate.runtime.sockets import reserve
+from dripgate.sockets import SocketAddress
 from tests.rls.asking import asker_of, deciding, error_of
 from tests.support.observing import OBSERVED, logged_statuses, metric_reaches
 from tests.support.ports import free_port
@@ -76,6 +84,10 @@ async def test_a_reload_adds_changes_and_removes_the_listener(launch, rewrite):
             while (error := await error_of(asker.ask())) is None:
                 await asyncio.sleep(0.01)
             assert error in ("UNAVAILABLE", "CANCELLED")
+        rewrite(both + limit_of(2))
+        assert await proxy.reloaded()
+        async with asker_of(port) as asker:
+            assert await asker.status() == 429
     assert (await proxy.get()).status == 200
 
 
@@ -122,9 +134,35 @@ async def test_tls_and_the_health_check(launch, rewrite, tmp_path):
     assert all(line[:2] == b"20" for line in proxy.stderr.splitlines())
 
 
+@pytest.mark.parametrize(
+    ("key", "digest"),
+    [(Ed25519PrivateKey.generate(), None), (ec.generate_private_key(ec.SECP521R1()), SHA512())],
+)
+async def test_a_key_that_fails_every_handshake_is_an_error(tmp_path, rewrite, key, digest):
+    pem, name = tmp_path / "server.pem", x509.Name([])
+    year = datetime(2026, 1, 1), datetime(2027, 1, 1)
+    cert = x509.CertificateBuilder(name, name, key.public_key(), 1, *year).sign(key, digest)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    pem.write_bytes(private + cert.public_bytes(Encoding.PEM))
+    for gateway, is_error in [("envoy", False), ("envoy_grpc", True)]:
+        tls = f"tls: {{cert: {pem}, key: {pem}}}"
+        rewrite(f"listen: [{{address: '127.0.0.1:0', decide_for: {gateway}, {tls}}}]")
+        status, output = await finished_command("check", "-c", tmp_path / "dripgate.yaml")
+        assert (bool(status), "needs an RSA, P-256 or P-384 key" in output) == (is_error, is_error)
+
+
 async def test_a_busy_port_is_an_error_even_if_its_owner_would_share_it(tmp_path, rewrite):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as busy:
         address = f"127.0.0.1:{busy.getsockname()[1]}"
+        rewrite(deciding("", address))
+        status, output = await finished_command("run", "-c", tmp_path / "dripgate.yaml")
+    assert status == 1
+    assert f"cannot listen on {address}: Address already in use" in output
+
+
+async def test_a_port_is_busy_before_its_workers_listen(tmp_path, rewrite):
+    with reserve(SocketAddress("127.0.0.1", 0)) as of_another:
+        address = f"127.0.0.1:{of_another.getsockname()[1]}"
         rewrite(deciding("", address))
         status, output = await finished_command("run", "-c", tmp_path / "dripgate.yaml")
     assert status == 1
@@ -162,3 +200,13 @@ def test_check_warns_of_a_delay_but_not_of_a_cost_that_envoy_can_send():
         if "gateway" in each or "envoy" in each
     ]
     assert [each.partition(":")[0] for each in warnings] == ["zone slow"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [("", 0), ("on_failure: closed", 1), ("on_failure: closed, timeout: 10ms", 0)],
+)
+def test_check_warns_if_envoy_admits_before_a_silent_redis_refuses(settings, count):
+    yaml = f"redis: {{url: 'redis://127.0.0.1', {settings}}}\n{limit_of(1)}"
+    warnings = warnings_for(parse_config(deciding(yaml)))
+    assert sum("failure_mode_deny" in each for each in warnings) == count

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, model_validator
 
 from dripgate.config.access_log import (
     NO_ACCESS_LOG,
@@ -27,7 +27,7 @@ from dripgate.config.crosschecks import (
 from dripgate.config.deny import DenyRules
 from dripgate.config.jwt import Jwt
 from dripgate.config.maps import Maps
-from dripgate.config.nodes import Table
+from dripgate.config.nodes import Node, Table
 from dripgate.config.overload import check_queue_count
 from dripgate.config.problems import BadValueError, Problems
 from dripgate.config.redis import Redis
@@ -36,6 +36,7 @@ from dripgate.config.routes import Route
 from dripgate.config.section import (
     Listed,
     Named,
+    ReportedError,
     Section,
     parsed_by,
     scope_of,
@@ -92,6 +93,21 @@ class Listener(Section):
     @property
     def is_grpc(self) -> bool:
         return self.decide_for == "envoy_grpc"
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check_key_suits_grpc(
+        cls, node: Node, read: ModelWrapValidatorHandler["Listener"], info: ValidationInfo
+    ) -> "Listener":
+        """gRPC accepts an Ed25519 or P-521 key, and then fails every handshake in silence."""
+        listener = read(node)
+        if listener.is_grpc and listener.tls and not listener.tls.has_key_for_grpc:
+            reason = (
+                f"envoy_grpc needs an RSA, P-256 or P-384 key, which {listener.tls.key} is not."
+            )
+            scope_of(info).problems.add_at(node.place, reason)
+            raise ReportedError
+        return listener
 
 
 class Timeouts(Section):

@@ -80,6 +80,20 @@ class ListenerTls(Section):
     def key_and_chain(self) -> tuple[bytes, bytes]:
         return self._files[1].contents, self._files[0].contents
 
+    @property
+    def has_key_for_grpc(self) -> bool:
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.primitives.asymmetric import ec, rsa
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+        try:
+            key = load_pem_private_key(self._files[1].contents, password=None)
+        except (UnsupportedAlgorithm, ValueError):
+            return False
+        if isinstance(key, ec.EllipticCurvePrivateKey):
+            return isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1)
+        return isinstance(key, rsa.RSAPrivateKey)
+
     def context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.set_alpn_protocols(["http/1.1"])

@@ -41,6 +41,7 @@ class DescriptorCall:
         self.deciding: list[JudgedDescriptor] = []
         # What the streams that are done have cost.
         self.spent: list[Charge] = []
+        # Called once it is no longer pending, or when it loses its place in the delay queue.
         self.on_decided: Callable[[], None] | None = None
         self.is_pending = False
         self._refunds: list[Charge] = []
@@ -56,9 +57,6 @@ class DescriptorCall:
             self.deciding = [each for each in judged if each.charges] or judged[:1]
             for each in self.deciding:
                 self._limiter.decide(each.ticket, list(each.charges.values()))
-        for each in self.deciding:
-            if each.ticket.is_pending:
-                each.ticket.on_decided = self._on_ticket_decided
         self._on_ticket_decided()
 
     @property
@@ -115,6 +113,9 @@ class DescriptorCall:
         return added
 
     def _on_ticket_decided(self) -> None:
+        for each in self.deciding:
+            # A ticket tells only once, and one that waits may yet be displaced.
+            each.ticket.on_decided = self._on_ticket_decided
         self.is_pending = any(each.ticket.is_pending for each in self.deciding)
         if not self.is_pending and (on_decided := self.on_decided):
             self.on_decided = None

@@ -72,11 +72,18 @@ def _bind(address: SocketAddress, is_only_reserved: bool) -> socket.socket:
 
 
 def reserve(address: SocketAddress, family: int = socket.AF_INET) -> socket.socket:
-    """Without `SO_REUSEPORT`, so that it fails even where another gRPC server listens."""
+    """Fails where any server listens or another dripgate has reserved, though both would share."""
     with ExitStack() as undo:
         reserved = undo.enter_context(socket.socket(family))
+        if family == socket.AF_INET6:
+            reserved.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind((address.host, address.port))
+        # From here on only a socket with SO_REUSEPORT can, as a worker's has.
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        # Linux keeps admitting any socket with SO_REUSEADDR until the port has been listened on.
+        socket.create_server(reserved.getsockname(), family=family, reuse_port=True).close()
         undo.pop_all()
     return reserved
 

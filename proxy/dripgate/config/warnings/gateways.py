@@ -18,6 +18,7 @@ def about_gateways(config: Config, policy: Policy) -> Iterator[str]:
     if not config.deciding_listeners:
         return
     yield from _about_peers(config)
+    yield from _about_redis(config)
     gateways = [each.decide_for for each in config.deciding_listeners if each.decide_for in WAIT_MS]
     for route in policy.routes:
         for use in route.for_gateway(policy.maps).uses:
@@ -51,6 +52,18 @@ def _about_peers(config: Config) -> Iterator[str]:
                 f"listen {listener.address}: only a gateway on loopback may ask. "
                 "List any other in trusted_proxies."
             )
+
+
+def _about_redis(config: Config) -> Iterator[str]:
+    """Only for `closed`: under the other policies, an outage is meant to admit requests."""
+    fleet, has_grpc = config.fleet, any(each.is_grpc for each in config.listen)
+    is_late = fleet is not None and fleet.timeout_ms >= ENVOY_GRPC_TIMEOUT_MS
+    if has_grpc and fleet and is_late and fleet.on_failure == "closed":
+        yield (
+            f"redis: on_failure: closed refuses after {describe_duration(fleet.timeout_ms)}, but "
+            f"by default Envoy admits a request after {describe_duration(ENVOY_GRPC_TIMEOUT_MS)}. "
+            "Keep redis.timeout below Envoy's, or set Envoy's failure_mode_deny."
+        )
 
 
 def _delay_ms(use: ZoneUse) -> int:

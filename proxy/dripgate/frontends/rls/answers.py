@@ -11,6 +11,8 @@ from dripgate.limits.units import UNIT_MS
 from dripgate.stores.store import UNCOUNTED, Charge, Receipt
 
 MAX_UINT32 = (1 << 32) - 1
+# Protobuf's bound on a Duration, which a deep debt exceeds.
+MAX_DURATION_S = 315_576_000_000
 # Envoy's units, by a quota's window. That of a calendar month is 0.
 UNITS = {UNIT_MS["s"]: 1, UNIT_MS["m"]: 2, UNIT_MS["h"]: 3, UNIT_MS["d"]: 4, 0: 5}
 UNITS[7 * UNIT_MS["d"]] = 7
@@ -80,7 +82,8 @@ def _describe(status: Any, charge: Charge, receipt: Receipt, is_call_refused: bo
     not_taken = charge.cost if is_call_refused and verdict.admitted else 0
     status.limit_remaining = min(verdict.remaining + not_taken, quota.size, MAX_UINT32)
     seconds, ms = divmod(verdict.reset_ms if verdict.admitted else verdict.wait_ms, 1000)
-    status.duration_until_reset.seconds, status.duration_until_reset.nanos = seconds, ms * 10**6
+    until_reset = status.duration_until_reset
+    until_reset.seconds, until_reset.nanos = min(seconds, MAX_DURATION_S), ms * 10**6
 
 
 def _add_headers(response: Any, lines: bytes) -> None:

@@ -49,7 +49,7 @@ class RateLimitService:
                 call.on_decided = _finisher(decided := asyncio.Future[None]())
                 await decided
             if (leading := call.leading) and leading.ticket.wait_ms and not call.is_refused:
-                await self._sleep(min(leading.ticket.wait_ms, timeout_ms() // 2))
+                await self._delay(call, min(leading.ticket.wait_ms, timeout_ms() // 2))
             page, lines = self._outcome(call)
             if page is None:
                 response = answers.admission(lines)
@@ -96,8 +96,10 @@ class RateLimitService:
         assert self._gateway.token_gate is not None
         self._gateway.token_gate.verify_now(request)
 
-    async def _sleep(self, delay_ms: int) -> None:
-        timer = self._state.clock.call_later(delay_ms, _finisher(over := asyncio.Future[None]()))
+    async def _delay(self, call: DescriptorCall, delay_ms: int) -> None:
+        """Ends early if the call loses its place in the delay queue."""
+        call.on_decided = end = _finisher(over := asyncio.Future[None]())
+        timer = self._state.clock.call_later(delay_ms, end)
         try:
             await over
         finally:
