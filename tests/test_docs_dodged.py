@@ -63,6 +63,7 @@ TRIALS = {
         Trial("expensive", PROMPT),
     ],
     "jwt.md: per_customer": [Trial("per_customer"), Trial("per_customer", SIGNED_IN)],
+    "envoy-grpc.md: per_ip, tokens": [Trial("tokens", with_key("example-key-1", "/v1/chat"))],
     "llm.md: per_ip, tokens": [Trial("tokens", PROMPT)],
     "plans.yaml: bursts, monthly": [Trial("bursts", SIGNED_IN), Trial("monthly", SIGNED_IN)],
     "plans.md: monthly": [Trial("monthly", SIGNED_IN)],

@@ -31,7 +31,8 @@ async def probe_turns(admin, path, status):
 
 async def freeze_with_the_lock(worker, its_wire, admin):
     """Stops the worker in the middle of its requests, until a look-up finds zone z0 locked."""
-    for _ in range(30):
+    # On a busy machine a worker is mostly stopped at a system call, where it holds no lock.
+    for _ in range(300):
         # The answers are left unread, so that the worker never runs out of requests.
         its_wire.send(request() * 500)
         await asyncio.sleep(0.005)
