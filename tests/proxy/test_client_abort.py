@@ -153,7 +153,7 @@ async def test_a_half_closed_client_gets_its_answers(serve, holding):
     assert first_byte + await wire.read_to_end() == OK * 2
 
 
-async def test_also_in_the_middle_of_one(serve, holding):
+async def half_closed_in_a_stream(serve, holding):
     proxy = await serve(waiting(holding.url))
     wire = await proxy.connect(request("/stream"))
     await holding.has("/stream")
@@ -161,6 +161,11 @@ async def test_also_in_the_middle_of_one(serve, holding):
     await wire.read_head()
     wire.writer.write_eof()
     assert await wire.read_exactly(1) == b"0"
+    return wire
+
+
+async def test_also_in_the_middle_of_one(serve, holding):
+    wire = await half_closed_in_a_stream(serve, holding)
     holding.answer("/stream", chunked(b"end"))
     assert await wire.read_to_end() == chunked(b"end")
 
@@ -203,13 +208,7 @@ async def test_also_behind_a_body_that_has_not_been_read(serve, holding):
 
 
 async def test_the_probe_does_not_pass_for_the_end_of_a_response_that_breaks_off(serve, holding):
-    proxy = await serve(waiting(holding.url))
-    wire = await proxy.connect(request("/stream"))
-    await holding.has("/stream")
-    holding.held["/stream"].send(STREAM_HEAD)
-    await wire.read_head()
-    wire.writer.write_eof()
-    assert await wire.read_exactly(1) == b"0"
+    wire = await half_closed_in_a_stream(serve, holding)
     holding.held["/stream"].close()
     with pytest.raises(ConnectionResetError):
         await wire.reader.read()

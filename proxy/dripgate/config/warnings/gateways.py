@@ -8,8 +8,8 @@ from dripgate.engine.plans import terms_of
 from dripgate.engine.policy import Policy, RoutePolicy, ZoneUse
 from dripgate.limits.units import describe_duration
 
-# How long each waits for the answer to a check, in its file in `config/gateways/`.
-WAIT_MS = {"nginx": 30_000, "traefik": 30_000, "caddy": 30_000, "envoy": 30_000}
+# How long each HTTP gateway waits for an answer, with its file in `config/gateways/`.
+WAIT_MS = 30_000
 
 MOST_GRPC_DELAY_MS = ENVOY_GRPC_TIMEOUT_MS // 2
 
@@ -19,13 +19,12 @@ def about_gateways(config: Config, policy: Policy) -> Iterator[str]:
         return
     yield from _about_peers(config)
     yield from _about_redis(config)
-    gateways = [each.decide_for for each in config.deciding_listeners if each.decide_for in WAIT_MS]
+    gateways = [each.decide_for for each in config.deciding_listeners if not each.is_grpc]
     for route in policy.routes:
         for use in route.for_gateway(policy.maps).uses:
-            yield from (
-                _too_long(use, name) for name in gateways if _delay_ms(use) >= WAIT_MS[name]
-            )
-        if any(each.is_grpc for each in config.listen):
+            if _delay_ms(use) >= WAIT_MS:
+                yield from (_too_long(use, name) for name in gateways if name)
+        if _has_grpc(config):
             uses = route_for_descriptors(route, policy.maps).uses
             yield from (_cut_short(use) for use in uses if _delay_ms(use) > MOST_GRPC_DELAY_MS)
         if not config.proxies_anything:
@@ -35,13 +34,17 @@ def about_gateways(config: Config, policy: Policy) -> Iterator[str]:
 
 def left_out_by_gateways(route: RoutePolicy, policy: Policy, config: Config) -> list[str]:
     kept = route.for_gateway(policy.maps)
-    if any(each.is_grpc for each in config.listen):
+    if _has_grpc(config):
         kept = route_for_descriptors(route, policy.maps)
     return [
         *(rule.name for rule in route.deny if rule not in kept.deny),
         *(f"zone {use.name}" for use in route.uses if use not in kept.uses),
         *(["max_body_size"] if route.max_body_bytes else []),
     ]
+
+
+def _has_grpc(config: Config) -> bool:
+    return any(each.is_grpc for each in config.listen)
 
 
 def _about_peers(config: Config) -> Iterator[str]:
@@ -56,9 +59,9 @@ def _about_peers(config: Config) -> Iterator[str]:
 
 def _about_redis(config: Config) -> Iterator[str]:
     """Only for `closed`: under the other policies, an outage is meant to admit requests."""
-    fleet, has_grpc = config.fleet, any(each.is_grpc for each in config.listen)
-    is_late = fleet is not None and fleet.timeout_ms >= ENVOY_GRPC_TIMEOUT_MS
-    if has_grpc and fleet and is_late and fleet.on_failure == "closed":
+    if not (_has_grpc(config) and (fleet := config.fleet)):
+        return
+    if fleet.on_failure == "closed" and fleet.timeout_ms >= ENVOY_GRPC_TIMEOUT_MS:
         yield (
             f"redis: on_failure: closed refuses after {describe_duration(fleet.timeout_ms)}, but "
             f"by default Envoy admits a request after {describe_duration(ENVOY_GRPC_TIMEOUT_MS)}. "
@@ -83,6 +86,6 @@ def _cut_short(use: ZoneUse) -> str:
 def _too_long(use: ZoneUse, gateway: str) -> str:
     return (
         f"zone {use.name}: a request may wait up to {describe_duration(_delay_ms(use))}, and "
-        f"{gateway} gives up on a check after {describe_duration(WAIT_MS[gateway])}, as if "
+        f"{gateway} gives up on a check after {describe_duration(WAIT_MS)}, as if "
         "dripgate were down. Refuse such requests, or shorten their wait."
     )

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from dripgate.engine.request import Request
 from dripgate.http.native import field_value, render
+from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.local.words import word_of
 
 FILE_NAME = "admitted-checks"
 PLACES = 1 << 18
-WORD_BYTES = 8
 # nginx allows this many internal redirects. It also bounds the gain from a client's own id.
 MAX_REPEATS = 10
 COUNT_MASK = 0xF
