@@ -40,9 +40,10 @@ def test_a_limit_that_reads_a_forwarding_header_gets_a_warning(zone, rest, words
 @pytest.mark.parametrize(
     "key", ["$remote_addr", "$http_x_client_id", "$http_x_zip", "$arg_real_ip"]
 )
-def test_other_variables_are_not_taken_for_forwarding_headers(key):
-    unused = "maps: {m: {from: $http_x_real_ip}}"
-    assert warnings_about("forwarding header", f"key: {key}, {SOUND}", unused) == []
+@pytest.mark.parametrize("believed", ["X-Forwarded-For", "none"])
+def test_other_variables_are_not_taken_for_forwarding_headers(key, believed):
+    rest = f"client_ip_header: {believed}\nmaps: {{unused: {{from: $http_x_real_ip}}}}"
+    assert warnings_about("forwarding header", f"key: {key}, {SOUND}", rest) == []
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ _REPLACEMENTS = {"x-forwarded-host": "$host", "x-forwarded-proto": "$scheme"}
 def about_forwarding_headers(config: Config, policy: Policy) -> Iterator[str]:
     for owner, place, names in _readings(config, policy):
         for variable in sorted(variables_behind(names, policy.maps)):
-            if advice := _forwarding_advice(config, header_behind(variable) or ""):
+            header = header_behind(variable)
+            if header and (advice := _forwarding_advice(config, header)):
                 how = "" if variable in names else " through a map"
                 yield (
                     f"{owner}: its {place} reads ${variable}{how}, a forwarding header "
