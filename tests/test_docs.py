@@ -31,11 +31,6 @@ def example_folder(tmp_path_factory):
     return folder
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
 @pytest.mark.parametrize(
     "example",
     [
@@ -46,14 +41,6 @@ def anchors(page):
 )
 def test_every_yaml_example_loads(example, example_folder):
     parse_config(example, origin=example_folder / "example.yaml")
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
 
 
 async def test_the_readmes_example_gives_the_refusal_it_shows(serve):

@@ -38,6 +38,9 @@ SIGNED_IN = Attempt(headers=(("Authorization", f"Bearer {token(algorithm='HS256'
 PREFLIGHTS = Trial("preflights", Attempt(method="OPTIONS"), METHODS)
 # A zone that counts every request by its address, or all together, needs no entry.
 TRIALS = {
+    "README.md: failures": [Trial("failures", GUESS)],
+    "README.md: monthly": [Trial("monthly", SIGNED_IN)],
+    "README.md: tokens": [Trial("tokens", PROMPT)],
     "api-quotas.yaml: bursts, daily, preflights": [
         Trial("bursts", exempt_methods=("OPTIONS",)),
         Trial("daily", exempt_methods=("OPTIONS",)),
@@ -58,6 +61,7 @@ TRIALS = {
     "logins.md: failures_per_address, failures_per_account": FAILED_LOGINS,
     "bodies.md: per_ip, per_account": [Trial("per_ip", GUESS), Trial("per_account", GUESS)],
     "llm.yaml: requests, tokens, expensive": [
+        Trial("requests", PROMPT),
         Trial("tokens", PROMPT),
         Trial("tokens", with_key("example-key-1")),
         Trial("expensive", PROMPT),

@@ -7,7 +7,7 @@ http:
     dripgate:
       forwardAuth:
         address: http://127.0.0.1:8082/
-        # Traefik describes the request itself, and takes no client's word for it.
+        # Traefik describes the request itself, and ignores a client's forwarding headers.
         trustForwardHeader: false
 
   # Your site.

@@ -1,4 +1,4 @@
-# A public API: short bursts are fine, each day has a quota, and exports are dear.
+# A public API: short bursts are fine, each day has a quota, and an export costs 50.
 # A client that keeps ignoring Retry-After is banned.
 
 listen: 8080
@@ -24,12 +24,12 @@ zones:
     ban: {after: 200, within: 1m, for: 10m}
     unless: {$request_method: OPTIONS}   # a script cannot read a refused preflight
   daily:
-    algorithm: fixed_window              # turns over at 00:00 UTC
+    algorithm: fixed_window              # resets at 00:00 UTC
     key: [$customer, $remote_addr]
     limit: 10000
     window: 1d
     unless: {$request_method: OPTIONS}
-  preflights:                            # so that OPTIONS is no way round every limit
+  preflights:                            # otherwise OPTIONS would escape every limit
     algorithm: token_bucket
     key: $remote_addr
     rate: 20r/s

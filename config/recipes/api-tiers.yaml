@@ -1,5 +1,5 @@
 # An API where paying customers are limited by key and everybody else by address.
-# A key that the map does not know earns nothing, so making one up does not help.
+# A key that the map does not know counts as free, so making one up does not help.
 
 listen: 8080
 

@@ -31,7 +31,7 @@ zones:
     capacity: 60000
     cost: $llm_tokens
   expensive:
-    algorithm: fixed_window     # turns over at 00:00 UTC
+    algorithm: fixed_window     # resets at 00:00 UTC
     key: $customer
     limit: 200000
     window: 1d

@@ -1,4 +1,4 @@
-"""The examples in the pages on the admin port and on deployment."""
+"""The examples in the pages on support and on deployment."""
 
 import asyncio
 import json
@@ -19,7 +19,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 async def test_the_walk_through_finds_a_banned_customer_and_lets_them_in(node, monkeypatch):
     need("curl")
     monkeypatch.setenv("ADMIN_TOKEN", "sesame")
-    config, script, shown = (blocks(DOCS / "admin.md", kind)[0] for kind in ("yaml", "sh", "json"))
+    page = DOCS / "support.md"
+    config, script, shown = (blocks(page, kind)[0] for kind in ("yaml", "sh", "json"))
     config = config.replace("http://127.0.0.1:9000", "BACKEND").replace(":9090", ":0")
     proxy = await node(config, "trusted_proxies: [127.0.0.1]")
     assert await proxy.statuses(10, client="192.0.2.7") == [200] * 5 + [429] * 5

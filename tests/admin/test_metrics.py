@@ -16,6 +16,7 @@ from tests.support.programs import need
 from tests.support.wire import OK, PATIENCE_S, request, until
 
 ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/monitoring.md").read_text()
 ALERTS = ROOT / "config/alerts.yml"
 BATCH = 100
 
@@ -292,8 +293,7 @@ async def test_promtool_accepts_the_metrics(everything):
 
 
 async def test_the_manual_lists_every_metric_with_its_type_and_labels(everything):
-    manual = (ROOT / "docs/admin.md").read_text()
-    rows = re.findall(r"^\| `(dripgate_\w+)` \| (\w+) \|(.*?)\|", manual, re.MULTILINE)
+    rows = re.findall(r"^\| `(dripgate_\w+)` \| (\w+) \|(.*?)\|", MANUAL, re.MULTILINE)
     listed = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
     assert listed == exported(everything)
 
@@ -319,4 +319,4 @@ def test_promtool_accepts_the_alerts_and_they_fire_when_they_should():
     promtool("test", "rules", cases)
     names = {rule["alert"] for rule in alert_rules()}
     assert set(re.findall(r'alertname="(\w+)"', cases.read_text())) == names
-    assert set(re.findall(r"`(Dripgate\w+)`", (ROOT / "docs/admin.md").read_text())) == names
+    assert set(re.findall(r"`(Dripgate\w+)`", MANUAL)) == names

@@ -208,3 +208,24 @@ async def test_today_opens_a_state_dir_that_a_release_wrote(release_env, node, t
         assert await ban_outcomes([new], banned) == ["banned"]
         assert await ban_outcomes([new], nearly_banned) == ["banned"]
         assert (await admin_json(new, f"/zones/bandwidth/keys/{banned}"))["reset_ms"] > 0
+
+
+async def test_a_release_opens_todays_state_dir_and_leaves_its_bans_by_hand(
+    release_env, node, tmp_path
+):
+    settings = {"state_dir": str(tmp_path / "state")}
+    client, banned = CLIENTS
+    async with node(settings) as new:
+        for zone in COUNTING_ZONES:
+            assert await quota_left([new] * 2, zone, client) == [(200, 3), (200, 2)], zone
+        assert await ban_outcomes([new] * 4, client) == [200, 429, 429, "banned"]
+        ban = {"method": "PUT", "headers": TOKEN, "body": b'{"for": "1h"}'}
+        assert (await new.admin.get(f"/bans/{banned}", **ban)).status == 200
+
+    async with node(settings, release_env) as old:
+        for zone in COUNTING_ZONES:
+            assert await quota_left([old] * 3, zone, client) == [(200, 1), (200, 0), (429, 0)], zone
+        assert await ban_outcomes([old], client) == ["banned"]
+
+    async with node(settings) as new:
+        assert await new.statuses(1, "/leaky_bucket", client=banned) == [403]

@@ -78,8 +78,8 @@ def rigged(settings, zones, cost=1):
         {
             "trusted_proxies": ["127.0.0.1", *trusted] if (trusted := proxies_in(settings)) else [],
             "jwt": {"secret": SECRET, "algorithms": "HS256"} if "jwt" in settings else None,
-            # With tokens, an example may let no anonymous request reach its zones.
-            "deny": settings.get("deny") if "jwt" in settings else None,
+            # An example may let no anonymous request reach its zones.
+            "deny": [rule for rule in settings.get("deny", []) if rule.get("status") == 401],
             "maps": settings.get("maps", {}),
             "zones": {name: zone(name, written) for name, written in settings["zones"].items()},
             "limits": limits(settings),
