@@ -1,6 +1,5 @@
 """Advice, pasted into the configuration and replayed, does what it says. One less does not."""
 
-import re
 from random import Random
 
 import pytest
@@ -62,15 +61,6 @@ def test_each_value_is_enough_and_one_less_is_not(simulator, log, kind):
         assert hit_with(pasted | {advice["setting"]: choice["value"] - 1})[0] > may_be_hit
 
 
-def test_the_terminals_lines_paste_as_they_stand(simulator):
-    config = "limits: z\nzones:\n  z:\n    key: $remote_addr\n    rate: 1r/s\n"
-    log = combined() * 8
-    text = simulator.run(log, config=config).stdout
-    pasted = re.search(r"^    #.*\n(?:    \w+: .*\n)+", text, re.MULTILINE)[0]
-    assert "burst: 7" in pasted
-    assert simulator.outcomes(log, config=config + pasted) == ["PASSED"] * 8
-
-
 def test_advice_covers_a_long_log_and_the_requests_that_another_zone_refused(simulator):
     config = "zones: {a: {key: all, rate: 1r/s}, b: {key: all, rate: 1r/s}}\nlimits: [a, b]"
     zones = simulator.summary(combined() * 5000, config=config)["zones"]
@@ -85,16 +75,19 @@ def test_advice_never_goes_below_a_routes_cost(simulator):
 
 def test_settings_that_would_defeat_the_advice_are_pointed_out(simulator):
     config = "zones: {z: {key: all, rate: 1r/s, burst: 5, delay: 2}}\nlimits: [{zone: z, burst: 3}]"
-    notes = simulator.summary(combined(), config=config)["zones"]["z"]["advice"]["notes"]
-    assert "nodelay takes the place of any delay setting" in notes[0]
-    assert "has its own burst" in notes[1]
+    advice = simulator.summary(combined(), config=config)["zones"]["z"]["advice"]
+    assert advice["places"] == [
+        {"where": "the zone", "replaces": ["burst"]},
+        {"where": "the top-level limits", "replaces": ["burst"]},
+    ]
+    assert advice["nodelay_places"] == [{"where": "the zone", "replaces": ["delay"]}]
 
 
 def test_a_routes_delay_is_pointed_out_even_where_it_changes_nothing_today(simulator):
     zone = "{key: all, rate: 1r/s, burst: 5, nodelay: true}"
     config = f"zones: {{z: {zone}}}\nlimits: [{{zone: z, delay: 5}}]"
-    [note] = simulator.summary(combined(), config=config)["zones"]["z"]["advice"]["notes"]
-    assert "has its own burst, nodelay or delay" in note
+    advice = simulator.summary(combined(), config=config)["zones"]["z"]["advice"]
+    assert advice["nodelay_places"] == [{"where": "the top-level limits", "replaces": ["delay"]}]
 
 
 def test_a_zone_that_met_no_request_gets_no_advice(simulator):

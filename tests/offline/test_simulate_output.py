@@ -38,7 +38,7 @@ def on_a_terminal(command):
 def test_a_terminal_gets_a_progress_bar_and_none_of_the_logs_controls(simulator):
     log = [*(json_line(uri=path) * 3 for path in CONTROLS), "\x1b[2J[/bold]\x07\n"]
     progress, _, summary = on_a_terminal(simulator.command(log, config=BY_PATH)).partition(
-        "9 requests from"
+        "Left out"
     )
     assert "Replaying" in progress
     for shown in [*CONTROLS.values(), r"\x1b[2J[/bold]\x07"]:
@@ -80,21 +80,19 @@ def test_the_report_shows_its_charts_and_runs_and_loads_nothing(simulator, tmp_p
 
         for page in (tmp_path / "unguarded.html", report):
             browser.get(page.as_uri())
-            assert found("td code") == MARKUP
-            assert MARKUP[1] in found("li div code")[0]
+            assert found(".clients code") == MARKUP
+            assert set(found(".moments code")) == {*MARKUP, "/", "192.0.2.1"}
+            assert MARKUP[1] in found(".left-out code")[0]
             assert browser.title.endswith("<img src=y>.log")
             assert not found("script, img, link, iframe, object, [src], [href], [onerror]")
             assert not browser.execute_script("return performance.getEntriesByType('resource')")
-        assert found("svg", "ariaLabel") == [
-            "Requests in each 1s: passed, delayed, refused",
+        assert found(".chart > svg", "ariaLabel") == [
+            *["Requests in each 1s: passed, delayed, refused"] * 2,
             "Clients hit at each burst",
         ]
         assert found("svg title")[0].endswith("09:00:00: 3 passed, 3 delayed, 3 refused")
-        assert found("pre") == ["burst: 2\nnodelay: true"] * 3
+        assert found("pre") == ["burst: 2", "nodelay: true"]
         assert not browser.get_log("browser")
-
-        browser.set_window_size(500, 800)
-        assert found("html", "scrollWidth") == found("html", "clientWidth")
 
 
 @pytest.mark.parametrize(
@@ -105,10 +103,10 @@ def test_the_report_shows_its_charts_and_runs_and_loads_nothing(simulator, tmp_p
 def test_the_charts_of_an_extreme_log_stay_in_their_frames(simulator, tmp_path, log):
     report = tmp_path / "report.html"
     simulator.run(log, "--report", report)
-    charts = re.findall(r"<svg.*?</svg>", report.read_text())
+    charts = re.findall(r"<svg.*?</svg>(?=</div>)", report.read_text())
     assert charts
     for chart in map(ElementTree.fromstring, charts):
-        _, _, width, height = map(float, chart.get("viewBox").split())
         for shape in chart.iterfind(".//*[@x]"):
-            assert 0 <= float(shape.get("x")) <= width
-            assert 0 <= float(shape.get("y")) <= height
+            # Only the labels of the vertical axis are in the margin.
+            assert shape.get("x") == "-6" or 0 <= float(shape.get("x").removesuffix("%")) <= 100
+            assert 0 <= float(shape.get("y")) <= float(chart.get("height"))

@@ -16,10 +16,17 @@ def test_a_zones_figures(simulator, monkeypatch, flush_every):
     log = combined(0) * 14 + combined(0, "192.0.2.2") * 2 + combined(2, "192.0.2.3")
     config = zone("key: $remote_addr, rate: 2r/s, burst: 10")
     summary = simulator.summary(log, "--no-advice", config=config)
-    assert summary["zones"]["z"] == {
+    figures = summary["zones"]["z"]
+    assert figures.pop("timeline") == summary["timeline"]
+    assert figures.pop("busiest") == summary["busiest"]
+    times = dict.fromkeys(
+        ["first_time", "last_time", "first_hit_time", "last_hit_time", "peak_time"], START_S
+    )
+    assert figures == {
         "algorithm": "leaky_bucket",
         "key": "$remote_addr",
         "dry_run": False,
+        "partly_enforced": False,
         "requests": 17,
         "passed": 3,
         "delayed": 11,
@@ -31,14 +38,16 @@ def test_a_zones_figures(simulator, monkeypatch, flush_every):
         "clients": 3,
         "clients_hit": 2,
         "most_hit": [
-            {"key": "192.0.2.1", "requests": 14, "delayed": 10, "refused": 3},
-            {"key": "192.0.2.2", "requests": 2, "delayed": 1, "refused": 0},
+            {"key": "192.0.2.1", "requests": 14, "delayed": 10, "refused": 3, "peak_rate": 14}
+            | times,
+            {"key": "192.0.2.2", "requests": 2, "delayed": 1, "refused": 0, "peak_rate": 2} | times,
         ],
         "peak_rate": {"before": 16, "after": 4},
         "advice": None,
         "advice_withheld": None,
         "total_cost": None,
     }
+    assert [moment["requests"] for moment in summary["timeline"].pop("moments")] == [16, 1]
     assert summary["timeline"] == {
         "start": START_S,
         "step_s": 1,
@@ -46,6 +55,7 @@ def test_a_zones_figures(simulator, monkeypatch, flush_every):
         "delayed": [11, 0, 0],
         "refused": [3, 0, 0],
         "denied": [0, 0, 0],
+        "other": [0, 0, 0],
     }
 
 

@@ -99,19 +99,6 @@ class LeakyBucketZone(SettlingZone):
         # Without nodelay, requests are delayed however large the burst is.
         return {"burst": value, "nodelay": True}
 
-    def advice_notes(self, limits: list[Limit]) -> list[str]:
-        notes = []
-        if self.burst and not self.nodelay:
-            notes.append(
-                "This zone delays. nodelay takes the place of any delay setting; without it the "
-                "same burst refuses the same requests, and goes on holding others."
-            )
-        uses = [self.overridden(limit.overrides()) for limit in limits]
-        own = self.burst, self.nodelay, self.delay
-        if any((use.burst, use.nodelay, use.delay) != own for use in uses):
-            notes.append("An entry of limits has its own burst, nodelay or delay. Change that too.")
-        return notes
-
 
 class TokenBucketLimit(SettlingLimit):
     """A use of a token bucket."""

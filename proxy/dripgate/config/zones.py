@@ -199,10 +199,6 @@ class Zone(Section):
         """Returns the settings that give `size_setting` this value, with no request delayed."""
         return {self.size_setting: value}
 
-    def advice_notes(self, limits: list[Limit]) -> list[str]:
-        """Returns the caveats to that advice, given the entries of `limits` that use this zone."""
-        return []
-
 
 class SettlingZone(Zone):
     """A rate or a window, which can learn a request's cost from its response."""

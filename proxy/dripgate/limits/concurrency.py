@@ -63,7 +63,7 @@ class Concurrency(Rule):
         return Concurrency(amounts["limit"], amounts["max_wait_ms"])
 
     def resized(self, size: int) -> "Concurrency":
-        return Concurrency(size)
+        return Concurrency(size, self.max_wait_ms)
 
     def describe(self) -> list[str]:
         requests = describe_requests(self.limit)

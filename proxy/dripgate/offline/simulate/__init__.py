@@ -8,14 +8,18 @@
     costs       what each request costs, where that is not a constant
     replay      each entry's outcome, from the proxy's own policy, limits and store
     measures    percentiles, peaks and a time series, each in bounded memory
+    traffic     requests over time, and who sent them at the busiest moments
     statistics  totals of the outcomes
+    run         a replay with its totals; a second one enforces the dry runs
     advice      the smallest size that leaves a share of the clients untouched
+    places      where in the configuration that size goes
+    differences why the advice counts other clients as hit than the replay did
     cost_notes  the caveats to a zone whose cost varies
     simulation  all of the above, in order
     summary     the results, which are also the JSON output
     wording     the sentences that `text` and `report` share
     text        the results for a terminal
-    report      the results as one HTML file, with `charts`
+    report      the results as one HTML file, with `report_traffic`, `charts` and `markup`
     command     the command's files and output
 
 No limiting logic is repeated here, and memory does not grow with the number of lines.

@@ -13,14 +13,18 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from functools import partial
 
 import yaml
 
-from dripgate.config.policy import limits_of
 from dripgate.config.problems import one_of
 from dripgate.config.settings import Config
+from dripgate.engine.delay_queue import DelayQueue
 from dripgate.engine.limiter import Limiter
 from dripgate.engine.policy import Policy
+from dripgate.engine.slot_lines import SlotLines
+from dripgate.engine.ticket import Ticket
+from dripgate.offline.simulate.places import places_of_nodelay, places_of_size
 from dripgate.offline.simulate.replay import Schedule, private_store
 from dripgate.offline.simulate.statistics import MAX_CLIENTS
 from dripgate.offline.simulate.summary import Advice, Choice
@@ -40,8 +44,8 @@ class Advisor:
 
     def __init__(self, config: Config, policy: Policy, name: str) -> None:
         self._settings = config.zones[name]
-        by_route = (limits_of(config, route) for route in config.routes)
-        self._limits = [limits[name] for limits in by_route if name in limits]
+        self._places = places_of_size(config, name)
+        self._nodelay_places = places_of_nodelay(config, name)
         self._spec = policy.zones[name].spec
         uses = policy.uses_of(name)
         # Each different rule that the zone is used with, and its number in a row.
@@ -56,14 +60,21 @@ class Advisor:
         self._other_plans = {
             plans.numbers[plan] for plan, each in plans.amounts.items() if each != {}
         }
-        self._on_other_plans = 0
+        self.requests_on_plans = 0
+        # Whether the zone's table had no room for some client, in any of these replays.
+        self.was_full = False
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         self._batch: list[Row] = []
         self._batches = 0
 
     @property
+    def requests(self) -> int:
+        """All that the zone applies to."""
+        return self._batches * BATCH_REQUESTS + len(self._batch) + self.requests_on_plans
+
+    @property
     def saw_only_plans(self) -> bool:
-        return bool(self._on_other_plans) and not (self._batches or self._batch)
+        return 0 < self.requests_on_plans == self.requests
 
     def close(self) -> None:
         self._spool.close()
@@ -72,7 +83,7 @@ class Advisor:
         self, charge: Charge, time_ms: int, service_ms: int, costs: dict[str, int] | None
     ) -> None:
         if charge.plan_mark in self._other_plans:
-            self._on_other_plans += 1
+            self.requests_on_plans += 1
             return
         # Each billing day has a rule of its own.
         index = self._rule_indexes.setdefault(charge.rule, len(self._rule_indexes))
@@ -106,23 +117,36 @@ class Advisor:
                 trials[value] = self._try(value, lambda: on_progress(step))
             choices.append(Choice(float(percent), value, self._yaml(value), *trials[value]))
         setting = self._settings.size_setting
-        notes = self._settings.advice_notes(self._limits)
-        if count := self._on_other_plans:
-            notes.append(
-                f"This is for the zone's own amounts. Requests on plans are left out: {count:,}."
-            )
+        current = getattr(self._settings, setting)
+        return Advice(
+            setting=setting,
+            current=current,
+            choices=choices,
+            curve=curve,
+            notes=list(self._notes(setting)),
+            places=self._places,
+            nodelay_places=self._nodelay_places,
+            clients_hit_now=_clients_above(clients_by_need, current),
+        )
+
+    def _notes(self, setting: str) -> Iterator[str]:
+        if self._nodelay_places:
+            yield "Without nodelay, the same burst refuses the same requests, and delays others."
+        if count := self.requests_on_plans:
+            yield f"This is for the zone's own amounts. Requests on plans are left out: {count:,}."
         plans = self._settings.plans.items()
         amounts = {name: plan.amounts() for name, plan in plans if plan is not None}
         if heirs := [name for name, each in amounts.items() if each and setting not in each]:
-            notes.append(
+            yield (
                 f"A new {setting} would also hold on {one_of(heirs)}, which was not replayed. "
                 f"First give each such plan a {setting} of its own."
             )
+        if any(amounts.values()) and len(self._places) > 1:
+            yield f"A {setting} in an entry of limits holds on every plan that has a limit."
         if self._spec.ban and self._spec.ban.everywhere:
-            notes.append("The requests hit are the zone's own. Its bans would refuse others too.")
+            yield "The requests hit are the zone's own. Its bans would refuse others too."
         if self._most_taken > self._most_written:
-            notes.append(f"One request took {self._most_taken:,}, so nothing smaller is advised.")
-        return Advice(setting, getattr(self._settings, setting), choices, curve, notes)
+            yield f"One request took {self._most_taken:,}, so nothing smaller is advised."
 
     def _clients_by_need(self, on_batch: Callable[[], None]) -> Counter[int]:
         needs: dict[bytes, int] = {}
@@ -151,19 +175,34 @@ class Advisor:
     def _replay(self, value: int, on_batch: Callable[[], None]) -> Iterator[Receipt]:
         spec, size = self._spec, value + self._settings.size_offset
         rules = [rule.resized(size) for rule in self._rule_indexes]
-        limiter = Limiter(Policy((), {}, {}, max_delayed=UNLIMITED), private_store([spec]))
-        schedule = Schedule([spec])
+        store, schedule = private_store([spec]), Schedule([spec])
+        delay_queue = DelayQueue(SlotLines(schedule, is_polling=False))
+        limiter = Limiter(Policy((), {}, {}, max_delayed=UNLIMITED), store, delay_queue)
+        receipts: list[Receipt] = []
+
+        def conclude(ticket: Ticket, service_ms: int, settled: int | None) -> None:
+            schedule.add(ticket, service_ms, None if settled is None else {spec.name: settled})
+            # A refusal by a full table does not show what the client needs.
+            if ticket.refusal == "unavailable" and value == UNLIMITED:
+                self.was_full = True
+            else:
+                receipts.append(ticket.receipts[0])
+
         for batch in self._spooled():
             for time_ms, service_ms, index, key, taken, settled in batch:
                 schedule.advance_to(time_ms)
                 charge = Charge(spec, key, rules[index], taken, False, settled is not None)
                 ticket = limiter.check_charges([charge], time_ms)
-                costs = None if settled is None else {spec.name: settled}
-                schedule.add(ticket, service_ms, costs)
-                # A refusal by a full table does not show what the client needs.
-                if ticket.refusal != "unavailable" or value != UNLIMITED:
-                    yield ticket.receipts[0]
+                if ticket.is_pending:
+                    ticket.on_decided = partial(conclude, ticket, service_ms, settled)
+                else:
+                    conclude(ticket, service_ms, settled)
+            yield from receipts
+            receipts.clear()
             on_batch()
+        schedule.run_to_end()
+        yield from receipts
+        self.was_full |= bool(store.zones[spec.name].keys.evictions)
 
     def _spooled(self) -> Iterator[list[Row]]:
         self._spool.seek(0)
@@ -175,12 +214,16 @@ class Advisor:
         return yaml.safe_dump(self._settings.advised_settings(value), sort_keys=False).strip()
 
 
+def _clients_above(clients_by_need: Counter[int], value: int) -> int:
+    return sum(clients for need, clients in clients_by_need.items() if need > value)
+
+
 def _curve(clients_by_need: Counter[int], least: int) -> list[tuple[int, int]]:
     """Returns each size at which the number of clients hit changes, with that number.
 
     It starts at `least`, the smallest value that every use's cost fits into.
     """
-    hit = sum(clients for need, clients in clients_by_need.items() if need > least)
+    hit = _clients_above(clients_by_need, least)
     curve = [(least, hit)]
     for need in sorted(need for need in clients_by_need if need > least):
         hit -= clients_by_need[need]

@@ -1,47 +1,60 @@
-"""The report's charts, as inline SVG. They hold numbers and our own words, never a log's text."""
+"""The report's charts, as inline SVG. They hold numbers and our own words, never a log's text.
 
-from collections.abc import Callable, Iterator
+Across the page, positions are percentages. So a chart fits any width, and its text keeps its size.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
-from math import log1p
+from math import inf, log1p
 
 from dripgate.limits.units import format_duration
 from dripgate.offline.simulate.measures import STEPS_S
 from dripgate.offline.simulate.summary import Advice, Timeline
-from dripgate.offline.simulate.wording import counted, describe_target, format_time
+from dripgate.offline.simulate.wording import (
+    counted,
+    describe_target,
+    distinct_choices,
+    format_time,
+)
 
-WIDTH = 920
-LEFT, RIGHT, TOP, BOTTOM = 56, 28, 12, 28
+TOP, BOTTOM = 12, 28
 DAY_S = 86_400
 MOST_TIME_TICKS = 9
 MARK_ROW = 17
+# A narrow screen shows only the labels that are this far apart.
+NARROW_GAP_PERCENT = 30
+# Further right, a mark's label goes on its left.
+LABEL_TURNS_PERCENT = 48
 
 Scale = Callable[[float], float]
 
 
-def traffic_chart(timeline: Timeline, outcomes: tuple[str, ...], height: int) -> str:
-    """Draws a stacked bar for each step, with the first of `outcomes` lowest."""
-    steps = list(zip(*(getattr(timeline, outcome) for outcome in outcomes), strict=True))
+def traffic_chart(timeline: Timeline, names: dict[str, str], height: int) -> str:
+    """Draws a stacked bar for each step. `names` says what to call each column, lowest first."""
+    steps = list(zip(*(getattr(timeline, column) for column in names), strict=True))
     end_s = timeline.start + len(steps) * timeline.step_s
     y_ticks = _round_ticks(max(map(sum, steps)), most=height // 45)
-    x = _scale(timeline.start, end_s, LEFT, WIDTH - RIGHT)
+    x = _scale(timeline.start, end_s, 0, 100)
     y = _scale(0, y_ticks[-1], height - BOTTOM, TOP)
-    width = 0.86 * (WIDTH - RIGHT - LEFT) / len(steps)
+    width = f"{86 / len(steps):.2f}%"
 
     parts = [*_y_axis(y_ticks, y), *_x_axis(_time_ticks(timeline.start, end_s), x, height)]
     for start_s, counts in zip(count(timeline.start, timeline.step_s), steps):
-        figures = ", ".join(f"{n:,} {outcome}" for outcome, n in zip(outcomes, counts, strict=True))
-        parts.append(f"<g><title>{format_time(start_s)}: {figures}</title>")
+        if not any(counts):
+            continue
+        figures = (f"{n:,} {name}" for name, n in zip(names.values(), counts, strict=True))
+        parts.append(f"<g><title>{format_time(start_s)}: {', '.join(figures)}</title>")
         top = y(0)
-        for outcome, requests in zip(outcomes, counts, strict=True):
+        for column, requests in zip(names, counts, strict=True):
             if requests:
                 # One refusal among a million requests must still show.
                 tall = max(1.0, y(0) - y(requests))
                 top -= tall
-                box = f'x="{x(start_s):.1f}" y="{top:.1f}" width="{width:.1f}" height="{tall:.1f}"'
-                parts.append(f'<rect class="{outcome}" {box}/>')
+                box = f'x="{x(start_s):.2f}%" y="{top:.1f}" width="{width}" height="{tall:.1f}"'
+                parts.append(f'<rect class="{column}" {box}/>')
         parts.append("</g>")
     step = format_duration(timeline.step_s * 1000)
-    return _svg(parts, height, f"Requests in each {step}: {', '.join(outcomes)}")
+    return _svg(parts, height, f"Requests in each {step}: {', '.join(names.values())}")
 
 
 def curve_chart(advice: Advice, height: int = 280) -> str:
@@ -53,35 +66,39 @@ def curve_chart(advice: Advice, height: int = 280) -> str:
     marks = _marks(advice)
     x_ticks = [tick for tick in _log_ticks(max(enough, advice.current) + 1) if tick >= least]
     y_ticks = _log_ticks(most_hit)
-    x = _scale(least, x_ticks[-1], LEFT, WIDTH - RIGHT, log1p)
+    x = _scale(least, x_ticks[-1], 0, 100, log1p)
     y = _scale(0, y_ticks[-1], height - BOTTOM, TOP + MARK_ROW * len(marks), log1p)
 
-    steps = dict.fromkeys(f"H{x(value):.0f}V{y(hit):.0f}" for value, hit in advice.curve)
-    line = f"M{LEFT} {y(most_hit):.0f}{''.join(steps)}H{WIDTH - RIGHT}"
+    steps = dict.fromkeys(f"H{x(value):.1f}V{y(hit):.0f}" for value, hit in advice.curve)
+    line = f"M0 {y(most_hit):.0f}{''.join(steps)}H100"
     parts = [
         *_y_axis(y_ticks, y),
-        *_x_axis({tick: f"{tick:,}" for tick in x_ticks}, x, height),
-        f'<path class="area" d="{line}V{y(0):.0f}H{LEFT}Z"/><path class="curve" d="{line}"/>',
+        *_x_axis({tick: _short(tick) for tick in x_ticks}, x, height),
+        # A path takes no percentages, so it is stretched instead.
+        f'<svg viewBox="0 0 100 {height}" preserveAspectRatio="none">',
+        f'<path class="area" d="{line}V{y(0):.0f}H0Z"/><path class="curve" d="{line}"/></svg>',
     ]
-    for row, (value, kind, label) in enumerate(marks):
-        hit = next((hit for start, hit in reversed(advice.curve) if start <= value), most_hit)
-        at, top = x(max(value, least)), TOP + MARK_ROW * row
-        anchor, gap = ("end", -6) if at > WIDTH - 190 else ("start", 6)
+    for row, (value, hit, kind, label) in enumerate(marks):
+        percent, top = x(max(value, least)), TOP + MARK_ROW * row
+        at = f"{percent:.1f}%"
+        anchor, gap = ("end", -6) if percent > LABEL_TURNS_PERCENT else ("start", 6)
         parts.append(
             f'<g class="mark {kind}"><title>{counted(hit, "client")} hit</title>'
-            f'<path d="M{at:.0f} {top - 6}V{y(0):.0f}"/>'
-            f'<circle cx="{at:.0f}" cy="{y(hit):.0f}" r="4"/>'
-            f'<text x="{at + gap:.0f}" y="{top + 4}" text-anchor="{anchor}">{label}</text></g>'
+            f'<line x1="{at}" x2="{at}" y1="{top - 6}" y2="{y(0):.0f}"/>'
+            f'<circle cx="{at}" cy="{y(min(hit, most_hit)):.0f}" r="4"/>'
+            f'<text x="{at}" dx="{gap}" y="{top + 4}" text-anchor="{anchor}">{label}</text></g>'
         )
     return _svg(parts, height, f"Clients hit at each {advice.setting}")
 
 
-def _marks(advice: Advice) -> list[tuple[int, str, str]]:
-    """Returns the marks from left to right, so that no line crosses the label of another."""
-    # Of targets that share a value, the highest names it.
-    targets = {choice.value: describe_target(choice) for choice in advice.choices}
-    marks = [(value, "advised", f"{value:,} spares {target}") for value, target in targets.items()]
-    return sorted([*marks, (advice.current, "current", f"{advice.current:,} now")])
+def _marks(advice: Advice) -> list[tuple[int, int, str, str]]:
+    """Returns the marks from left to right, so that each label is drawn over the lines it meets."""
+    marks = [
+        (each.value, each.clients_hit, "advised", f"{each.value:,} spares {describe_target(each)}")
+        for each in distinct_choices(advice)
+    ]
+    now = f"{advice.current:,} now: {advice.clients_hit_now:,} hit"
+    return sorted([*marks, (advice.current, advice.clients_hit_now, "current", now)])
 
 
 def _scale(low: float, high: float, start: float, end: float, transform: Scale = float) -> Scale:
@@ -117,24 +134,30 @@ def _time_ticks(start_s: int, end_s: int) -> dict[int, str]:
     return {tick: format_time(tick, form if tick % DAY_S else "%Y-%m-%d") for tick in ticks_s}
 
 
-def _y_axis(ticks: range | list[int], y: Scale) -> Iterator[str]:
+def _y_axis(ticks: Sequence[int], y: Scale) -> Iterator[str]:
     for tick in ticks:
-        yield f'<path class="grid" d="M{LEFT} {y(tick):.0f}H{WIDTH - RIGHT}"/>'
-        yield f'<text x="{LEFT - 8}" y="{y(tick) + 4:.0f}" text-anchor="end">{_short(tick)}</text>'
+        yield f'<line class="grid" x2="100%" y1="{y(tick):.0f}" y2="{y(tick):.0f}"/>'
+        yield f'<text x="-6" y="{y(tick) + 4:.0f}" text-anchor="end">{_short(tick)}</text>'
 
 
 def _x_axis(labels: dict[int, str], x: Scale, height: int) -> Iterator[str]:
+    last_narrow = -inf
     for tick, label in labels.items():
-        yield f'<path class="grid" d="M{x(tick):.0f} {height - BOTTOM}v5"/>'
-        yield f'<text x="{x(tick):.0f}" y="{height - 8}" text-anchor="middle">{label}</text>'
+        at, kind = f"{x(tick):.2f}%", "wide"
+        if x(tick) - last_narrow >= NARROW_GAP_PERCENT:
+            last_narrow, kind = x(tick), "tick"
+        top = height - BOTTOM
+        yield f'<line class="grid" x1="{at}" x2="{at}" y1="{top}" y2="{top + 5}"/>'
+        yield f'<text class="{kind}" x="{at}" y="{height - 8}" text-anchor="middle">{label}</text>'
 
 
 def _short(number: int) -> str:
-    if number < 100_000:
-        return f"{number:,}"
-    return f"{number / 10**3:g}k" if number < 10**6 else f"{number / 10**6:g}M"
+    for size, suffix in ((10**12, "T"), (10**9, "G"), (10**6, "M")):
+        if number >= size:
+            return f"{number / size:g}{suffix}"
+    return f"{number:,}" if number < 10_000 else f"{number / 1000:g}k"
 
 
 def _svg(parts: list[str], height: int, label: str) -> str:
-    opening = f'<svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{label}">'
+    opening = f'<svg width="100%" height="{height}" role="img" aria-label="{label}">'
     return f'<div class="chart">{opening}{"".join(parts)}</svg></div>'

@@ -1,9 +1,9 @@
 """Percentiles, peaks and a time series, each in memory that does not grow with its input.
 
-For speed, callers count straight into a `by_second`, and call `flush` now and then.
+Times must come in order.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from itertools import accumulate
 
 from dripgate.limits.arithmetic import ceil_div
@@ -11,6 +11,14 @@ from dripgate.limits.arithmetic import ceil_div
 MAX_STEPS = 240
 # Each is a multiple of the one before. Beyond the last they double.
 STEPS_S = (1, 5, 10, 30, 60, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600, 86_400)
+
+
+def step_for(span_s: int) -> int:
+    """Returns the shortest step of which about `MAX_STEPS` cover the span."""
+    step_s = 1
+    while span_s >= step_s * MAX_STEPS:
+        step_s = STEPS_S[STEPS_S.index(step_s) + 1] if step_s < STEPS_S[-1] else 2 * step_s
+    return step_s
 
 
 class Percentiles:
@@ -22,7 +30,9 @@ class Percentiles:
 
     def add(self, value: int) -> None:
         self.highest = max(self.highest, value)
-        unit = 10 ** max(0, len(str(value)) - 3)
+        unit = 1
+        while value >= 1000 * unit:
+            unit *= 10
         self._counts[ceil_div(value, unit) * unit] += 1
 
     def percentile(self, percent: int) -> int:
@@ -34,49 +44,73 @@ class Percentiles:
 
 
 class Peaks:
-    """The highest count in any one second, before and after some are moved or dropped."""
+    """The most requests in any one second: as they arrive, and as they are sent on."""
+
+    __slots__ = ("_arrived", "_now_s", "_sent", "_sent_later", "after", "before")
 
     def __init__(self) -> None:
-        self.by_second: defaultdict[int, int] = defaultdict(int)
-        self._changes: defaultdict[int, int] = defaultdict(int)
         self.before = self.after = 0
+        self._now_s = self._arrived = self._sent = 0
+        self._sent_later: dict[int, int] = {}
 
-    def move(self, from_s: int, to_s: int | None) -> None:
-        self._changes[from_s] -= 1
-        if to_s is not None:
-            self._changes[to_s] += 1
+    def add(self, now_s: int, is_sent: bool, sent_s: int) -> None:
+        if now_s != self._now_s:
+            self._end_second()
+            self._now_s = now_s
+        self._arrived += 1
+        if is_sent and sent_s == now_s:
+            self._sent += 1
+        elif is_sent:
+            self._sent_later[sent_s] = self._sent_later.get(sent_s, 0) + 1
+
+    def _end_second(self) -> None:
+        if self._sent_later:
+            self._sent += self._sent_later.pop(self._now_s, 0)
+        self.before = max(self.before, self._arrived)
+        self.after = max(self.after, self._sent)
+        self._arrived = self._sent = 0
 
     def flush(self, until_s: float) -> None:
-        """Updates the peaks from the finished seconds before `until_s`, and drops those."""
-        for second in {*self.by_second, *self._changes}:
-            if second < until_s:
-                count = self.by_second.pop(second, 0)
-                self.before = max(self.before, count)
-                self.after = max(self.after, count + self._changes.pop(second, 0))
+        """Updates the peaks from the seconds before `until_s`. Call it now and then."""
+        if self._now_s < until_s:
+            self._end_second()
+        for second in [second for second in self._sent_later if second < until_s]:
+            self.after = max(self.after, self._sent_later.pop(second))
 
 
 class Series:
-    """Counts by name over time, in steps that widen so that about `MAX_STEPS` cover it all."""
+    """Columns of counts over time, in steps that widen so that about `MAX_STEPS` cover it all."""
 
-    def __init__(self) -> None:
-        self.by_second: defaultdict[str, defaultdict[int, int]] = defaultdict(
-            lambda: defaultdict(int)
-        )
-        self.step_s = 1
-        self._by_step: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    __slots__ = ("_columns", "_end_s", "_first_s", "_row", "_rows", "_step_s")
 
-    def flush(self, span_s: int) -> None:
-        while span_s >= self.step_s * MAX_STEPS:
-            self.step_s = next((step for step in STEPS_S if step > self.step_s), 2 * self.step_s)
-        for name, fresh in self.by_second.items():
-            steps: Counter[int] = Counter()
-            for second, count in (*self._by_step[name].items(), *fresh.items()):
-                steps[second - second % self.step_s] += count
-            self._by_step[name] = steps
-            fresh.clear()
+    def __init__(self, first_s: int, columns: int) -> None:
+        self._first_s = self._end_s = first_s
+        self._columns = columns
+        self._step_s = 1
+        # By the start of each step. `_row` is the latest, and lasts until `_end_s`.
+        self._rows: dict[int, list[int]] = {}
+        self._row: list[int] = []
 
-    def total(self, *names: str) -> int:
-        return sum(self._by_step[name].total() for name in names)
+    def add(self, now_s: int, column: int) -> None:
+        if now_s >= self._end_s:
+            self._widen_to(now_s)
+            start_s = now_s - now_s % self._step_s
+            self._row = self._rows.setdefault(start_s, [0] * self._columns)
+            self._end_s = start_s + self._step_s
+        self._row[column] += 1
 
-    def counts(self, starts_s: range, *names: str) -> list[int]:
-        return [sum(self._by_step[name][start_s] for name in names) for start_s in starts_s]
+    def _widen_to(self, last_s: int) -> None:
+        if (step_s := step_for(last_s - self._first_s)) == self._step_s:
+            return
+        narrow, self._rows, self._step_s = self._rows, {}, step_s
+        for start_s, counts in narrow.items():
+            row = self._rows.setdefault(start_s - start_s % step_s, [0] * self._columns)
+            for column, count in enumerate(counts):
+                row[column] += count
+
+    def finish(self, last_s: int) -> tuple[range, list[list[int]]]:
+        """Returns the start of each step up to `last_s`, and each column's counts in them."""
+        self._widen_to(last_s)
+        starts_s = range(self._first_s - self._first_s % self._step_s, last_s + 1, self._step_s)
+        rows = [self._rows.get(start_s) or [0] * self._columns for start_s in starts_s]
+        return starts_s, [list(column) for column in zip(*rows, strict=True)]

@@ -104,6 +104,10 @@ class Schedule:
             self.run_next()
         self._now_ms = now_ms
 
+    def run_to_end(self) -> None:
+        while self._events:
+            self.run_next()
+
     def run_next(self) -> None:
         self._now_ms, _, timer = heappop(self._events)
         if timer.callback is not None:
@@ -169,7 +173,11 @@ class Replay:
         """In the log's order, so results are held back behind a request that waits for a slot."""
         held: deque[Result] = deque()
         for entry in entries:
-            held.append(self.play(entry))
+            result = self.play(entry)
+            if not held and result.outcome != UNDECIDED:
+                yield result
+                continue
+            held.append(result)
             if len(held) > MAX_HELD_RESULTS and held[0].outcome == UNDECIDED:
                 self._cut_short(held[0])
             while held and held[0].outcome != UNDECIDED:

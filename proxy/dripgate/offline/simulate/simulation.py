@@ -3,22 +3,24 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, tee
 
 from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
-from dripgate.offline.simulate import cost_notes, gaps
+from dripgate.engine.policy import Policy
+from dripgate.offline.simulate import cost_notes, differences, gaps
 from dripgate.offline.simulate.advice import Advisor
 from dripgate.offline.simulate.answers import AnswerReader
 from dripgate.offline.simulate.claims import claim_fields_of
 from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log
-from dripgate.offline.simulate.lines import BANNED_BY_HAND, EVERY_HEADER, LineParser
+from dripgate.offline.simulate.lines import BANNED_BY_HAND, EVERY_HEADER, Entry, LineParser
 from dripgate.offline.simulate.ordering import WINDOW_LINES, Ordering, spread_over_seconds
 from dripgate.offline.simulate.replay import Replay, Result
+from dripgate.offline.simulate.run import Run, with_zones_enforced
 from dripgate.offline.simulate.statistics import MAX_CLIENTS, Statistics
-from dripgate.offline.simulate.summary import Lines, PeakRate, Summary, ZoneSummary
-from dripgate.offline.simulate.wording import counted, rule_title
+from dripgate.offline.simulate.summary import IfEnforced, Lines, Summary, ZoneSummary
+from dripgate.offline.simulate.wording import counted, describe_late, describe_remainder, rule_title
 from dripgate.printing import printable
 
 
@@ -48,7 +50,7 @@ def simulate(
             if options.advises
         }
         count = simulation.statistics.add
-        for result in simulation.results:
+        for result in simulation.results():
             count(result)
             if on_result:
                 on_result(result)
@@ -56,18 +58,11 @@ def simulate(
                 for charge in result.charges:
                     entry, name = result.entry, charge.zone.name
                     advisors[name].add(charge, entry.time_ms, entry.service_ms, result.costs)
-        summary, costs = simulation.summary(), simulation.costs
+        summary = simulation.summary()
         for name, advisor in advisors.items():
-            zone = summary.zones[name]
-            zone.advice_withheld = cost_notes.why_no_advice(name, costs, simulation.logged_fields)
-            if advisor.saw_only_plans:
-                zone.advice_withheld = (
-                    "it is for the zone's own amounts, and every request had a plan"
-                )
-            if not zone.advice_withheld:
-                zone.advice = advisor.advise(lambda share: on_advice(share / len(advisors)))
-            if zone.advice:
-                zone.advice.notes.extend(cost_notes.on_advice(name, costs))
+            simulation.add_advice(
+                summary, name, advisor, lambda share: on_advice(share / len(advisors))
+            )
     return summary
 
 
@@ -91,6 +86,7 @@ class _Simulation:
 
         # To find the first entry a whole window is read, which shows what these logs record.
         self._first = next(entries)
+        self._entries: Iterator[Entry] = chain([self._first], entries)
         given = {"host": options.host, "scheme": options.scheme}
         self.logged_fields = parser.logged_fields | {name for name, value in given.items() if value}
         self._unjudged = gaps.unjudged_zones(policy, self.logged_fields)
@@ -101,24 +97,52 @@ class _Simulation:
         self.zones = {
             name: zone for name, zone in config.zones.items() if name not in self._unjudged
         }
-        self._replay = Replay(
-            config,
+        self._dry_zones = {
+            name for name in self.zones if any(use.dry_run for use in policy.uses_of(name))
+        }
+        self._as_written = self._run(policy)
+        self.statistics = self._as_written.statistics
+        # A dry run bans nobody, and waits for no slot, so only a second replay shows its effect.
+        self._enforced = (
+            self._run(with_zones_enforced(policy)) if self._dry_zones else self._as_written
+        )
+
+    def _run(self, policy: Policy) -> Run:
+        replay = Replay(
+            self._config,
             policy,
             self.zones,
-            options.host or "",
-            options.scheme or "http",
+            self._options.host or "",
+            self._options.scheme or "http",
             self._unjudged_rules,
             self.logged_fields,
         )
-        self.costs = self._replay.costs
-        self.results = self._replay.play_all(chain([self._first], entries))
-        self.statistics = Statistics(
-            self.zones, [rule.name for rule in policy.deny_rules], self._first.time_ms
-        )
+        specs = [policy.zones[name].spec for name in self.zones]
+        rules = [rule.name for rule in policy.deny_rules]
+        return Run(policy, replay, Statistics(specs, rules, self._first.time_ms))
+
+    def _run_of(self, zone: str) -> Run:
+        return self._enforced if zone in self._dry_zones else self._as_written
+
+    def results(self) -> Iterator[Result]:
+        """Returns what the proxy would decide, with the configuration as it is written."""
+        if self._dry_zones:
+            return self._results_beside_enforced()
+        return self._as_written.replay.play_all(self._entries)
+
+    def _results_beside_enforced(self) -> Iterator[Result]:
+        entries, copy = tee(self._entries)
+        results = self._as_written.replay.play_all(entries)
+        for result, enforced in zip(results, self._enforced.replay.play_all(copy), strict=True):
+            self._enforced.statistics.add(enforced)
+            yield result
 
     def summary(self) -> Summary:
         statistics, logs = self.statistics, self._logs
+        enforced = self._enforced.statistics
         statistics.flush()
+        enforced.flush()
+        timeline, busiest = enforced.traffic()
         return Summary(
             files=[printable(log.name) for log in logs],
             first_time=statistics.first_ms / 1000,
@@ -128,24 +152,45 @@ class _Simulation:
                 unreadable=sum(log.unreadable for log in logs),
                 first_unreadable=[line for log in logs for line in log.bad_lines][:BAD_LINES_SHOWN],
                 late=self._ordering.late,
+                window=self._options.window_lines,
             ),
             requests=statistics.requests(),
-            peak_rate=PeakRate(statistics.load.before, statistics.load.after),
+            peak_rate=statistics.peak_rate(),
             zones={name: self._summary_of(name) for name in self.zones},
             unjudged=self._unjudged,
             deny={rule.name: statistics.deny[rule.name].summary(rule) for rule in self._rules},
             unjudged_deny=self._unjudged_rules,
-            timeline=statistics.timeline(),
+            timeline=timeline,
+            busiest=busiest,
+            if_enforced=IfEnforced(enforced.requests(), enforced.peak_rate())
+            if self._dry_zones
+            else None,
             notes=[*self._notes_on_the_log(), *self._notes_on_rules(), *self._notes_on_zones()],
         )
 
     def _summary_of(self, name: str) -> ZoneSummary:
-        uses = self.policy.uses_of(name)
-        dry_run = any(use.dry_run for use in uses)
-        summary = self.statistics.zones[name].summary(self.zones[name], dry_run)
+        uses, run = self.policy.uses_of(name), self._run_of(name)
+        last_s = run.statistics.last_ms // 1000
+        summary = run.statistics.zones[name].summary(self.zones[name], last_s)
+        summary.dry_run = name in self._dry_zones
+        summary.partly_enforced = summary.dry_run and not all(use.dry_run for use in uses)
         if not any(use.has_fixed_cost for use in uses):
-            summary.total_cost = self.costs.totals[name]
+            summary.total_cost = run.replay.costs.totals[name]
         return summary
+
+    def add_advice(
+        self, summary: Summary, name: str, advisor: Advisor, on_progress: Callable[[float], None]
+    ) -> None:
+        zone, run = summary.zones[name], self._run_of(name)
+        zone.advice_withheld = cost_notes.why_no_advice(name, run.replay.costs, self.logged_fields)
+        if advisor.saw_only_plans:
+            zone.advice_withheld = "it is for the zone's own amounts, and every request had a plan"
+        if zone.advice_withheld or not (advice := advisor.advise(on_progress)):
+            return
+        zone.advice = advice
+        advice.warning = describe_remainder(summary.lines)
+        advice.differs_because = list(differences.reasons(name, zone, advice, advisor, run))
+        advice.notes.extend(cost_notes.on_advice(name, run.replay.costs))
 
     def _notes_on_the_log(self) -> Iterator[str]:
         if self.statistics.whole_seconds and self._options.spreads:
@@ -164,10 +209,7 @@ class _Simulation:
                 "counted as absent and a request as over at once."
             )
         if late := self._ordering.late:
-            yield (
-                f"Left out: {counted(late, 'line')} more than {self._options.window_lines:,} lines "
-                "out of order. Raise --window, or name logs one by one instead of joining them."
-            )
+            yield describe_late(late, self._options.window_lines)
         if "host" not in self.logged_fields and any(route.host for route in self._config.routes):
             yield "The log names no host, so routes with a host got no requests. Give --host."
         if BANNED_BY_HAND in self._parser.logged_fields:
@@ -206,26 +248,24 @@ class _Simulation:
             )
 
     def _notes_on_zones(self) -> Iterator[str]:
-        if displaced := self._replay.schedule.displaced:
-            yield (
-                f"Of the requests that are counted as delayed, {displaced:,} would get 503 while "
-                "they wait, to make room for another key's. Raise max_delayed."
-            )
-        if cut_short := self._replay.waits_cut_short:
-            yield (
-                f"Of the waits for a concurrency slot, {cut_short:,} outlasted too many later "
-                "lines to be followed. Each is counted as delayed, and took no slot."
-            )
-        for name, statistics in self.statistics.zones.items():
+        notes = list(self._as_written.notes_on_waits())
+        yield from notes
+        for note in self._enforced.notes_on_waits():
+            if note not in notes:
+                yield f"If dry runs are enforced: {note}"
+        for name in self.zones:
+            run = self._run_of(name)
             read, matched = gaps.variables_of(self.policy, name), gaps.matched_by(self.policy, name)
             yield from self._notes_on_variables(f"Zone {name}", read, matched)
-            yield from cost_notes.on_figures(self.policy, name, self.costs, self.logged_fields)
-            if statistics.has_too_many_clients:
+            yield from cost_notes.on_figures(
+                self.policy, name, run.replay.costs, self.logged_fields
+            )
+            if run.statistics.zones[name].has_too_many_clients:
                 yield (
                     f"Zone {name} has over {MAX_CLIENTS:,} clients. Its counts of clients, and the "
                     "shares in its advice, cover the first so many and those that stood out later."
                 )
-            if evictions := self._replay.store.zones[name].keys.evictions:
+            if evictions := run.evictions(name):
                 yield (
                     f"Zone {name} was full, and forgot {counted(evictions, 'key')} too early. The "
                     "proxy would too, though not the same ones. Raise its size."

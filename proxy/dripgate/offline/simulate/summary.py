@@ -21,6 +21,8 @@ class Lines:
     first_unreadable: list[BadLine]
     # Too far out of order to be replayed.
     late: int
+    # How far that is, in lines.
+    window: int
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,35 @@ class PeakRate:
 
 
 @dataclass(frozen=True)
+class Sender:
+    key: str
+    requests: int
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One second or one minute of the clock."""
+
+    start: int
+    length_s: int
+    requests: int
+    # Those of them that were delayed, refused or denied.
+    hit: int
+    # The clients that sent the most: a zone's keys or, for the whole log, addresses.
+    senders: list[Sender]
+
+
+@dataclass(frozen=True)
+class Busiest:
+    """Highest first. Adjacent moments that one client leads are listed once."""
+
+    minutes: list[Moment]
+    seconds: list[Moment]
+
+
+@dataclass(frozen=True)
 class Timeline:
-    """Requests in each step. A dry run's outcomes count as what they would have been."""
+    """Requests in each step, with dry-run zones as if enforced."""
 
     start: int
     step_s: int
@@ -59,6 +88,10 @@ class Timeline:
     refused: list[int]
     # By deny rules that are enforced.
     denied: list[int]
+    # Malformed or without a route. In a zone's timeline, refused elsewhere.
+    other: list[int]
+    # The busiest minute of each step that has requests. If steps are seconds, each such second.
+    moments: list[Moment]
 
 
 @dataclass(frozen=True)
@@ -75,19 +108,38 @@ class Client:
     requests: int
     delayed: int
     refused: int
+    # In whole Unix seconds: its first and last request, and the first and last that were hit.
+    first_time: int
+    last_time: int
+    first_hit_time: int
+    last_hit_time: int
+    # Its busiest second, and its requests in that.
+    peak_time: int
+    peak_rate: int
+
+
+@dataclass(frozen=True)
+class PastePlace:
+    """Where in the configuration an advised setting goes."""
+
+    # `the zone`, or an entry of `limits` that overrides the zone.
+    where: str
+    # The settings there that it replaces. With none, it is added.
+    replaces: list[str]
 
 
 @dataclass(frozen=True)
 class Choice:
     untouched_percent: float
     value: int
+    # All the settings that it was replayed with, whether or not the zone has them already.
     yaml: str
-    # What a replay with this value gave.
+    # What a replay of this zone alone gave with this value.
     clients_hit: int
     requests_hit: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Advice:
     # `burst`, `capacity` or `limit`, and what the zone has now.
     setting: str
@@ -96,14 +148,20 @@ class Advice:
     # From each value on, so many clients are hit.
     curve: list[tuple[int, int]]
     notes: list[str]
+    # Where the value goes, and where `nodelay: true` must go with it.
+    places: list[PastePlace]
+    nodelay_places: list[PastePlace]
+    # The curve at `current`. If that is not the zone's `clients_hit`, the reasons why.
+    clients_hit_now: int
+    differs_because: list[str] = field(default_factory=list)
+    # Set if much of the log was not replayed.
+    warning: str | None = None
 
 
 @dataclass
 class ZoneSummary:
     algorithm: str
     key: str
-    # Whether any use of the zone is a dry run. Its figures then say what it would have done.
-    dry_run: bool
     requests: int
     passed: int
     delayed: int
@@ -118,6 +176,12 @@ class ZoneSummary:
     clients_hit: int
     most_hit: list[Client]
     peak_rate: PeakRate
+    timeline: Timeline
+    busiest: Busiest
+    # Whether any use of the zone is a dry run. Its figures then are those of `if_enforced`.
+    dry_run: bool = False
+    # Whether other uses of it are enforced.
+    partly_enforced: bool = False
     advice: Advice | None = None
     # Why there is no advice, where it could not be made true.
     advice_withheld: str | None = None
@@ -132,6 +196,12 @@ class DenySummary:
     # Those that it denied or, in a dry run, would have, and how many addresses they came from.
     requests: int
     clients: int
+
+
+@dataclass(frozen=True)
+class IfEnforced:
+    requests: Requests
+    peak_rate: PeakRate
 
 
 @dataclass
@@ -150,4 +220,7 @@ class Summary:
     deny: dict[str, DenySummary]
     unjudged_deny: dict[str, str]
     timeline: Timeline
+    busiest: Busiest
+    # From a second replay, with every dry-run zone enforced. None if there is no such zone.
+    if_enforced: IfEnforced | None
     notes: list[str] = field(default_factory=list)
