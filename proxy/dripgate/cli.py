@@ -130,6 +130,7 @@ def check(config_path: Path) -> None:
 )
 @click.option("--host", metavar="NAME", help="The host of lines that name none.")
 @click.option("--scheme", type=click.Choice(["http", "https"]), help="What $scheme was.")
+@click.option("--log-format", metavar="TEXT", help="nginx's log_format, for a format of your own.")
 def simulate(**arguments: Any) -> None:
     """Replay access logs through the limits, and advise on them. - is standard input."""
     from dripgate.offline.simulate.command import Arguments, run_simulation

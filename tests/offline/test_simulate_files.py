@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dripgate.errors import OperatorError
-from dripgate.offline.simulate.files import MAX_LINE_LENGTH
+from dripgate.offline.simulate.formats.wrappers import MAX_LINE_LENGTH
 from dripgate.offline.simulate.ordering import Ordering
 from tests.support.simulating import START_S, combined, json_line
 
@@ -67,18 +67,24 @@ def test_unreadable_lines_are_counted_and_the_first_five_shown(simulator):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "2.log: the log is empty"),
         (b"hello\n", "2.log: no line is readable"),
         (LOG.decode().encode("utf-16"), "must be UTF-8"),
         (json.dumps([json.loads(json_line())], indent=1).encode(), "JSON Lines"),
         (SAVED["gzip"][:-12], "2.log: the gzip data is cut short"),
         (SAVED["gzip"][:-8] + bytes(8), "2.log: the gzip data is damaged"),
     ],
-    ids=["empty", "prose", "utf-16", "array", "cut", "damaged"],
+    ids=["prose", "utf-16", "array", "cut", "damaged"],
 )
 def test_a_file_that_cannot_be_used_is_an_error_even_beside_a_good_one(simulator, data, message):
     with pytest.raises(OperatorError, match=message):
         simulator.run((LOG, data))
+
+
+@pytest.mark.parametrize("empty", [b"", b"\n", gzip.compress(b"")], ids=["plain", "blank", "gzip"])
+def test_an_empty_rotated_file_is_an_error_only_if_all_are(simulator, empty):
+    assert simulator.outcomes((empty, LOG, empty)) == OUTCOMES
+    with pytest.raises(OperatorError, match=r"1.log: the log is empty.\n.*2.log: the log is empty"):
+        simulator.run((empty, empty))
 
 
 def test_a_missing_log_exits_1_with_one_line(simulator, tmp_path):

@@ -1,14 +1,18 @@
 """One line of a log, in every form that servers write."""
 
 from ipaddress import ip_network
+from textwrap import dedent
 
 import pytest
 from hypothesis import given, settings
 
 from dripgate.config import parse_config, policy_of
 from dripgate.engine.address import TrustedProxies
-from dripgate.offline.simulate.lines import LATEST_S, LineParser, UnreadableLineError
+from dripgate.offline.simulate.entry import UnreadableLineError
+from dripgate.offline.simulate.formats.values import LATEST_S
+from dripgate.offline.simulate.lines import LineParser
 from dripgate.offline.simulate.replay import Replay
+from tests.support.log_samples import SAMPLES
 from tests.support.mutation import mutants
 from tests.support.simulating import START_S, combined, json_line
 
@@ -31,12 +35,14 @@ FORMS = {
     "east": '192.0.2.1 - - [02/Mar/2026:14:45:00 +0545] "GET /a?b HTTP/1.1" 200 5',
     "json": json_line(uri="/a?b"),
     "indented json": " " + json_line(uri="/a?b", headers={"A": ["1", "2"]}, duration_ms=5),
+    "iso time": json_line(uri="/a?b", time="2026-03-02T10:00:00+01:00"),
     "quoted numbers": json_line(uri="/a?b", time=f"{START_S}.000", duration_ms=""),
 }
 
 
 def parse(line):
-    return LineParser(PROXIES, {"user-agent"}).parse(line)
+    parser = LineParser(PROXIES, {"user-agent", "cookie"})
+    return parser.parse_usual(line or "\n") or parser.parse(line)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -67,6 +73,49 @@ def test_ipv6_clients_count_by_prefix_in_any_spelling(simulator):
     clients = ["2001:db8:0:1::1", "2001:DB8:0:1:0:0:0:2", "2001:db8:0:2::1", "fe80::1%eth0"]
     outcomes = simulator.outcomes([combined(client=client) for client in clients])
     assert outcomes == ["PASSED", "REJECTED", "PASSED", "PASSED"]
+
+
+def test_a_client_that_is_logged_by_name_is_counted_by_it(simulator):
+    log = [
+        combined(client="a.example.net"),
+        combined(client="A.Example.NET."),
+        "example.com:443 " + combined(client="a.example.net"),
+        json_line(client="a.example.net"),
+        combined(client="b.example.net"),
+        combined(client="localhost"),
+        combined(client="192.0.2.1"),
+    ]
+    assert simulator.outcomes(log) == ["PASSED", *["REJECTED"] * 3, *["PASSED"] * 3]
+    summary = simulator.summary(log)
+    assert summary["zones"]["z"]["most_hit"][0]["key"] == "a.example.net"
+    assert "logged by host name" in " ".join(summary["notes"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "denied"),
+    [("[0.0.0.0/0, '::/0']", 0), ("{file: all.txt}", 0), ("'~\\.example$'", 1)],
+)
+def test_a_name_is_in_no_range_but_matches_as_text(simulator, tmp_path, pattern, denied):
+    (tmp_path / "all.txt").write_text("0.0.0.0/0\n::/0\n")
+    config = f"deny: [{{when: {{$remote_addr: {pattern}}}}}]"
+    summary = simulator.summary(combined(client="a.example"), config=config)
+    assert summary["requests"]["denied"] == denied
+
+
+def test_names_share_no_prefix_and_a_name_is_banned_only_in_its_zone(simulator):
+    config = """
+    zones:
+      z: {key: $remote_addr, rate: 1r/s, ipv4_prefix: 8, ban: {after: 1, for: 1h, everywhere: true}}
+    routes: [{path: /, respond: {status: 200}}, {path: /z, respond: {status: 200}, limits: z}]
+    """
+    long_name = ".".join(["a" * 60] * 4)
+    log = [
+        combined(at_s, client, f"GET {path} HTTP/1.1")
+        for at_s, path in [(0, "/z"), (0, "/z"), (9, "/z"), (9, "/")]
+        for client in ("::1", "a.example", long_name)
+    ]
+    refused = [each == "REJECTED" for each in simulator.outcomes(log, config=dedent(config))]
+    assert refused == [False] * 3 + [True] * 6 + [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -106,9 +155,12 @@ def test_a_delay_that_was_waited_is_no_part_of_the_service(outcome, service_ms):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("hello", "not in the common, combined or JSON Lines format"),
-        (combined()[:50], "not in the common"),
-        (combined(client="host.example"), "client is not an IP address"),
+        ("hello", "not in a known format"),
+        (combined()[:50], "not in a known format"),
+        *(
+            (combined(client=client), "does not start with its client's IP address or host name")
+            for client in ("192.0.2", "192.0.2.999", "-", "a.log:192.0.2.1", "a b", "a - 192.0.2.1")
+        ),
         (combined(client="192.0.2.1 10.0.0.1"), "two addresses"),
         (combined(client="2001:db8::1, 10.0.0.1"), "two addresses"),
         (combined().replace("02/Mar", "30/Feb"), "time is not a real one"),
@@ -126,7 +178,7 @@ def test_a_delay_that_was_waited_is_no_part_of_the_service(outcome, service_ms):
         (json_line(time=""), "has no time"),
         *(
             (json_line(time=time), "time is not a number of Unix seconds")
-            for time in (START_S * 1000, "2026-03-02T09:00:00Z", float("nan"), True, False, [], {})
+            for time in (START_S * 1000, "2026-03-02", float("nan"), True, False, [], {})
         ),
     ],
 )
@@ -154,14 +206,15 @@ def test_a_damaged_line_is_replayed_or_called_unreadable():
     config = parse_config(READS_EVERYTHING)
     replay, outcomes = Replay(config, policy_of(config), config.zones, "", "http"), set()
 
-    @settings(max_examples=1500)
-    @given(mutants(list(FORMS.values()), TOKENS))
+    @settings(max_examples=2500)
+    @given(mutants([*FORMS.values(), *SAMPLES.values()], TOKENS))
     def check(line):
         try:
             entry = parse(line)
         except UnreadableLineError:
             outcomes.add("unreadable")
-        else:
+            return
+        if entry:
             assert 0 <= entry.time_ms <= LATEST_S * 1000
             outcomes.add(replay.play(entry).outcome)
 

@@ -82,7 +82,7 @@ def test_the_report_shows_its_charts_and_runs_and_loads_nothing(simulator, tmp_p
             browser.get(page.as_uri())
             assert found(".clients code") == MARKUP
             assert set(found(".moments code")) == {*MARKUP, "/", "192.0.2.1"}
-            assert MARKUP[1] in found(".left-out code")[0]
+            assert '/"><img src=' in found(".left-out code")[0]
             assert browser.title.endswith("<img src=y>.log")
             assert not found("script, img, link, iframe, object, [src], [href], [onerror]")
             assert not browser.execute_script("return performance.getEntriesByType('resource')")

@@ -13,7 +13,7 @@ SHIPPED = Path(__file__).parents[2] / "config/gateways"
 # In every shipped file.
 GATEWAY_PORT, APP_PORT = 8080, 8000
 
-ENVOY = "envoy --disable-hot-restart --concurrency 1 --config-path"
+ENVOY = "envoy --disable-hot-restart --concurrency 1 --file-flush-interval-msec 10 --config-path"
 # The command that takes each file.
 COMMANDS = {
     "nginx.conf": "nginx -p . -e stderr -c main.conf",
@@ -68,14 +68,14 @@ async def shipped_gateway(file_name, folder, ports, edit=str):
         )
         caller = Caller(port)
         try:
-            await _until_it_listens(caller, process, log)
+            await until_it_listens(caller, process, log)
             yield caller
         finally:
             caller.hang_up()
             await _stop(process)
 
 
-async def _until_it_listens(caller, process, log):
+async def until_it_listens(caller, process, log):
     # Starting takes seconds of CPU time, which a busy machine stretches.
     async with asyncio.timeout(4 * PATIENCE_S):
         while process.returncode is None:

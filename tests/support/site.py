@@ -74,7 +74,7 @@ class Site:
         """The shipped file with two workers, and with the top-level settings of this YAML."""
         shipped = yaml.safe_load(on_ports((SHIPPED / "dripgate.yaml").read_text(), self.ports))
         settings = {**shipped, "workers": 2, **(yaml.safe_load(changes) or {})}
-        path = self._new_folder("dripgate") / "dripgate.yaml"
+        self.config_path = path = self._new_folder("dripgate") / "dripgate.yaml"
         path.write_text(yaml.safe_dump(settings, sort_keys=False))
         return await self._stack.enter_async_context(proxy_command("run", "-c", path))
 

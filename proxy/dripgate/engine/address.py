@@ -40,7 +40,7 @@ class Address:
         """The address as a key. An IPv6 client owns a whole prefix, so that is what counts."""
         bits = self.bits
         prefix = ipv4_prefix if bits == 32 else ipv6_prefix
-        if prefix == bits:
+        if prefix >= bits:
             return self.text
         network = (self.number >> bits - prefix << bits - prefix).to_bytes(bits // 8)
         return f"{inet_ntop(AF_INET if bits == 32 else AF_INET6, network)}/{prefix}"
@@ -66,6 +66,11 @@ def parse_address(text: str) -> Address | None:
     return Address(inet_ntop(AF_INET6, packed), int.from_bytes(packed), 128)
 
 
+def named_client(name: str) -> Address:
+    """A client that a log knows only by its host name. It is in no range, and has no prefix."""
+    return Address(name, -1, 0)
+
+
 @lru_cache(maxsize=1024)
 def peer_address(host: str) -> Address:
     """The address of a socket's other end, as the kernel spells it."""
@@ -78,7 +83,7 @@ class Ranges(Generic[T]):
     """Finds the longest range that holds an address, with one look-up for each prefix length."""
 
     def __init__(self, entries: Iterable[tuple[Network, T]]) -> None:
-        tables: dict[int, dict[int, dict[int, T]]] = {32: {}, 128: {}}
+        tables: dict[int, dict[int, dict[int, T]]] = {0: {}, 32: {}, 128: {}}
         for network, value in entries:
             host_bits = network.max_prefixlen - network.prefixlen
             table = tables[network.max_prefixlen].setdefault(host_bits, {})

@@ -22,7 +22,7 @@ class PatternList:
         """`address` is the text as an address, if the caller has that already."""
         if address is None and (self.ipv4 or self.ipv6):
             address = parse_address(text)
-        if address is not None:
+        if address is not None and address.bits:
             ranges = self.ipv4 if address.bits == 32 else self.ipv6
             if ranges is not None and ranges.has(address.number):
                 return True

@@ -1,6 +1,7 @@
 """`dripgate simulate`: an access log, replayed through the real limiter on the log's clock.
 
-    lines       one line of a log to an entry
+    entry       one request of a log
+    lines       one line of a log to an entry, with `formats`
     answers     what a line says of the backend's answer
     files       files, gzip and standard input, and the lines that cannot be read
     ordering    entries in the order of their arrival

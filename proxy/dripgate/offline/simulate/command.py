@@ -18,6 +18,7 @@ from dripgate.config import load_config
 from dripgate.engine.request import BadRequestError, host_of
 from dripgate.errors import OperatorError
 from dripgate.offline.simulate.files import Log
+from dripgate.offline.simulate.formats.log_format import LogFormatError, compile_log_format
 from dripgate.offline.simulate.ordering import WINDOW_LINES
 from dripgate.offline.simulate.replay import Result
 from dripgate.offline.simulate.report import render_report
@@ -44,6 +45,7 @@ class Arguments:
     window: int | None
     host: str | None
     scheme: str | None
+    log_format: str | None
 
 
 def run_simulation(arguments: Arguments) -> None:
@@ -86,6 +88,11 @@ def _options_of(arguments: Arguments) -> Options:
         host = arguments.host and host_of(arguments.host)
     except BadRequestError:
         raise click.UsageError("--host takes a name, such as example.com.") from None
+    try:
+        text = arguments.log_format
+        log_format = None if text is None else compile_log_format(text)
+    except LogFormatError as error:
+        raise click.UsageError(f"--log-format: {error}.") from None
     shows_advice = arguments.report is not None or not arguments.each
     return Options(
         advises=shows_advice and not arguments.no_advice,
@@ -93,6 +100,7 @@ def _options_of(arguments: Arguments) -> Options:
         window_lines=arguments.window or WINDOW_LINES,
         host=host,
         scheme=arguments.scheme,
+        log_format=log_format,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 from dripgate.engine.policy import Policy
 from dripgate.engine.variables import LLM_ESTIMATE
 from dripgate.offline.simulate.costs import Costs
-from dripgate.offline.simulate.lines import DURATION
+from dripgate.offline.simulate.entry import DURATION
 from dripgate.offline.simulate.wording import counted
 
 

@@ -2,49 +2,44 @@
 
 import gzip
 import io
-import re
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from dripgate.errors import OperatorError
-from dripgate.offline.simulate.lines import Entry, LineParser, UnreadableLineError
+from dripgate.offline.simulate.entry import Entry, UnreadableLineError
+from dripgate.offline.simulate.formats.excerpts import excerpt_of
+from dripgate.offline.simulate.formats.wrappers import MAX_LINE_LENGTH, TOO_LONG, Unwrapper
+from dripgate.offline.simulate.lines import LineParser
 from dripgate.offline.simulate.summary import BadLine
-from dripgate.offline.simulate.wording import describe_bad_line
+from dripgate.offline.simulate.wording import counted, describe_bad_line
 from dripgate.printing import printable
 
-# A request line and two headers of nginx's 8k, with every byte escaped, still fit.
-MAX_LINE_LENGTH = 128 * 1024
 BAD_LINES_SHOWN = 5
-EXCERPT_LENGTH = 80
 # No text starts with this, and one byte is all that a pipe is sure to have ready.
 GZIP_START = b"\x1f"
-MAY_BE_SECRET = re.compile(r'(\?)[^\s"]+|("headers").*')
 
 
-@dataclass
 class Log:
-    name: str
-    stream: io.BufferedReader
-    readable: int = 0
-    unreadable: int = 0
-    bad_lines: list[BadLine] = field(default_factory=list)
+    def __init__(self, name: str, stream: io.BufferedReader) -> None:
+        self.name = name
+        self._stream = stream
+        self._unwrapper = Unwrapper()
+        # `messages` are the lines that a program wrote about itself.
+        self.readable = self.unreadable = self.messages = 0
+        self.bad_lines: list[BadLine] = []
 
     def entries(self, parser: LineParser) -> Iterator[Entry]:
         number = 0
         try:
             read_line = partial(self._text().readline, MAX_LINE_LENGTH)
-            for number, line in enumerate(iter(read_line, ""), start=1):
-                try:
-                    if len(line) == MAX_LINE_LENGTH and line[-1] != "\n":
-                        while read_line()[-1:] not in ("\n", ""):
-                            pass
-                        raise UnreadableLineError(f"it is over {MAX_LINE_LENGTH:,} characters long")
-                    entry = parser.parse(line)
-                except UnreadableLineError as error:
-                    self._note_unreadable(number, line, str(error))
-                else:
+            while line := read_line():
+                number += 1
+                if len(line) == MAX_LINE_LENGTH and line[-1] != "\n":
+                    while read_line()[-1:] not in ("\n", ""):
+                        pass
+                    self._note_unreadable(parser, number, line, TOO_LONG)
+                elif (entry := self._entry_of(parser, number, line)) is not None:
                     self.readable += 1
                     yield entry
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -53,32 +48,58 @@ class Log:
                 f"{printable(self.name)}: the gzip data {fault} after line {number:,}. "
                 "To replay what is there, pipe it through zcat and name - as the log."
             ) from None
-        if not self.readable:
-            raise OperatorError(self._why_nothing_was_read())
+        for start in self._unwrapper.unfinished.values():
+            self._note_unreadable(parser, number, start, "the log ends before its last part")
+        if self.unreadable and not self.readable:
+            raise OperatorError(self._why_nothing_was_read(parser))
+
+    def _entry_of(self, parser: LineParser, number: int, line: str) -> Entry | None:
+        try:
+            if (entry := parser.parse_usual(line)) is not None:
+                return entry
+            line = self._unwrapper.unwrap(line)
+            if line.strip() and (entry := parser.parse(line)) is None:
+                self.messages += 1
+        except UnreadableLineError as error:
+            self._note_unreadable(parser, number, line, str(error))
+            return None
+        return entry
 
     def _text(self) -> io.TextIOWrapper:
-        is_gzip = self.stream.peek(1).startswith(GZIP_START)
-        data = gzip.GzipFile(fileobj=self.stream) if is_gzip else self.stream
+        is_gzip = self._stream.peek(1).startswith(GZIP_START)
+        data = gzip.GzipFile(fileobj=self._stream) if is_gzip else self._stream
         # Keep a reference: once collected, the wrapper would close the caller's stream.
         self._wrapper = io.TextIOWrapper(data, "utf-8-sig", "surrogateescape")
         return self._wrapper
 
-    def _note_unreadable(self, number: int, line: str, reason: str) -> None:
-        if line.isspace():
-            return
+    def _note_unreadable(self, parser: LineParser, number: int, line: str, reason: str) -> None:
         self.unreadable += 1
         if len(self.bad_lines) < BAD_LINES_SHOWN:
-            text = MAY_BE_SECRET.sub(r"\1\2...", line.strip())
-            excerpt = text if len(text) <= EXCERPT_LENGTH else text[:EXCERPT_LENGTH] + "..."
-            self.bad_lines.append(BadLine(printable(self.name), number, reason, printable(excerpt)))
+            excerpt = excerpt_of(line, shape_only=parser.log_format is not None)
+            self.bad_lines.append(BadLine(printable(self.name), number, reason, excerpt))
 
-    def _why_nothing_was_read(self) -> str:
-        if not self.unreadable:
-            return f"{printable(self.name)}: the log is empty."
+    def _why_nothing_was_read(self, parser: LineParser) -> str:
+        formats = (
+            "in the format of --log-format. Below, x stands for a letter and 0 for a digit."
+            if parser.log_format
+            else "in the common, combined or JSON Lines format, or the default one of Caddy, "
+            "Traefik, Envoy, HAProxy or AWS's ALB. For any other, give --log-format."
+        )
         return "\n".join(
             [
                 f"{printable(self.name)}: no line is readable. A log must be UTF-8 text, plain or "
-                "gzip, in the common, combined or JSON Lines format.",
+                f"gzip, {formats}",
                 *(f"  {describe_bad_line(line)}" for line in self.bad_lines),
             ]
         )
+
+
+def why_no_requests(logs: Sequence[Log]) -> str:
+    """For logs that were read to their ends, and had no request and no unreadable line."""
+    return "\n".join(
+        f"{printable(log.name)}: the log has no requests, only {counted(log.messages, 'message')} "
+        "of the program itself. Is its access log turned on?"
+        if log.messages
+        else f"{printable(log.name)}: the log is empty."
+        for log in logs
+    )

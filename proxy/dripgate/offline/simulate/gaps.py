@@ -15,10 +15,18 @@ from dripgate.engine.variables import (
 )
 from dripgate.limits.rule import Lifetime
 from dripgate.offline.simulate.answers import RESPONSE_HEADER, costs_field
-from dripgate.offline.simulate.lines import DURATION, EVERY_HEADER, OWN_FORMAT
+from dripgate.offline.simulate.entry import (
+    DURATION,
+    EVERY_HEADER,
+    NO_QUERY,
+    OWN_FORMAT,
+    header_variable,
+    redacted_field,
+)
 from dripgate.telemetry.masking import masks_every_argument, secret_variables
 
 OPTIONS = {"host": "--host", "scheme": "--scheme"}
+QUERY_VARIABLES = ("request_uri", "args", "arg_")
 
 
 def variables_of(policy: Policy, name: str) -> set[str]:
@@ -90,7 +98,7 @@ def _why_unjudged(policy: Policy, name: str, logged_fields: Set[str]) -> str | N
     if zone.spec.rule.lifetime is Lifetime.METERED:
         return "it paces response bodies, and a log does not say when their bytes were sent"
     if zone.spec.rule.lifetime is Lifetime.HELD and DURATION not in logged_fields:
-        return "the log does not say how long requests took, as duration_ms in JSON Lines does"
+        return "the log does not say how long requests took, as $request_time or duration_ms does"
     lacking = {each for each in variables_of(policy, name) if _lacks(each, logged_fields)}
     if costs_field(name) in logged_fields:
         lacking = {each for each in lacking if built_in(each).phase != Phase.RESPONSE}
@@ -114,6 +122,9 @@ def _why_unread(
         return f"it matches on ${min(hidden)}, which dripgate's log hides behind a hash"
     if not lacking:
         return None
+    for header in sorted(headers_behind(lacking)):
+        if redacted_field(header) in logged_fields:
+            return f"it reads the header {header}, whose value the log has redacted"
     names = sorted(lacking)
     reason = f"the log lacks {', '.join(map(_with_its_source, names))}"
     if options := [OPTIONS[each] for each in names if each in OPTIONS]:
@@ -193,6 +204,9 @@ def _lacks(variable: str, logged_fields: Set[str]) -> bool:
     found = built_in(variable)
     if found.phase != Phase.HEAD:
         return found is BODY_FIELDS or variable not in logged_fields
-    if found.is_in_every_log or variable in logged_fields:
-        return False
-    return not (header_behind(variable) and EVERY_HEADER in logged_fields)
+    if header := header_behind(variable):
+        sources = (variable, header_variable(header), EVERY_HEADER)
+        return redacted_field(header) in logged_fields or logged_fields.isdisjoint(sources)
+    if NO_QUERY in logged_fields and found.name in QUERY_VARIABLES:
+        return True
+    return not found.is_in_every_log and variable not in logged_fields

@@ -1,12 +1,17 @@
-cdef class Entry:
-    cdef public long long time_ms, service_ms
-    cdef public bint is_whole_second
-    cdef public object address, answer, claims, headers
-    cdef public str method, authority, target
+import cython
+
+from dripgate.offline.simulate.entry cimport Entry
+
+cdef object _match_common
+cdef Py_ssize_t LONGEST_SIZE
 
 cdef class LineParser:
-    cdef object _answers, _claim_fields, _proxies
-    cdef bint _keeps_denials, _keeps_headers, _reads_trailer, _has_fractions
+    cdef object _answers, _proxies, _records
+    cdef bint _keeps_headers, _reads_trailer
+    cdef readonly object log_format
     cdef readonly set unseen_headers, logged_fields
 
+    @cython.locals(second_word=str)
+    cpdef Entry parse_usual(self, str line)
     cpdef Entry parse(self, str line)
+    cdef Entry _common_entry(self, found, address, str stamp, str method, str target)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from operator import attrgetter
 
-from dripgate.offline.simulate.lines import Entry
+from dripgate.offline.simulate.entry import Entry
 
 WINDOW_LINES = 50_000
 # How many entries of one second are spread. Any more go to its last millisecond.

@@ -1,7 +1,7 @@
 from dripgate.engine.limiter cimport Limiter
 from dripgate.engine.request cimport Request
 from dripgate.engine.ticket cimport Ticket
-from dripgate.offline.simulate.lines cimport Entry
+from dripgate.offline.simulate.entry cimport Entry
 
 cdef class Result:
     cdef readonly Entry entry

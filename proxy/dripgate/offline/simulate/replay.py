@@ -21,7 +21,7 @@ from dripgate.engine.slot_lines import SlotLines
 from dripgate.engine.ticket import DELAYED, Ticket
 from dripgate.limits.rule import Lifetime
 from dripgate.offline.simulate.costs import Costs
-from dripgate.offline.simulate.lines import DENIED_BY, Entry
+from dripgate.offline.simulate.entry import DENIED_BY, Entry
 from dripgate.stores.empty import EmptyStore
 from dripgate.stores.local.folder import ZoneFolder
 from dripgate.stores.local.store import LocalStore
@@ -229,7 +229,8 @@ class Replay:
             authority, target = split_absolute(target)
         host = host_of(authority) if authority else self._host
         headers = CIMultiDict(entry.headers) if entry.headers else NO_HEADERS
-        request = Request(entry.address, entry.method, self._scheme, host, target, headers)
+        scheme = entry.scheme or self._scheme
+        request = Request(entry.address, entry.method, scheme, host, target, headers)
         request.claims, request.is_check = entry.claims, self._are_checks
         return request
 

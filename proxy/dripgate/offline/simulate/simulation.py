@@ -9,12 +9,16 @@ from dripgate.config.policy import policy_of
 from dripgate.config.settings import Config
 from dripgate.engine.address import TrustedProxies
 from dripgate.engine.policy import Policy
+from dripgate.errors import OperatorError
 from dripgate.offline.simulate import cost_notes, differences, gaps
 from dripgate.offline.simulate.advice import Advisor
 from dripgate.offline.simulate.answers import AnswerReader
 from dripgate.offline.simulate.claims import claim_fields_of
-from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log
-from dripgate.offline.simulate.lines import BANNED_BY_HAND, EVERY_HEADER, Entry, LineParser
+from dripgate.offline.simulate.entry import BANNED_BY_HAND, EVERY_HEADER, Entry
+from dripgate.offline.simulate.files import BAD_LINES_SHOWN, Log, why_no_requests
+from dripgate.offline.simulate.formats.notes import notes_on_formats
+from dripgate.offline.simulate.formats.templates import TextFormat
+from dripgate.offline.simulate.lines import LineParser
 from dripgate.offline.simulate.ordering import WINDOW_LINES, Ordering, spread_over_seconds
 from dripgate.offline.simulate.replay import Replay, Result
 from dripgate.offline.simulate.run import Run, with_zones_enforced
@@ -32,6 +36,7 @@ class Options:
     # For lines that do not say.
     host: str | None = None
     scheme: str | None = None
+    log_format: TextFormat | None = None
 
 
 def simulate(
@@ -78,6 +83,7 @@ class _Simulation:
             answers if answers.is_needed else None,
             keeps_denials=bool(policy.deny_rules),
             claim_fields=claim_fields_of(policy),
+            log_format=options.log_format,
         )
         self._ordering = Ordering(options.window_lines)
         entries = self._ordering.sort([log.entries(parser) for log in logs])
@@ -85,7 +91,9 @@ class _Simulation:
             entries = spread_over_seconds(entries)
 
         # To find the first entry a whole window is read, which shows what these logs record.
-        self._first = next(entries)
+        if (first := next(entries, None)) is None:
+            raise OperatorError(why_no_requests(logs))
+        self._first = first
         self._entries: Iterator[Entry] = chain([self._first], entries)
         given = {"host": options.host, "scheme": options.scheme}
         self.logged_fields = parser.logged_fields | {name for name, value in given.items() if value}
@@ -153,6 +161,7 @@ class _Simulation:
                 first_unreadable=[line for log in logs for line in log.bad_lines][:BAD_LINES_SHOWN],
                 late=self._ordering.late,
                 window=self._options.window_lines,
+                messages=sum(log.messages for log in logs),
             ),
             requests=statistics.requests(),
             peak_rate=statistics.peak_rate(),
@@ -193,6 +202,9 @@ class _Simulation:
         advice.notes.extend(cost_notes.on_advice(name, run.replay.costs))
 
     def _notes_on_the_log(self) -> Iterator[str]:
+        yield from notes_on_formats(
+            self._parser.logged_fields, sum(log.messages for log in self._logs)
+        )
         if self.statistics.whole_seconds and self._options.spreads:
             yield (
                 "The log's times are whole seconds. Requests that share one were spread evenly "

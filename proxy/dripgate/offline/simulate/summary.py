@@ -23,6 +23,8 @@ class Lines:
     late: int
     # How far that is, in lines.
     window: int
+    # Not of requests: what a program wrote about itself, as in a container's log.
+    messages: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,207 @@
+"""From a line's record to its entry."""
+
+import re
+from collections.abc import Mapping, Set
+from urllib.parse import quote
+
+from dripgate.engine.address import Address, TrustedProxies
+from dripgate.engine.ticket import DELAYED, REJECTED, REJECTED_DRY_RUN
+from dripgate.offline.simulate.answers import AnswerReader, whole_number
+from dripgate.offline.simulate.claims import logged_claims
+from dripgate.offline.simulate.entry import (
+    BANNED_BY_HAND,
+    DENIED_BY,
+    DURATION,
+    EVERY_HEADER,
+    HOST_NAMES,
+    NO_PEER,
+    NO_QUERY,
+    NO_TIME_ZONE,
+    OWN_FORMAT,
+    Entry,
+    UnreadableLineError,
+    header_variable,
+)
+from dripgate.offline.simulate.formats.headers import as_list, headers_of
+from dripgate.offline.simulate.formats.records import EMPTY, REQUESTS, TIMES, Record
+from dripgate.offline.simulate.formats.values import (
+    DATE_AND_TIME,
+    LATEST_S,
+    address_or_none,
+    host_name_or_none,
+    parse_number,
+    parse_time,
+)
+
+# Each with its unit, and the milliseconds in one of those.
+DURATIONS = {
+    "duration_ms": ("milliseconds", 1),
+    "request_time": ("seconds", 1000),
+    "duration_ns": ("nanoseconds", 1e-6),
+}
+REQUEST_LINE = re.compile(r"(?:([A-Z_-]++) |(?=/))([^ ]++)(?: HTTP/\d(?:\.\d)?)?")
+# What dripgate answers before it asks any limit, for reasons that its log does not keep.
+EARLY_ERROR_STATUSES = (400, 413, 415, 501, 505)
+# The outcomes whose `delay_ms` was real. A zone may delay a request that a dry run would refuse.
+DELAYING_OUTCOMES = (DELAYED, REJECTED_DRY_RUN)
+
+
+class RecordReader:
+    def __init__(
+        self,
+        logged_fields: set[str],
+        proxies: TrustedProxies | None,
+        wanted_headers: Set[str],
+        answers: AnswerReader | None,
+        keeps_denials: bool,
+        claim_fields: Mapping[str, str] | None,
+    ) -> None:
+        self._logged_fields = logged_fields
+        self._proxies = proxies
+        self._answers = answers
+        self._claim_fields = claim_fields
+        self._keeps_denials = keeps_denials
+        self._wanted_headers = {header_variable(name): name for name in wanted_headers}
+        # The wanted headers, in lower case, that no record has had a value for.
+        self.unseen_headers = set(wanted_headers)
+        self._has_fractions = False
+
+    def entry_of(self, record: Record) -> Entry:
+        # Kept apart until the line has turned out to be readable.
+        facts: set[str] = set()
+        time_ms, is_whole_second, duration_ms = self._times(record, facts)
+        address = self._client(record, facts)
+        method, target = _request(record, facts)
+        entry = Entry(time_ms, is_whole_second, address, method, record.text("host"), target)
+        entry.service_ms = _service_ms(record, duration_ms)
+        entry.scheme = _scheme(record, target)
+        if entry.scheme:
+            facts.add("scheme")
+        if record.values.get("host") is not None or record.traits.has_whole_urls:
+            facts.add("host")
+        if record.values.get("headers") is not None:
+            facts.add(EVERY_HEADER)
+        if self._wanted_headers:
+            entry.headers = headers_of(record, self._wanted_headers, facts)
+            self.unseen_headers -= {name.lower() for name, value in entry.headers if value}
+        self._add_outcome(entry, record, facts)
+        self._logged_fields |= facts
+        return entry
+
+    def _times(self, record: Record, facts: set[str]) -> tuple[int, bool, float]:
+        """Returns the arrival, whether that is only known to a second, and the duration."""
+        times = {
+            variable: self._time(record, variable, facts)
+            for variable in TIMES
+            if record.values.get(variable) not in EMPTY
+        }
+        if not times:
+            raise UnreadableLineError("it has no time")
+        durations = (record.duration_ms(variable, *unit) for variable, unit in DURATIONS.items())
+        duration_ms = next((each for each in durations if each is not None), None)
+        if len(times) == len(TIMES):
+            duration_ms = max(0, times["end_time"][0] - times["start_time"][0])
+        if duration_ms is None:
+            duration_ms = 0
+        else:
+            facts.add(DURATION)
+        if "start_time" in times:
+            return *times["start_time"], duration_ms
+        end_ms, is_whole_second = times["end_time"]
+        # The request ended anywhere in that second, so this is its likeliest second of arrival.
+        taken_ms = round(duration_ms, -3 if is_whole_second else 0)
+        return max(0, end_ms - int(taken_ms)), is_whole_second, duration_ms
+
+    def _time(self, record: Record, variable: str, facts: set[str]) -> tuple[int, bool]:
+        value = record.values[variable]
+        if isinstance(value, str) and DATE_AND_TIME.fullmatch(value):
+            time = parse_time(value)
+            if not time.has_zone:
+                facts.add(NO_TIME_ZONE)
+            return time.unix_ms, not time.has_fraction
+        if (time_s := parse_number(value)) is None or time_s >= LATEST_S:
+            raise record.unreadable(variable, "not a number of Unix seconds, nor a date and time")
+        # Some writers drop a fraction of zero, so one line with a fraction decides for the rest.
+        self._has_fractions = self._has_fractions or not str(value).isdigit()
+        return round(time_s * 1000), not self._has_fractions
+
+    def _client(self, record: Record, facts: set[str]) -> Address:
+        forwarded = record.values.get("http_x_forwarded_for")
+        hops = [] if forwarded in EMPTY else list(map(str, as_list(forwarded)))
+        peer, variable = record.text("remote_addr"), "remote_addr"
+        if not peer and hops:
+            peer, variable = ",".join(hops), "http_x_forwarded_for"
+            facts.add(NO_PEER)
+        if "," in peer:
+            hops, peer = [peer], peer.rpartition(",")[2]
+        if address := address_or_none(peer):
+            if self._proxies and hops and self._proxies.has(address):
+                return self._proxies.client_behind(address, hops)
+            return address
+        if variable == "remote_addr" and (address := host_name_or_none(peer)):
+            facts.add(HOST_NAMES)
+            return address
+        if record.values.get(variable) is not None:
+            raise record.unreadable(variable, "not an IP address")
+        if "http_x_forwarded_for" in record.names:
+            raise UnreadableLineError("it has no peer's address, and X-Forwarded-For is empty")
+        raise UnreadableLineError("it has no remote_addr")
+
+    def _add_outcome(self, entry: Entry, record: Record, facts: set[str]) -> None:
+        """Adds what the backend answered, and what dripgate decided if the log is its own."""
+        fields, status = record.fields, record.values.get("status")
+        if fields.get("limit_status") is not None:
+            facts.add(OWN_FORMAT)
+        elif "limit_status" in fields:
+            if whole_number(status) in EARLY_ERROR_STATUSES and "deny" not in fields:
+                entry.target = ""
+            if "ban" in fields:
+                facts.add(BANNED_BY_HAND)
+        if self._answers is not None:
+            has_status = "status" in record.values
+            entry.answer = self._answers.of_fields(
+                {**fields, "status": status} if has_status else fields
+            )
+        if self._claim_fields:
+            entry.claims = logged_claims(fields, self._claim_fields, facts)
+        if self._keeps_denials and isinstance(rule := fields.get("deny"), str):
+            entry.headers = [*entry.headers, (DENIED_BY, rule)]
+
+
+def _request(record: Record, facts: set[str]) -> tuple[str, str]:
+    """Returns the method and the target, which is empty if the request was malformed."""
+    values, method = record.values, record.text("request_method")
+    variable = next((each for each in REQUESTS if values.get(each) is not None), None)
+    if variable is None:
+        raise UnreadableLineError("it has no uri")
+    target = record.text(variable)
+    if isinstance(request := values.get("request"), str):
+        found = REQUEST_LINE.fullmatch(request)
+        method = method or (found and found[1]) or ""
+        if variable == "request":
+            target = found[2] if found else ""
+    if variable == "decoded_path":
+        target = quote(target, errors="replace")
+        if "args" not in values:
+            facts.add(NO_QUERY)
+    if target and "?" not in target and (args := record.text("args")):
+        target += "?" + args
+    if method:
+        facts.add("request_method")
+    return method or "GET", target
+
+
+def _scheme(record: Record, target: str) -> str:
+    if record.traits.has_whole_urls:
+        return "https" if target.startswith(("https:", "wss:")) else "http"
+    if "https" in record.values and "scheme" not in record.values:
+        return "http" if record.values["https"] in EMPTY else "https"
+    return record.text("scheme").lower()
+
+
+def _service_ms(record: Record, duration_ms: float) -> int:
+    """A request's duration without its waits. A refused one may have waited for a slot."""
+    outcome = record.fields.get("limit_status")
+    if outcome in DELAYING_OUTCOMES:
+        duration_ms -= record.duration_ms("delay_ms", *DURATIONS["duration_ms"]) or 0
+    return 0 if outcome == REJECTED else max(0, round(duration_ms))
