@@ -166,16 +166,25 @@ def explain(
 
 @dripgate.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--upstream", metavar="URL", help="The backend for what nginx serves itself.")
+@click.option("--limits-only", is_flag=True, help="Take the limits, and keep nginx for the rest.")
+@click.option(
+    "--upstream",
+    metavar="URL",
+    help="The backend for what nginx serves itself. With --limits-only, the nginx that stays.",
+)
+@click.option("--decide", is_flag=True, help="With --limits-only, answer nginx's auth_request.")
 @click.option("--listen", metavar="ADDRESS", help="Import the servers at this address.")
-def import_nginx(file: Path, upstream: str | None, listen: str | None) -> None:
+def import_nginx(
+    file: Path, limits_only: bool, upstream: str | None, decide: bool, listen: str | None
+) -> None:
     """Print an nginx configuration as dripgate's YAML."""
     from dripgate.offline import nginx
 
-    imported = nginx.import_nginx(file, upstream, listen)
+    imported = nginx.import_nginx(file, upstream, listen, limits_only=limits_only, decide=decide)
     click.echo(imported.yaml, nl=False)
     for note in imported.notes:
         click.echo(f"warning: {note}", err=True)
+    click.echo(imported.advice + imported.summary, err=True)
 
 
 @dripgate.command()

@@ -1,11 +1,16 @@
 """`dripgate import-nginx`: an nginx configuration as dripgate's YAML.
 
-`reader` makes one tree of the `tokens`. `sites` picks the listeners and their servers, `locations`
-flattens each server's, and `routes` gives each a destination (`proxying`), its limits (`zones`,
-`variables`) or a refusal (`access`). `convert` joins them, and `writer` prints the result.
+`reader` makes one tree of the `tokens`. `sites` picks the servers, and `locations` flattens each
+one's. `zones` and `variables` translate the limits. `convert` joins these, and `writer` prints the
+result. The rest depends on the `mode`:
 
-Nothing is guessed. What cannot be carried over goes into the `ImportReport`, and if it was
-access control, its route is closed.
+- `full` takes nginx's place. `routes` gives each route its destination (`proxying`, `upstreams`)
+  and its deny rules (`access`, `conditions`, `address_lists`).
+- `in_front` and `deciding` keep nginx. They take their routes from `limit_routes`, and print the
+  `changes` that nginx needs.
+
+Nothing is guessed, and nothing is lost in silence: see `report` and `leftovers`. A check that
+cannot be carried over closes its route.
 """
 
 from dripgate.offline.nginx.convert import Imported, import_nginx

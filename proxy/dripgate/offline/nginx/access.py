@@ -1,10 +1,26 @@
-"""Access control. dripgate checks no password, and the import writes no deny rules.
+"""Who gets in: nginx's checks as deny rules.
 
-So wherever nginx denies or redirects some requests, the route is closed to all.
+A check that no rule can say, such as a password, becomes a rule that refuses everybody. Each such
+check has a rule of its own, so deleting one leaves the route closed by the others.
 """
 
-from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 
+from dripgate.offline.nginx.address_lists import AddressLists
+from dripgate.offline.nginx.conditions import EVERYBODY, Condition, condition_of
+from dripgate.offline.nginx.report import ImportReport
+from dripgate.offline.nginx.tree import (
+    PASSES,
+    CommentedEntry,
+    Directive,
+    UntranslatableError,
+    status_and_text,
+)
+from dripgate.offline.nginx.variables import VariableTranslator
+
+FORBIDDEN = 403
 # Each is in force unless its value is `off`.
 _ACCESS_CHECKS = (
     "auth_basic",
@@ -26,81 +42,155 @@ _ACCESS_CHECKS = (
         for form in ("", "_block", "_file")
     ),
 )
-_WHY = {
-    "if": "its condition is not translated",
-    "rewrite": "dripgate rewrites no paths",
-    "break": "dripgate rewrites no paths",
-    "deny": "lists of addresses are not translated",
-    "limit_except": "lists of methods are not translated",
-    "server_name": "dripgate cannot tell which hosts are its own",
-    "location": "dripgate cannot tell which paths are its own",
-}
+NO_REWRITES = "dripgate rewrites no paths"
 
 
-def why_closed(unsupported: Directive) -> str:
-    return _WHY.get(unsupported.name, "dripgate does not make this check")
+@dataclass(frozen=True)
+class Rule:
+    source: Directive
+    condition: Condition = EVERYBODY
+    status: int = FORBIDDEN
+    # Why the route is closed, if this stands in for a check that dripgate cannot make.
+    why_closed: str = ""
+
+    @property
+    def entry(self) -> CommentedEntry:
+        settings, comment = self.condition.settings, self.source.place
+        if self.status != FORBIDDEN or not settings:
+            settings["status"] = self.status
+        if self.why_closed:
+            comment = f"CLOSED by {self.source.name} at {comment}: {self.why_closed}."
+        return CommentedEntry(settings, [comment])
 
 
-def first_rewrite_step(block: Directive, report: ImportReport) -> Directive | None:
-    """Returns the first `return`, or whatever may divert a request before it.
+class AccessTranslator:
+    def __init__(self, variables: VariableTranslator, report: ImportReport) -> None:
+        self._variables = variables
+        self._report = report
+        self._lists = AddressLists(variables, report)
+        self._branch_rule = cache(self._translate_branch)
 
-    nginx runs these before all limits.
+    def closing_rule(self, check: Directive, why: str, condition: Condition = EVERYBODY) -> Rule:
+        self._report.note_whole(check, f"{why}, so the routes that it governs are CLOSED with 403.")
+        return Rule(check, condition, why_closed=why)
+
+    def rules_before_limits(self, block: Directive) -> list[Rule]:
+        """Returns the rules for a block's `if`, `rewrite` and `break`, up to its `return`."""
+        rules: list[Rule] = []
+        for step in block.own("return", "rewrite", "if", "break"):
+            if step.name == "return":
+                break
+            if step.name == "if":
+                rules += filter(None, [self._branch_rule(step)])
+            # A server's `rewrite` closes only the paths that it matches, by a route of their own.
+            elif step.name == "break" or block.name != "server" or block.own("return"):
+                rules.append(self.closing_rule(step, NO_REWRITES))
+        # For the other methods, nginx runs none of these.
+        for limit in block.own("limit_except")[:1]:
+            return list(_for_methods(rules, _methods_of(limit)))
+        return rules
+
+    def rules_after_limits(self, block: Directive) -> list[Rule]:
+        """Returns the rules for a block's lists of addresses and its other checks."""
+        rules = self._checks(block)
+        for limit in block.own("limit_except")[:1]:
+            if (others := self._checks(limit)) != rules:
+                return [*_for_methods(rules, _methods_of(limit)), *self._except(limit, others)]
+        return rules
+
+    def rules_beside_return(self, block: Directive) -> list[Rule]:
+        """Returns the rules for the methods that `limit_except` keeps from a block's `return`."""
+        for limit in block.own("limit_except")[:1]:
+            rules = self._checks(limit)
+            if all(rule.condition != EVERYBODY for rule in rules):
+                self._report.note(limit, "the other methods now get the location's return too.")
+            return self._except(limit, rules)
+        return []
+
+    def _except(self, limit: Directive, rules: list[Rule]) -> list[Rule]:
+        self._report.carry(limit)
+        methods = _methods_of(limit)
+        return [replace(each, condition=each.condition.except_methods(methods)) for each in rules]
+
+    def _checks(self, block: Directive) -> list[Rule]:
+        addresses = self._lists.in_force(block)
+        rules = [Rule(addresses.first, addresses.denied)] if addresses and addresses.denied else []
+        is_any_enough = block.value("satisfy", "all") == "any"
+        for check in checks_in_force(block):
+            if is_off(check):
+                self._report.carry(check)
+                continue
+            checked: Condition | None = EVERYBODY
+            if addresses and is_any_enough and check.name.startswith("auth_"):
+                checked = addresses.not_allowed
+            if checked != EVERYBODY:
+                self._report.carry(block.setting("satisfy"))
+            if checked:
+                rules.append(self.closing_rule(check, "dripgate does not make this check", checked))
+        for proxy_pass in block.own("proxy_pass") if block.name == "limit_except" else ():
+            rules.append(self.closing_rule(proxy_pass, "a route has one backend for all methods"))
+        return rules
+
+    def _translate_branch(self, branch: Directive) -> Rule | None:
+        steps = branch.own("return", "rewrite", "break")
+        if not steps or steps[0].name != "return":
+            if steps or branch.own(*PASSES, *_ACCESS_CHECKS):
+                return self.closing_rule(branch, "a rule can refuse a request, but not divert it")
+            return None
+        status, text = status_and_text(steps[0])
+        if status == 204:
+            forwarded = "the requests that it answers with 204 are now limited and forwarded."
+            self._report.note_whole(branch, forwarded)
+            return None
+        if not 400 <= status <= 599:
+            return self.closing_rule(branch, "a rule answers only with an error status")
+        try:
+            condition = condition_of(branch, self._variables)
+        except UntranslatableError as error:
+            return self.closing_rule(branch, str(error))
+        self._report.carry(branch, steps[0])
+        if text:
+            self._report.note(steps[0], "a rule has no text of its own; refusal sets the body.")
+        if "$arg_" in branch.args[0].lower() + "".join(branch.args[1:2]) and _has_escapes(branch):
+            self._report.note(branch, "dripgate decodes an argument first, so check the pattern.")
+        return Rule(branch, condition, status)
+
+
+def _has_escapes(branch: Directive) -> bool:
+    return any(sign in word for word in branch.args for sign in "%+")
+
+
+def _methods_of(limit: Directive) -> list[str]:
+    methods = [method.upper() for method in limit.args]
+    if not all(method.isascii() and method.isalpha() for method in methods):
+        raise limit.error("it takes methods, such as GET")
+    return list(dict.fromkeys(methods + ["HEAD"] * ("GET" in methods)))
+
+
+def _for_methods(rules: list[Rule], methods: list[str]) -> Iterator[Rule]:
+    for rule in rules:
+        if condition := rule.condition.only_methods(methods):
+            yield replace(rule, condition=condition)
+
+
+def checks_in_force(block: Directive) -> list[Directive]:
+    """Returns the checks that dripgate cannot make, also those that are off.
+
+    An unknown `auth_` directive counts as one, unless it configures a known one.
     """
-    for step in block.own("return", "rewrite", "if", "break"):
-        if step.name == "rewrite" and block.name == "server" and not block.own("return"):
-            # Only the paths that it matches are closed, by a route of their own.
-            continue
-        if step.name != "if":
-            return step
-        if any(each.args[0] != "204" for each in step.own("return")):
-            return step
-        if step.own("rewrite", "break", *PASSES, *_ACCESS_CHECKS):
-            return step
-        if step.own("return"):
-            report.note(
-                step, "the requests that it answers with 204 are now limited and forwarded."
-            )
-    return None
-
-
-def is_denied_to_all(block: Directive) -> bool:
-    for rule in block.inherited("allow", "deny"):
-        if rule.name == "allow" or rule.args[0] == "all":
-            return rule.name == "deny"
-    return False
-
-
-def first_access_check(block: Directive) -> Directive | None:
-    """Returns the first directive that allows some requests and denies others."""
-    for name in (*_ACCESS_CHECKS, *_unknown_access_checks(block)):
-        if (check := block.setting(name)) and check.args[:1] != ["off"]:
-            return check
-    if limited := block.own("limit_except"):
-        return limited[0]
-    if is_denied_to_all(block):
-        return None
-    for rule in block.inherited("allow", "deny"):
-        if rule.name == "deny":
-            return rule
-        if rule.args[0] == "all":
-            break
-    return None
-
-
-def _unknown_access_checks(block: Directive) -> list[str]:
-    """Returns the unknown `auth_` directives, except those that configure a known one."""
     names = sorted(name for name in block.names_in_force if name.startswith("auth_"))
-    return [name for name in names if not name.startswith((*_ACCESS_CHECKS, "auth_delay"))]
+    unknown = (name for name in names if not name.startswith((*_ACCESS_CHECKS, "auth_delay")))
+    return list(filter(None, map(block.setting, (*_ACCESS_CHECKS, *unknown))))
 
 
-def is_access_check(name: str) -> bool:
-    return name in _ACCESS_CHECKS or name.startswith("auth_")
+def is_off(check: Directive) -> bool:
+    return check.args[:1] == ["off"]
 
 
 def denies_some_requests(block: Directive) -> bool:
     return any(
-        is_access_check(each.name)
-        or each.name in ("deny", "internal")
+        each.name in (*_ACCESS_CHECKS, "deny", "internal")
+        or each.name.startswith("auth_")
         or (each.name == "return" and each.args[0].startswith(("4", "5")))
         for each in block.walk()
     )

@@ -2,26 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
 
 from dripgate.config import ConfigError, parse_config
-from dripgate.config.addresses import parse_address, parse_server_url
+from dripgate.config.addresses import ServerUrl, parse_address, parse_server_url
 from dripgate.config.problems import BadValueError
 from dripgate.offline.nginx import writer
-from dripgate.offline.nginx.leftovers import report_leftovers
-from dripgate.offline.nginx.proxying import Proxying
-from dripgate.offline.nginx.reader import prefix_of, read_http
-from dripgate.offline.nginx.routes import Draft, RouteTranslator, max_body_size_of
-from dripgate.offline.nginx.sites import (
-    Site,
-    choose_site,
-    client_settings,
-    hosts_of,
-    listeners,
-    unsupported_protected_name,
-)
-from dripgate.offline.nginx.tree import CommentedEntry, ImportReport, NginxError, Settings
+from dripgate.offline.nginx.access import Rule
+from dripgate.offline.nginx.deciding import Deciding
+from dripgate.offline.nginx.full import FullImport
+from dripgate.offline.nginx.in_front import InFront
+from dripgate.offline.nginx.leftovers import report_leftovers, report_lost_limits
+from dripgate.offline.nginx.mode import Draft, Mode, Source
+from dripgate.offline.nginx.reader import prefix_of, read_configuration
+from dripgate.offline.nginx.report import ImportReport
+from dripgate.offline.nginx.sites import choose_site, hosts_of
+from dripgate.offline.nginx.tree import LIMITS, CommentedEntry, NginxError, Settings
 from dripgate.offline.nginx.variables import VariableTranslator
 from dripgate.offline.nginx.zones import Zones
 
@@ -35,42 +33,51 @@ class Imported:
     yaml: str
     # What was not carried over, or not exactly, each with its file and line.
     notes: list[str]
+    # What to do next, such as the changes to an nginx that stays.
+    advice: str
+    # How many limits were found, and how many were carried over.
+    summary: str
 
 
-def import_nginx(path: Path, upstream: str | None = None, listen: str | None = None) -> Imported:
-    """Converts an nginx configuration.
-
-    `upstream` gets what nginx serves itself, and `listen` picks the servers to import.
-    """
-    fallback_url = _option("--upstream", upstream, lambda text: str(parse_server_url(text)))
+def import_nginx(
+    path: Path,
+    upstream: str | None = None,
+    listen: str | None = None,
+    *,
+    limits_only: bool = False,
+    decide: bool = False,
+) -> Imported:
+    """Converts an nginx configuration. The arguments are the command's options."""
+    _check_options(upstream, limits_only, decide)
+    url = _option("--upstream", upstream, parse_server_url)
     address = _option("--listen", listen, parse_address)
-    folder = prefix_of(path).absolute()
     report = ImportReport()
-    http = read_http(path, report)
+    http, outside = read_configuration(path, report)
     site = choose_site(http, address, report)
     variables = VariableTranslator(http, report)
     zones = Zones(http, variables, report)
-    proxying = Proxying(http, folder, variables, report)
-    drafts = _drafts(
-        site, RouteTranslator(zones, proxying, fallback_url, report), variables, report
-    )
-    uses = [use for _, draft in drafts for use in draft.uses]
-    zones.merge_common_settings(uses)
-    max_body_size = max_body_size_of(http)
-    routes = [_route(hosts, draft, zones, max_body_size) for hosts, draft in drafts]
+    source = Source(http, prefix_of(path).absolute(), site, variables, zones, report)
+    mode = _mode(source, url, limits_only)
 
-    clients = client_settings(site, report)
-    addresses = listeners(site, folder, bool(clients), report)
-    top: Settings = {"listen": addresses} if addresses else {}
-    top |= {**clients, "status": zones.status, "max_body_size": max_body_size}
-    report_leftovers(http, site.servers, {use.directive for use in uses}, report)
+    hosted = _drafts(source, mode)
+    drafts = [draft for _, draft in hosted]
+    zones.adopt([use for draft in drafts for use in draft.uses])
+    shared_rules = _shared_rules(drafts)
+    routes = [_route(hosts, draft, zones, len(shared_rules)) for hosts, draft in hosted]
+    top = {**mode.settings(), "status": zones.status}
+    advice = mode.advice(drafts)
+    if mode.keeps_nginx:
+        report_lost_limits(http, report)
+    else:
+        report_leftovers([*outside, *http.children], report)
 
-    notes = report.lines()
+    notes, summary = report.lines(), _summary(source)
     sections = [
-        _heading(path, notes),
+        _heading(path, summary, notes, mode),
         writer.block(top),
-        writer.named_section("upstreams", proxying.upstreams),
+        writer.named_section("upstreams", mode.upstreams),
         writer.named_section("maps", variables.maps),
+        writer.block({"deny": [rule.entry for rule in shared_rules]} if shared_rules else {}),
         writer.named_section("zones", zones.entries),
         writer.listed_section("routes", routes),
     ]
@@ -79,7 +86,17 @@ def import_nginx(path: Path, upstream: str | None = None, listen: str | None = N
         parse_config(yaml, origin=Path("the result"))
     except ConfigError as error:
         raise NginxError(f"{path}: dripgate would not accept what it becomes.\n{error}") from None
-    return Imported(yaml, notes)
+    return Imported(yaml, notes, advice, summary)
+
+
+def _check_options(upstream: str | None, limits_only: bool, decide: bool) -> None:
+    if decide and not limits_only:
+        raise NginxError("--decide needs --limits-only.")
+    if limits_only and decide == (upstream is not None):
+        raise NginxError(
+            "--limits-only needs exactly one of --upstream URL, to stand in front of the nginx at "
+            "that URL, and --decide, to answer nginx's auth_request."
+        )
 
 
 def _option(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
@@ -89,47 +106,73 @@ def _option(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
         raise NginxError(f"{name}: the value {error.reason}.") from None
 
 
-def _drafts(
-    site: Site, routes: RouteTranslator, variables: VariableTranslator, report: ImportReport
-) -> list[tuple[list[str], Draft]]:
+def _mode(source: Source, url: ServerUrl | None, limits_only: bool) -> Mode:
+    if not limits_only:
+        return FullImport(source, str(url) if url else None)
+    return InFront(source, url) if url else Deciding(source)
+
+
+def _drafts(source: Source, mode: Mode) -> list[tuple[list[str], Draft]]:
     """Returns each route with its hosts. The default server's have none, so they match any."""
+    site, report = source.site, source.report
     hosts = hosts_of(site, report)
     default_hosts = hosts.pop(site.default)
-    defaults = routes.of(site.default)
-    # What that server would have denied must not reach the default one's backend.
-    pattern = unsupported_protected_name(site)
-    drafts: list[tuple[list[str], Draft]] = [
-        ([], routes.closed_copy(draft, pattern) if pattern else draft) for draft in defaults
-    ]
+    defaults = mode.routes_of(site.default)
+    report.carry(site.default)
+    hostless = [mode.for_other_hosts(draft) for draft in defaults]
+    drafts: list[tuple[list[str], Draft]] = [([], draft) for draft in hostless]
 
     wildcards = tuple(host[1:] for names in hosts.values() for host in names if host[0] == "*")
     is_shadowed = any(host.endswith(wildcards) for host in default_hosts)
-    is_looked_up = any("server_name" in str(each.settings) for each in variables.maps.values())
-    if default_hosts and (pattern or is_shadowed or is_looked_up):
+    lookups = [
+        *(each.settings for each in source.variables.maps.values()),
+        *(rule.condition for draft in defaults for rule in draft.rules),
+    ]
+    is_looked_up = any("server_name" in str(each) for each in lookups)
+    if default_hosts and (hostless != defaults or is_shadowed or is_looked_up):
         drafts += [(default_hosts, draft) for draft in defaults]
 
     for server, names in hosts.items():
         if names:
-            drafts += [(names, draft) for draft in routes.of(server)]
+            drafts += [(names, draft) for draft in mode.routes_of(server)]
+            report.carry(server)
         else:
-            report.note(server, "no host that dripgate can name leads to it, so it is left out.")
+            text = "no host that dripgate can name leads to it, so it is left out."
+            report.note_whole(server, text)
         if len(drafts) > MAX_ROUTES:
             raise server.error(f"with it there are more than {MAX_ROUTES:,} routes")
     return drafts
 
 
-def _route(hosts: list[str], draft: Draft, zones: Zones, usual_body_size: str) -> CommentedEntry:
+def _shared_rules(drafts: list[Draft]) -> list[Rule]:
+    """Returns the rules that every route starts with. One that closes stays on its route."""
+    columns = zip(*(draft.open_rules for draft in drafts), strict=False)
+    shared = takewhile(lambda rules: all(rule == rules[0] for rule in rules), columns)
+    return [rules[0] for rules in shared] if len(drafts) > 1 else []
+
+
+def _route(hosts: list[str], draft: Draft, zones: Zones, shared_rules: int) -> CommentedEntry:
     settings: Settings = {"host": hosts} if hosts else {}
-    settings |= {"path": draft.path, **draft.answer, **zones.route_settings(draft.uses)}
-    if draft.max_body_size != usual_body_size:
-        settings["max_body_size"] = draft.max_body_size
-    return CommentedEntry(settings, draft.comments)
+    settings |= {"path": draft.path, **draft.answer}
+    if rules := draft.open_rules[shared_rules:] + draft.closing_rules:
+        settings["deny"] = [rule.entry for rule in rules]
+    return CommentedEntry(settings | zones.route_settings(draft.uses), draft.comments)
 
 
-def _heading(path: Path, notes: list[str]) -> str:
-    heading = writer.comment(f"Imported from {path}.") + writer.comment(
-        "As in nginx, each IPv6 address is a client. Remove ipv6_prefix to count by /64."
-    )
+def _summary(source: Source) -> str:
+    limits = [each for each in source.http.walk() if each.name in LIMITS]
+    carried = sum(each in source.report.carried for each in limits)
+    return f"Limits (limit_req and limit_conn): {len(limits):,} found, {carried:,} carried over."
+
+
+def _heading(path: Path, summary: str, notes: list[str], mode: Mode) -> str:
+    lines = [
+        f"Imported from {path}.",
+        summary,
+        *["nginx does all the rest, once it is changed as the import said."] * mode.keeps_nginx,
+        "As in nginx, each IPv6 address is a client. Remove ipv6_prefix to count by /64.",
+    ]
+    heading = "".join(map(writer.comment, lines))
     if notes:
         heading += "#\n" + writer.comment("Not carried over, or not exactly:")
         heading += "".join(writer.comment(f"- {note}", hang="  ") for note in notes)

@@ -16,7 +16,8 @@ from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
 from dripgate.config.syntax import parse_location
 from dripgate.offline.nginx.regexes import escaped, translate_regex
-from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport, UntranslatableError
+from dripgate.offline.nginx.report import ImportReport
+from dripgate.offline.nginx.tree import PASSES, Directive, UntranslatableError
 
 MAX_LOCATIONS = 2000
 
@@ -30,9 +31,11 @@ class RouteBlock:
 
     path: str
     block: Directive
-    # The directive that takes these requests, when dripgate cannot follow it.
-    unsupported: Directive | None = None
+    # The server's `rewrite` that takes these requests before any location does.
+    rewrite: Directive | None = None
     redirect_to: str | None = None
+    # Why its regex cannot be translated. `path` then matches all that the regex might.
+    unreadable: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,13 @@ def modifier_and_path(location: Directive) -> tuple[str, str]:
     return modifier, text.removeprefix(modifier)
 
 
-def route_blocks_of(server: Directive, report: ImportReport) -> list[RouteBlock]:
+def route_blocks_of(
+    server: Directive, rewrites: list[Directive], report: ImportReport
+) -> list[RouteBlock]:
+    """Returns a server's routes, with one for the paths of each of these `rewrites`."""
     if sum(each.name == "location" for each in server.walk()) > MAX_LOCATIONS:
         raise server.error(f"it has more than {MAX_LOCATIONS:,} locations")
-    return _Flattener(server, report).route_blocks()
+    return _Flattener(server, rewrites, report).route_blocks()
 
 
 def _regex_locations(level: Directive) -> list[Directive]:
@@ -75,14 +81,15 @@ def _is_plain_path(path: str) -> bool:
 
 
 class _Flattener:
-    def __init__(self, server: Directive, report: ImportReport) -> None:
+    def __init__(self, server: Directive, rewrites: list[Directive], report: ImportReport) -> None:
         self._server = server
         self._report = report
         outermost = (server,) if _regex_locations(server) else ()
         self._statics = list(self._descend(server, "", [], ()))
         if not any(each.kind == "prefix" and each.path == "/" for each in self._statics):
             self._statics.append(_StaticLocation("prefix", "/", server, outermost))
-        self._rewrites = server.own("rewrite")
+        self._rewrites = rewrites
+        self._unreadable: dict[Directive, str] = {}
         # A regex that replaces a path or a rewrite must not lose to a `^~`.
         has_generated_regexes = self._rewrites or not all(
             _is_plain_path(s.path) for s in self._statics
@@ -112,7 +119,12 @@ class _Flattener:
                 )
             elif not any(not r or compile_regex(*r).search(each.path) for _, r in rewrites):
                 plain.append(RouteBlock(f"= {each.path}", each.block, None, redirect_to))
-        diverted = [RouteBlock(_path("", [r] if r else []), self._server, by) for by, r in rewrites]
+        diverted = [
+            RouteBlock(_path("", [regex]), self._server, by)
+            if regex
+            else RouteBlock(_path("", []), self._server, by, unreadable=self._unreadable[by])
+            for by, regex in rewrites
+        ]
         by_path: dict[str, RouteBlock] = {}
         for route_block in (*plain, *diverted, *first, *self._regex_blocks(), *last):
             by_path.setdefault(route_block.path, route_block)
@@ -131,7 +143,7 @@ class _Flattener:
         exacts = [f"{path}\0" for is_exact, path in found if is_exact]
         for (is_exact, path), block in found.items():
             if (f"{path}\0" if is_exact else path).startswith(tuple(outer_paths)):
-                self._report.note(
+                self._report.note_whole(
                     block, "an outer location takes all its requests; it is left out."
                 )
                 continue
@@ -159,7 +171,8 @@ class _Flattener:
             if not path.startswith(base):
                 raise block.error(f"{path} is outside {base}")
             if re.search(r"^[^/]|/\.{0,2}/", path := path or "/"):
-                self._report.note(block, "no normalised path can match it, so it is left out.")
+                text = "no normalised path can match it, so it is left out."
+                self._report.note_whole(block, text)
             elif (first := found.setdefault((modifier == "=", path), block)) is not block:
                 raise block.error(f"{path} is already at {first.place}")
         return found
@@ -192,13 +205,13 @@ class _Flattener:
                 if self._regex(block, path.partition(" ")[2], False):
                     yield RouteBlock(path, block)
                     continue
-            yield RouteBlock(_path(guard, outer), block, unsupported=block)
+            yield RouteBlock(_path(guard, outer), block, unreadable=self._unreadable[block])
 
     def _regex(self, directive: Directive, source: str, ignore_case: bool) -> Regex | None:
         try:
             return translate_regex(source, ignore_case)
         except UntranslatableError as error:
-            self._report.note(directive, f"{error}, so it is taken to match every path.")
+            self._unreadable[directive] = str(error)
             return None
 
 

@@ -1,35 +1,24 @@
-"""`proxy_pass` and what goes with it: the backend, and the path and headers that it gets."""
+"""`proxy_pass` and what goes with it: the path and the headers that the backend gets."""
 
 import re
-from collections import Counter
-from functools import partial
-from pathlib import Path
 
-from dripgate.config.addresses import parse_server_url
 from dripgate.config.problems import BadValueError
 from dripgate.config.routes import FRAMING_HEADERS
-from dripgate.config.units import parse_duration, parse_integer
 from dripgate.config.values import parse_header_name, parse_header_value
-from dripgate.limits.units import format_duration
+from dripgate.offline.nginx.http_settings import timeout_ms_of, timeout_text
 from dripgate.offline.nginx.locations import RouteBlock, modifier_and_path
-from dripgate.offline.nginx.tree import (
-    CommentedEntry,
-    Directive,
-    ImportReport,
-    Settings,
-    UntranslatableError,
-)
-from dripgate.offline.nginx.variables import VariableTranslator
-from dripgate.offline.nginx.writer import config_error_in
-from dripgate.offline.nginx.zones import unique_name
+from dripgate.offline.nginx.mode import Source
+from dripgate.offline.nginx.tree import Directive, Settings, UntranslatableError
+from dripgate.offline.nginx.upstreams import Upstreams
 
 _TARGET = re.compile(r"(?i:(https?))://(unix:[^:]+|[^/]+):?(/.*)?")
 # Variables whose values are fixed by the configuration.
 _FIXED = re.compile(r"\$(?:(proxy_host|server_name)\b|\{(proxy_host|server_name)\})")
 _TIMEOUTS = {
-    "proxy_connect_timeout": "connect",
-    "proxy_read_timeout": "read",
-    "proxy_send_timeout": "send",
+    "connect": ("proxy_connect_timeout",),
+    "read": ("proxy_read_timeout",),
+    "send": ("proxy_send_timeout", "send_timeout"),
+    "body": ("client_body_timeout",),
 }
 # The headers that dripgate sends by default.
 _USUAL_HEADERS = {
@@ -40,47 +29,34 @@ _USUAL_HEADERS = {
     "x-forwarded-host": ("$host", "$http_host"),
 }
 
-_parse_weight = partial(parse_integer, least=1, most=1000)
-
 
 class Proxying:
-    def __init__(
-        self, http: Directive, folder: Path, variables: VariableTranslator, report: ImportReport
-    ) -> None:
-        self.upstreams: dict[str, CommentedEntry] = {}
-        self._groups = {block.args[0].lower(): block for block in http.own("upstream")}
-        self._folder = folder
-        self._variables = variables
-        self._report = report
+    def __init__(self, source: Source) -> None:
+        self._upstreams = Upstreams(source)
+        self.upstreams = self._upstreams.entries
+        self._variables, self._report = source.variables, source.report
 
-    def settings(self, proxy_pass: Directive, place: RouteBlock) -> Settings:
-        """Returns a route's forwarding settings.
-
-        Raises UntranslatableError unless the backend would get the path that nginx sends.
-        """
-        block = proxy_pass.parent or place.block
-        url = proxy_pass.args[0].removesuffix("$request_uri")
-        if "$" in url:
-            raise UntranslatableError("a backend cannot come from a variable")
-        if not (target := _TARGET.fullmatch(url)):
-            raise proxy_pass.error("it needs an http:// or https:// URL")
-        scheme, authority, uri = target[1].lower(), target[2], target[3]
-        if uri and url != proxy_pass.args[0]:
-            raise UntranslatableError("dripgate cannot add a prefix to a path")
-        strips = bool(uri) and self._strips_prefix(proxy_pass, uri, place)
+    def settings(self, proxy_pass: Directive) -> Settings:
+        """Returns a route's forwarding settings. Raises UntranslatableError for their backend."""
+        block = proxy_pass.parent or proxy_pass
+        scheme, authority, _ = _parts_of(proxy_pass)
         proxy_host = "localhost" if authority.startswith("unix:") else authority
         settings = {
-            "upstream": self._upstream(proxy_pass, block, scheme, authority),
-            "strip_prefix": strips,
+            "upstream": self._upstreams.name_or_url(proxy_pass, block, scheme, authority),
             "request_headers": self._headers(block, proxy_host),
             "timeouts": self._timeouts(block),
         }
-        return {name: value for name, value in settings.items() if value}
+        self._report.carry(proxy_pass)
+        upgrades: Settings = {} if _forwards_upgrades(block) else {"upgrades": []}
+        return {name: value for name, value in settings.items() if value} | upgrades
 
-    def _strips_prefix(self, proxy_pass: Directive, uri: str, place: RouteBlock) -> bool:
-        block = place.block
+    def strips_prefix(self, proxy_pass: Directive, place: RouteBlock) -> bool:
+        """Raises UntranslatableError unless the backend can get the path that nginx sends."""
+        block, uri = place.block, _parts_of(proxy_pass)[2]
         modifier, path = modifier_and_path(block) if block.name == "location" else ("", "/")
-        if uri == path:
+        if uri and "$" in proxy_pass.args[0]:
+            raise UntranslatableError("dripgate cannot build a path from variables")
+        if uri in ("", path):
             return False
         if uri != "/" or place.path.startswith("~"):
             raise UntranslatableError("dripgate can strip a plain prefix, but not replace it")
@@ -89,77 +65,18 @@ class Proxying:
             self._report.note(proxy_pass, text)
         return True
 
-    def _upstream(self, proxy_pass: Directive, block: Directive, scheme: str, name: str) -> str:
-        if group := self._groups.get(name.lower()):
-            entry = CommentedEntry(self._group(group, scheme), [group.place])
-        else:
-            entry = CommentedEntry({"servers": [_url(proxy_pass, scheme, name)]})
-            if re.fullmatch(r"[\w-]+", name) and name != "localhost":
-                self._report.note(
-                    proxy_pass, f"no upstream is named {name}; it is taken for a host."
-                )
-        if scheme == "https" and (tls := self._tls(block, name)):
-            entry.settings["tls"] = tls
-        elif not group:
-            return _url(proxy_pass, scheme, name)
-        for known, other in self.upstreams.items():
-            if other == entry:
-                return known
-        name = unique_name(name, self.upstreams)
-        self.upstreams[name] = entry
-        return name
-
-    def _group(self, group: Directive, scheme: str) -> Settings:
-        weights: Counter[str] = Counter()
-        for server in group.own("server"):
-            options = server.options(1)
-            if "backup" in options:
-                self._report.note(server, "dripgate has no backup servers, so it is left out.")
-            elif "down" not in options:
-                # In an upstream block the port is 80 unless it is given, whatever the scheme.
-                has_port = re.search(r"^unix:|:[0-9]+$", server.args[0])
-                url = _url(server, scheme, server.args[0] + ("" if has_port else ":80"))
-                weights[url] += server.parsed(options.get("weight", "1"), _parse_weight)
-            if "max_conns" in options:
-                self._report.note(
-                    server, "max_conns is left out; see the upstream's max_in_flight."
-                )
-        if not weights:
-            raise UntranslatableError(f"the upstream {group.args[0]} has no server in use")
-        for method in group.own("ip_hash", "hash", "random", "sticky", "least_time"):
-            self._report.note(method, "servers now take turns, and no client sticks to one.")
-        servers = [url if n == 1 else {"url": url, "weight": n} for url, n in weights.items()]
-        balance = {"balance": "least_connections"} if group.own("least_conn") else {}
-        return {"servers": servers, **balance}
-
-    def _tls(self, block: Directive, proxy_host: str) -> Settings:
-        tls: Settings = {}
-        name = block.value("proxy_ssl_name", "$proxy_host").replace("$proxy_host", proxy_host)
-        if given := block.setting("proxy_ssl_name") if "$" in name else None:
-            self._report.note(given, "it cannot be a variable, so each server's own name is used.")
-        elif name != proxy_host or name.lower() in self._groups:
-            tls["server_name"] = name.partition(":")[0]
-        if not block.is_on("proxy_ssl_verify"):
-            return {**tls, "verify": False}
-        if roots := block.setting("proxy_ssl_trusted_certificate"):
-            with_roots = {**tls, "ca": str(self._folder / roots.args[0])}
-            trial = {"servers": "https://localhost", "tls": with_roots}
-            if not (config_error := config_error_in({"upstreams": {"trial": trial}})):
-                return with_roots
-            self._report.note(roots, f"the system's roots are used in its place. {config_error}")
-        return tls
-
     def _headers(self, block: Directive, proxy_host: str) -> Settings:
-        given = block.inherited("proxy_set_header")
-        has_host = any(each.args[0].lower() == "host" for each in given)
-        added = {} if has_host else {"Host": proxy_host}
+        by_name: dict[str, Directive] = {}
+        for directive in filter(self._can_set, block.inherited("proxy_set_header")):
+            if by_name.setdefault(directive.args[0].lower(), directive) is not directive:
+                self._report.note(directive, "dripgate sets a header once, so this is left out.")
+        added = {} if "host" in by_name else {"Host": proxy_host}
         removed = []
         server_name = block.value("server_name", "").removeprefix(".")
         fixed = {"proxy_host": proxy_host, "server_name": server_name}
-        for directive in given:
-            name, value = directive.parsed(directive.args[0], parse_header_name), directive.args[1]
-            if name.lower() in FRAMING_HEADERS:
-                continue
+        for directive in by_name.values():
+            name, value = directive.args
+            self._report.carry(directive)
             if value in _USUAL_HEADERS.get(name.lower(), ()):
                 continue
             try:
@@ -178,23 +95,43 @@ class Proxying:
                 removed.append(name)
         return {name: value for name, value in (("set", added), ("remove", removed)) if value}
 
+    def _can_set(self, header: Directive) -> bool:
+        try:
+            name = parse_header_name(header.args[0]).lower()
+        except BadValueError:
+            text = "a header's name has no colon, space or the like, so this one is left out."
+            self._report.note(header, text)
+            return False
+        if name in ("connection", "upgrade"):
+            # They become the upstream's `keepalive` and the route's `upgrades`.
+            self._report.carry(header)
+        elif name in FRAMING_HEADERS:
+            self._report.note(header, "dripgate frames messages itself, so it is left out.")
+        return name not in FRAMING_HEADERS
+
     def _timeouts(self, block: Directive) -> Settings:
-        timeouts: Settings = {}
-        for name, ours in _TIMEOUTS.items():
-            if given := block.setting(name):
-                parts = re.findall(r"[0-9]+[^0-9]*", given.args[0]) or given.args
-                try:
-                    timeouts[ours] = format_duration(sum(map(parse_duration, parts)))
-                except BadValueError:
-                    self._report.note(
-                        given, "dripgate has no such duration, and keeps its default."
-                    )
-        return timeouts
+        longest_ms = {}
+        for ours, names in _TIMEOUTS.items():
+            given = list(filter(None, map(block.setting, names)))
+            durations_ms = {each: timeout_ms_of(each, self._report) for each in given}
+            longest_ms[ours] = max(durations_ms.values(), default=0)
+            for each in (each for each in given if 0 < durations_ms[each] < longest_ms[ours]):
+                self._report.note(each, "dripgate has one send timeout, and takes the longer.")
+        if _forwards_upgrades(block):
+            longest_ms["tunnel"] = longest_ms["read"]
+        return {name: timeout_text(each) for name, each in longest_ms.items() if each}
 
 
-def _url(directive: Directive, scheme: str, authority: str) -> str:
-    text = authority if authority.startswith("unix:") else f"{scheme}://{authority}"
-    try:
-        return str(parse_server_url(text))
-    except BadValueError as error:
-        raise UntranslatableError(f"the address at {directive.place} {error.reason}") from None
+def _parts_of(proxy_pass: Directive) -> tuple[str, str, str]:
+    """Returns the scheme, the backend and the URI of a `proxy_pass`."""
+    target = _TARGET.fullmatch(proxy_pass.args[0].removesuffix("$request_uri"))
+    if "$" in (target[2] if target else proxy_pass.args[0]):
+        raise UntranslatableError("a backend cannot come from a variable")
+    if not target:
+        raise proxy_pass.error("it needs an http:// or https:// URL")
+    return target[1].lower(), target[2], target[3] or ""
+
+
+def _forwards_upgrades(block: Directive) -> bool:
+    headers = block.inherited("proxy_set_header")
+    return any(each.args[0].lower() == "upgrade" and each.args[1] for each in headers)

@@ -16,8 +16,9 @@ from crossplane.errors import (  # type: ignore[import-untyped]
     NgxParserDirectiveContextError,
 )
 
+from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.tokens import END, Token, tokens_of
-from dripgate.offline.nginx.tree import PASSES, Directive, ImportReport, NginxError, one_line
+from dripgate.offline.nginx.tree import PASSES, UNFILLED, Directive, NginxError, one_line
 
 MAX_BYTES = 4 << 20
 MAX_DIRECTIVES = 100_000
@@ -36,6 +37,9 @@ _SERVER_DIRECTIVES = (
 _CONTEXT_CHECKED = re.compile(
     r"allow|deny|auth_basic|auth_request|limit_\w+|location|server|map|geo"
 )
+# No directive has such a name. One without its ";" would swallow the directive after it.
+_PLACEHOLDER_NAME = re.compile(r"[$%@<].*|[A-Z_][A-Z_0-9]+")
+_TEMPLATE_TAG = re.compile(r"^[^#\n]*?(\{\{|\{%|<%)", re.MULTILINE)
 _CONTEXTS = {
     "server": ("http", "server"),
     "location": ("http", "location"),
@@ -51,8 +55,8 @@ def prefix_of(path: Path) -> Path:
     return above if is_above else path.parent
 
 
-def read_http(path: Path, report: ImportReport) -> Directive:
-    """Returns the `http` block. A fragment gets the blocks that it lacks."""
+def read_configuration(path: Path, report: ImportReport) -> tuple[Directive, list[Directive]]:
+    """Returns the `http` block, and what stands outside it. A fragment gets the blocks it lacks."""
     root = Directive("http", [], str(path), 1)
     try:
         _Reader(prefix_of(path), report).read(path, root, depth=0)
@@ -60,14 +64,13 @@ def read_http(path: Path, report: ImportReport) -> Directive:
         raise NginxError(one_line(f"{path}: cannot be read: {error.strerror}.")) from None
     if not any(child.name in DIRECTIVES for child in root.children):
         raise NginxError(one_line(f"{path}:1: the file has no nginx directives."))
-    for block in root.own(*_OTHER_PROTOCOLS):
-        report.note(block, "dripgate speaks only HTTP, so this block is left out.")
     http, *others = root.own("http") or [root]
     if others:
         raise others[0].error("there is one already")
     if http is not root and (outside := root.own("server", "location", "limit_req_zone")):
         raise outside[0].error("it stands outside the http block; give nginx.conf, not nginx -T")
-    return _with_a_server(http)
+    beside = [] if http is root else [each for each in root.children if each is not http]
+    return _with_a_server(http), beside + http.own(*_OTHER_PROTOCOLS)
 
 
 def _with_a_server(block: Directive) -> Directive:
@@ -90,9 +93,16 @@ class _Reader:
         self._bytes = self._directives = self._files = 0
 
     def read(self, path: Path, parent: Directive, depth: int) -> None:
-        tokens = tokens_of(self._text_of(path), str(path))
+        text = self._text_of(path)
         self._open_files.append(path.resolve())
-        self._read_block(tokens, str(path), parent, depth, is_whole_file=True)
+        try:
+            tokens = tokens_of(text, str(path))
+            self._read_block(tokens, str(path), parent, depth, is_whole_file=True)
+        except NginxError as error:
+            if not (str(error).startswith(f"{path}:") and (tag := _TEMPLATE_TAG.search(text))):
+                raise
+            line = text.count("\n", 0, tag.end()) + 1
+            raise NginxError(one_line(f'{path}:{line}: it has "{tag[1]}". {UNFILLED}')) from None
         self._open_files.pop()
 
     def _text_of(self, path: Path) -> str:
@@ -124,6 +134,8 @@ class _Reader:
             if self._directives > MAX_DIRECTIVES or depth > MAX_DEPTH:
                 limits = f"{MAX_DIRECTIVES:,} directives or {MAX_DEPTH} levels"
                 raise directive.error(f"the configuration has more than {limits}")
+            if parent.holds_directives and _PLACEHOLDER_NAME.fullmatch(name):
+                raise NginxError(one_line(f"{directive.place}: {name} is no directive. {UNFILLED}"))
             end = _read_arguments(tokens, directive)
             if parent.holds_directives or name == "include":
                 _check(directive, parent, end)
@@ -191,6 +203,9 @@ def _read_arguments(tokens: Iterator[Token], directive: Directive) -> str:
 
 def _check(directive: Directive, parent: Directive, end: str) -> None:
     statement = {"directive": directive.name, "line": directive.line, "args": directive.args}
+    if directive.name == "keepalive":
+        # Its second parameter is newer than crossplane's table.
+        statement["args"] = directive.args[:1]
     context = _CONTEXTS.get(parent.name, ()) if _CONTEXT_CHECKED.fullmatch(directive.name) else ()
     try:
         analyze(directive.file, statement, end, context, check_ctx=bool(context))

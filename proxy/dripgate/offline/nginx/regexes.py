@@ -43,6 +43,12 @@ def translate_regex(source: str, ignore_case: bool) -> tuple[str, bool]:
     return source, ignore_case
 
 
+def regex_pattern(source: str, ignore_case: bool) -> str:
+    """Returns the regex as a pattern of a map or of a condition."""
+    source, ignore_case = translate_regex(source, ignore_case)
+    return f"~*{source}" if ignore_case else f"~{source}"
+
+
 def _in_python_syntax(token: re.Match[str]) -> str:
     if token["posix"]:
         if token["posix"] not in _POSIX_CLASSES:

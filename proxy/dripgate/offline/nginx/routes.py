@@ -1,132 +1,133 @@
-"""What nginx does with a request once it has a location, in the order of its phases.
+"""The routes of a full import: what nginx does with a request once it has a location.
 
-`return` comes first, so no limit applies to it. Then come the limits, then `deny` and the other
-checks, so a denied request is still counted, and last the content.
+nginx runs `if` and `return` first, so no limit applies to what they answer. Then come the limits,
+then `deny` and the other checks, and last the content.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from dripgate.config.units import parse_integer, parse_size
-from dripgate.limits.units import format_size
-from dripgate.offline.nginx import access
+from dripgate.offline.nginx.access import FORBIDDEN, NO_REWRITES, AccessTranslator, Rule
+from dripgate.offline.nginx.conditions import EVERYBODY
+from dripgate.offline.nginx.http_settings import max_body_size_of
 from dripgate.offline.nginx.locations import RouteBlock, route_blocks_of
+from dripgate.offline.nginx.mode import Draft, Source
 from dripgate.offline.nginx.proxying import Proxying
 from dripgate.offline.nginx.tree import (
     PASSES,
+    REDIRECTS,
     Directive,
-    ImportReport,
     Settings,
     UntranslatableError,
+    status_and_text,
 )
-from dripgate.offline.nginx.zones import Use, Zones
+from dripgate.offline.nginx.zones import followed_by
 
-_REDIRECTS = (301, 302, 303, 307, 308)
 _BODILESS = (204, 205, 304)
-_FORBIDDEN: Settings = {"respond": {"status": 403}}
-
-
-@dataclass
-class Draft:
-    """A route without its hosts, and with its limits not yet in their final form."""
-
-    path: str
-    answer: Settings
-    comments: list[str]
-    uses: list[Use] = field(default_factory=list)
-    max_body_size: str = "0"
-
-
-def max_body_size_of(block: Directive) -> str:
-    given = block.setting("client_max_body_size")
-    return format_size(given.parsed(given.args[0], parse_size)) if given else "1m"
 
 
 class RouteTranslator:
-    def __init__(
-        self, zones: Zones, proxying: Proxying, fallback_url: str | None, report: ImportReport
-    ) -> None:
-        self._zones = zones
+    def __init__(self, source: Source, proxying: Proxying, fallback_url: str | None) -> None:
+        self._zones, self._report = source.zones, source.report
+        self._access = AccessTranslator(source.variables, source.report)
+        self._usual_body_size = max_body_size_of(source.http, source.report)
         self._proxying = proxying
         self._fallback_url = fallback_url
-        self._report = report
 
     def of(self, server: Directive) -> list[Draft]:
-        step = access.first_rewrite_step(server, self._report)
-        if step and step.name == "return":
-            draft = Draft("/", {}, [step.place])
-            self._return(draft, step)
+        rules = self._access.rules_before_limits(server)
+        if returns := server.own("return"):
+            draft = Draft("/", [returns[0].place], rules=rules)
+            self._return(draft, returns[0])
             return [draft]
-        return [self._draft(place, server, step) for place in route_blocks_of(server, self._report)]
+        places = route_blocks_of(server, server.own("rewrite"), self._report)
+        return [self._draft(place, server, rules) for place in places]
 
-    def closed_copy(self, draft: Draft, unsupported: Directive) -> Draft:
-        copy = replace(draft, comments=[*draft.comments])
-        if "upstream" in draft.answer:
-            self._close(copy, unsupported, access.why_closed(unsupported))
-        return copy
+    def closed_copy(self, draft: Draft, server_name: Directive) -> Draft:
+        if "upstream" not in draft.answer:
+            return draft
+        rule = self._access.closing_rule(
+            server_name, "dripgate cannot tell which hosts are its own"
+        )
+        return replace(draft, rules=[*draft.rules, rule])
 
-    def _draft(self, place: RouteBlock, server: Directive, server_step: Directive | None) -> Draft:
+    def _draft(self, place: RouteBlock, server: Directive, server_rules: list[Rule]) -> Draft:
         block = place.block
-        draft = Draft(place.path, {}, [block.place], max_body_size=max_body_size_of(block))
-        step = None if block is server else access.first_rewrite_step(block, self._report)
-        check = None
-        if place.unsupported:
-            check = place.unsupported
-        elif block.setting("internal"):
+        draft = Draft(place.path, [block.place], rules=list(server_rules))
+        self._report.carry(block)
+        if internal := block.setting("internal"):
+            self._report.carry(internal)
             draft.answer = {"respond": {"status": 404}}
             draft.comments.append("It is internal, and dripgate makes no internal redirects.")
         elif place.redirect_to:
             draft.answer = {"respond": {"status": 301, "headers": {"Location": place.redirect_to}}}
             draft.comments = ["nginx adds the missing slash. Unlike nginx, this drops the query."]
-        elif step and step.name == "return":
-            self._return(draft, step)
+        elif returns := block.own("return"):
+            draft.rules += self._access.rules_before_limits(block)
+            draft.rules += self._access.rules_beside_return(block)
+            self._return(draft, returns[0])
         else:
-            check = step or self._serve(draft, place, server)
-        if unsupported := server_step or check:
-            self._close(draft, unsupported, access.why_closed(unsupported))
+            self._serve(draft, place, server)
+        if place.unreadable:
+            why = f"{place.unreadable} and might match any path"
+            self._close(draft, place.rewrite or block, why)
+        elif place.rewrite:
+            self._close(draft, place.rewrite, NO_REWRITES)
+        if (size := max_body_size_of(block, self._report)) != self._usual_body_size:
+            draft.answer["max_body_size"] = size
         return draft
 
-    def _serve(self, draft: Draft, place: RouteBlock, server: Directive) -> Directive | None:
-        """Sets a draft's limits and destination. Returns the access check on it, if any."""
-        block = place.block
-        fallback = self._named_fallback(block, server)
-        draft.uses = self._zones.uses_in(block)
-        if fallback:
-            # nginx applies each kind of limit once, in the first location that has any.
-            kinds = {use.directive.name for use in draft.uses}
-            later = self._zones.uses_in(fallback)
-            draft.uses += [use for use in later if use.directive.name not in kinds]
-        blocks = [block, fallback] if fallback else [block]
-        check = next(filter(None, map(access.first_access_check, blocks)), None)
-        if any(map(access.is_denied_to_all, blocks)):
-            draft.answer = _FORBIDDEN
+    def _serve(self, draft: Draft, place: RouteBlock, server: Directive) -> None:
+        """Sets a draft's limits, checks and destination."""
+        blocks = [place.block, *self._named_fallback(place.block, server)]
+        for block in blocks:
+            draft.uses = followed_by(draft.uses, self._zones.uses_in(block))
+            before = [] if block is server else self._access.rules_before_limits(block)
+            rules = before + self._access.rules_after_limits(block)
+            draft.rules += [rule for rule in rules if rule not in draft.rules]
+        by_address = [rule for rule in draft.rules if rule.source.name in ("allow", "deny")]
+        if by_address and by_address[-1].condition == EVERYBODY:
+            # Unlike a rule, this is counted first, as in nginx.
+            draft.rules.remove(by_address.pop())
+            draft.answer = {"respond": {"status": FORBIDDEN}}
         elif passes := blocks[-1].own("proxy_pass"):
-            try:
-                draft.answer = self._proxying.settings(passes[0], place)
-            except UntranslatableError as error:
-                self._close(draft, passes[0], str(error))
+            self._forward(draft, passes[0], place)
         else:
-            self._replace_own_content(draft, blocks[-1])
-        return check or (fallback and access.first_rewrite_step(fallback, self._report))
+            self._replace_own_content(draft, blocks[-1], is_rewritten=bool(place.rewrite))
+        for rule in by_address if any(use.status for use in draft.uses) else ():
+            text = "nginx charges a request to the limits before it denies it; a rule charges none."
+            self._report.note(rule.source, text)
 
-    def _named_fallback(self, block: Directive, server: Directive) -> Directive | None:
+    def _forward(self, draft: Draft, proxy_pass: Directive, place: RouteBlock) -> None:
+        draft.answer = {"respond": {"status": 502}}
+        try:
+            draft.answer = self._proxying.settings(proxy_pass)
+            if self._proxying.strips_prefix(proxy_pass, place):
+                draft.answer["strip_prefix"] = True
+        except UntranslatableError as error:
+            self._close(draft, proxy_pass, str(error))
+
+    def _named_fallback(self, block: Directive, server: Directive) -> list[Directive]:
         """Returns the named location that `try_files` falls back to, if that has a backend."""
         for try_files in block.own("try_files"):
             last = try_files.args[-1]
             named = [each for each in server.own("location") if each.args == [last]]
-            if last.startswith("@") and named and named[0].own(*PASSES):
+            if named and last.startswith("@") and _only_passes(named[0]):
                 self._report.note(try_files, f"dripgate serves no files, so all goes to {last}.")
-                return named[0]
+                self._report.carry(named[0])
+                return named[:1]
             if not last.startswith("="):
                 lost = "the limits and checks of the location that it falls back to"
                 self._report.note(try_files, f"it is not followed, so this route lacks {lost}.")
             elif block.own("proxy_pass"):
                 self._report.note(try_files, "dripgate looks for no files, so all is forwarded.")
-        return None
+        return []
 
-    def _replace_own_content(self, draft: Draft, block: Directive) -> None:
+    def _replace_own_content(self, draft: Draft, block: Directive, is_rewritten: bool) -> None:
         if self._fallback_url:
             draft.answer = {"upstream": self._fallback_url}
             draft.comments.append("nginx serves this itself.")
+        elif is_rewritten:
+            draft.answer = {"respond": {"status": 502}}
         elif block.name == "server" and block.own("location") and not block.setting("root"):
             draft.answer = {"respond": {"status": 404}}
             draft.comments = ["No location matches."]
@@ -138,31 +139,30 @@ class RouteTranslator:
             )
 
     def _return(self, draft: Draft, directive: Directive) -> None:
-        code, text = (*directive.args, "")[:2]
-        if code.startswith(("http://", "https://", "$scheme")):
-            code, text = "302", code
-        status = directive.parsed(code, lambda text: parse_integer(text, 0, 999))
+        status, text = status_and_text(directive)
+        respond: Settings = {"status": FORBIDDEN}
+        draft.answer = {"respond": respond}
         if not 200 <= status <= 599:
             self._close(draft, directive, "a status must be from 200 to 599")
             return
-        if status in _REDIRECTS and ("$" in text or not text.isprintable()):
+        if status in REDIRECTS and ("$" in text or not text.isprintable()):
             self._close(draft, directive, "a redirect's target must be plain text")
             return
-        respond: Settings = {"status": status}
+        self._report.carry(directive)
+        respond["status"] = status
         if "$" in text:
             self._report.note(directive, "a body cannot hold variables, so it is left out.")
-        elif text and status in _REDIRECTS:
+        elif text and status in REDIRECTS:
             respond["headers"] = {"Location": text}
         elif text and status not in _BODILESS:
             respond["body"] = text
             content_type = (directive.parent or directive).value("default_type", "text/plain")
-            if content_type != "text/plain":
+            if content_type != "text/plain" and content_type.isprintable():
                 respond["headers"] = {"Content-Type": content_type}
-        draft.answer = {"respond": respond}
 
     def _close(self, draft: Draft, unsupported: Directive, why: str) -> None:
-        self._report.note(unsupported, f"{why}, so the routes that it governs are CLOSED with 403.")
-        draft.comments.append(f"CLOSED by {unsupported.name} at {unsupported.place}: {why}.")
-        if upstream := draft.answer.get("upstream"):
-            draft.comments.append(f"Its backend is {upstream}.")
-        draft.answer = _FORBIDDEN
+        draft.rules.append(self._access.closing_rule(unsupported, why))
+
+
+def _only_passes(location: Directive) -> bool:
+    return bool(location.own(*PASSES)) and not location.own("return")

@@ -1,14 +1,17 @@
-"""nginx directives, their inheritance, and the report on what was not imported.
+"""nginx directives and their inheritance.
 
 Messages name a directive and its line. They quote names and never values, which may be secrets.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from dripgate.config.problems import BadValueError
+from dripgate.config.units import parse_integer
 from dripgate.errors import OperatorError
 from dripgate.printing import excerpt
 
@@ -19,8 +22,14 @@ Settings = dict[str, object]
 BLOCKS = ("http", "server", "location", "if", "limit_except", "upstream")
 # These hand a request to a backend.
 PASSES = ("proxy_pass", "fastcgi_pass", "uwsgi_pass", "scgi_pass", "grpc_pass", "memcached_pass")
+LIMITS = ("limit_req", "limit_conn")
+REDIRECTS = (301, 302, 303, 307, 308)
+# A target of `return` or `rewrite` that starts so is a redirect.
+URL_STARTS = ("http://", "https://", "$scheme")
+UNFILLED = "This looks like an unfilled template; fill it in, then import the result."
 
 _MAX_LINE_LENGTH = 400
+_PLACEHOLDER = re.compile(r"\$\{?[A-Z][A-Z_0-9]+\b")
 
 
 class NginxError(OperatorError):
@@ -100,20 +109,23 @@ class Directive:
             raise self.error(f'"{text}" {error.reason}') from None
 
     def error(self, reason: str) -> NginxError:
-        return NginxError(one_line(f"{self.place}: {self.name}: {reason}."))
+        hint = f" {UNFILLED}" if _PLACEHOLDER.search(" ".join([self.name, *self.args])) else ""
+        return NginxError(one_line(f"{self.place}: {self.name}: {reason}.{hint}"))
 
 
-class ImportReport:
-    """What was not carried over, or not exactly."""
+def status_and_text(directive: Directive) -> tuple[int, str]:
+    """Returns the status of a `return`, and its body or its URL."""
+    code, text = (*directive.args, "")[:2]
+    if code.startswith(URL_STARTS):
+        return 302, code
+    return directive.parsed(code, lambda text: parse_integer(text, 0, 999)), text
 
-    def __init__(self) -> None:
-        self._notes: dict[tuple[str, int, str], None] = {}
 
-    def note(self, directive: Directive, text: str) -> None:
-        self._notes[directive.file, directive.line, f"{directive.name}: {text}"] = None
-
-    def lines(self) -> list[str]:
-        return [one_line(f"{file}:{line}: {text}") for file, line, text in sorted(self._notes)]
+def unique_name(wanted: str, taken: Collection[str]) -> str:
+    """Returns the nearest name that dripgate accepts and that is not taken."""
+    name = re.sub(r"^[.-]|[^\w.-]|^$", "_", wanted, flags=re.ASCII)[:56]
+    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 2))
+    return next(each for each in chain([name], numbered) if each not in taken)
 
 
 @dataclass

@@ -5,18 +5,17 @@ A block is translated when something reads its variable, so those used only in l
 
 import re
 from collections.abc import Collection
-from ipaddress import ip_address, summarize_address_range
-from itertools import pairwise
 
-from dripgate.config.addresses import parse_network
 from dripgate.config.maps import MAX_MAP_CHAIN
 from dripgate.config.problems import BadValueError
 from dripgate.config.regex import compile_regex
 from dripgate.config.syntax import parse_pattern
 from dripgate.engine.patterns import LiteralPattern, captures_of
 from dripgate.engine.variables import Phase, find_built_in, is_reserved
-from dripgate.offline.nginx.regexes import escaped, translate_regex
-from dripgate.offline.nginx.tree import CommentedEntry, Directive, ImportReport, UntranslatableError
+from dripgate.offline.nginx.geo import geo_table
+from dripgate.offline.nginx.regexes import escaped, regex_pattern
+from dripgate.offline.nginx.report import ImportReport
+from dripgate.offline.nginx.tree import CommentedEntry, Directive, UntranslatableError, unique_name
 
 # A regex is tried on every request, and a literal costs one look-up however many there are.
 MAX_LITERALS_AS_REGEXES = 100
@@ -66,6 +65,12 @@ class VariableTranslator:
 
         return _REFERENCE.sub(translate, text)
 
+    def add_map(self, wanted: str, entry: CommentedEntry) -> str:
+        """Adds a map that nginx does not have, and returns its variable."""
+        name = unique_name(wanted, {*self.maps, *self._blocks})
+        self.maps[name] = entry
+        return f"${name}"
+
     def _variable(self, name: str) -> str:
         if by := self._assigned.get(name):
             raise UntranslatableError(f"${name} comes from {by.name} at {by.place}")
@@ -73,7 +78,8 @@ class VariableTranslator:
             return self._map(name)
         if is_reserved(name := _SYNONYMS.get(name, name)) or name == "request_id":
             return name
-        if (found := find_built_in(name)) and found.phase == Phase.RESPONSE:
+        found = find_built_in(name)
+        if name == "body_bytes_sent" or (found and found.phase == Phase.RESPONSE):
             raise UntranslatableError(f"${name} is known only after the response")
         raise UntranslatableError(f"dripgate has no ${name}")
 
@@ -87,6 +93,7 @@ class VariableTranslator:
             self._pending.append(name)
             try:
                 self.maps[own_name] = self._entry(block, own_name)
+                self._report.carry(block)
             except UntranslatableError as error:
                 self._failed.add(name)
                 self._report.note(block, f"${name} is left out, as {error}.")
@@ -98,7 +105,10 @@ class VariableTranslator:
     def _entry(self, block: Directive, name: str) -> CommentedEntry:
         source = self.template(block.args[0]) if len(block.args) == 2 else "$remote_addr"
         entry = CommentedEntry({"from": source}, [block.place])
-        default, values = _geo(block) if block.name == "geo" else self._table(block, source, entry)
+        if block.name == "geo":
+            default, values = geo_table(block, self._report)
+        else:
+            default, values = self._table(block, source, entry)
         if values and _BINARY_ADDRESS.fullmatch(block.args[0]):
             raise UntranslatableError("it matches an address's bytes, and dripgate has its text")
         if default:
@@ -122,7 +132,8 @@ class VariableTranslator:
             if row.name == "default":
                 default = self.template(row.args[0])
             elif row.name.startswith("~"):
-                pattern = _regex_pattern(row.name)
+                modifier = "~*" if row.name.startswith("~*") else "~"
+                pattern = regex_pattern(row.name.removeprefix(modifier), modifier == "~*")
                 result = self.template(row.args[0], captures_of(parse_pattern(pattern)))
                 regexes.setdefault(pattern, result)
             elif block.own("hostnames") and re.search(r"^\*?\.|\.\*$", row.name):
@@ -175,12 +186,6 @@ def _literal(text: str, source: str) -> str:
     return pattern.text if is_itself else _exact_regex(text)
 
 
-def _regex_pattern(text: str) -> str:
-    modifier = "~*" if text.startswith("~*") else "~"
-    source, ignore_case = translate_regex(text.removeprefix(modifier), modifier == "~*")
-    return f"~*{source}" if ignore_case else f"~{source}"
-
-
 def _matches_empty_text(pattern: str) -> bool:
     return bool(compile_regex(pattern[1:].removeprefix("*"), ignore_case=False).search(""))
 
@@ -196,33 +201,3 @@ def _wildcard_patterns(wildcards: Values) -> list[tuple[str, str]]:
 
     ordered = sorted(wildcards, key=lambda name: (name.endswith("*"), -name.count(".")))
     return [(as_regex(name), wildcards[name]) for name in ordered]
-
-
-def _geo(block: Directive) -> tuple[str, Values]:
-    if block.own("proxy", "proxy_recursive") or (block.own("ranges") and block.own("delete")):
-        raise UntranslatableError("dripgate has no proxy or delete for one table alone")
-    default = ""
-    values: Values = {}
-    spans = []
-    for row in block.children:
-        if row.name == "ranges":
-            continue
-        if len(row.args) != 1:
-            raise block.error(f"line {row.line} is not an address and its value")
-        result = row.args[0].replace("$", "$$")
-        if row.name == "default":
-            default = result
-        elif row.name == "delete":
-            values.pop(str(row.parsed(row.args[0], parse_network)), None)
-        elif block.own("ranges"):
-            try:
-                first, last = map(ip_address, row.name.split("-"))
-                values |= {str(each): result for each in summarize_address_range(first, last)}
-            except (ValueError, TypeError):
-                raise block.error(f"line {row.line} is not a range of addresses") from None
-            spans.append((int(first), int(last)))
-        else:
-            values[str(row.parsed(row.name, parse_network))] = result
-    if any(earlier[1] >= later[0] for earlier, later in pairwise(sorted(spans))):
-        raise UntranslatableError("its ranges overlap")
-    return default, values

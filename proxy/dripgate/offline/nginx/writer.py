@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from textwrap import indent, wrap
+from textwrap import dedent, indent, wrap
 
 import yaml
 
 from dripgate.config import ConfigError, parse_config
-from dripgate.offline.nginx.tree import CommentedEntry, Settings, one_line
+from dripgate.offline.nginx.tree import CommentedEntry, Settings
+from dripgate.printing import excerpt
 
 _WIDTH = 100
 # These may be long, so they get a line for each entry.
@@ -17,7 +18,7 @@ _MULTILINE = ("values", "listen", "servers", "trusted_proxies")
 def comment(text: str, margin: int = 0, hang: str = "") -> str:
     start = " " * margin + "# "
     lines = wrap(
-        one_line(text),
+        excerpt(text, sys.maxsize),
         _WIDTH,
         initial_indent=start,
         subsequent_indent=start + hang,
@@ -65,11 +66,19 @@ def _section(title: str, entries: Iterable[tuple[CommentedEntry, str]]) -> str:
 
 
 def _setting(name: str, value: object) -> str:
+    if name == "deny" and isinstance(value, list):
+        return "deny:\n" + "".join(map(_rule, value))
     if name in _MULTILINE and isinstance(value, dict):
         return f"{name}:\n" + indent("".join(_row(*each) for each in value.items()), "  ")
     if name in _MULTILINE and isinstance(value, list) and len(_inline(value)) > _WIDTH // 2:
         return f"{name}:\n" + "".join(f"  - {_inline(each)}\n" for each in value)
     return f"{name}: {_inline(value)}\n"
+
+
+def _rule(entry: CommentedEntry) -> str:
+    # The margin is that of a route's rules, so that no comment gets too long there.
+    comments = "".join(comment(line, margin=6) for line in entry.comments)
+    return indent(f"{dedent(comments)}- {_inline(entry.settings)}\n", "  ")
 
 
 def _row(key: str, value: str) -> str:

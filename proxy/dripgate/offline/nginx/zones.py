@@ -1,29 +1,30 @@
 """`limit_req`, `limit_conn` and `limit_rate`, as zones and their uses.
 
 nginx sets a burst or a status where a zone is used. What all the uses of a zone agree on is written
-once, in the zone, so call `merge_common_settings` on all uses before `route_settings` on any.
+once, in the zone, so call `adopt` on all uses before `route_settings` on any.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain
 
 from dripgate.config.units import parse_integer, parse_size
 from dripgate.limits.units import format_size
+from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.tree import (
     CommentedEntry,
     Directive,
-    ImportReport,
     Settings,
     UntranslatableError,
+    unique_name,
 )
 from dripgate.offline.nginx.variables import VariableTranslator
 
 NGINX_STATUS = 503
 _SMALLEST_ZONE_BYTES = 32 << 10
+_LARGEST_ZONE_BYTES = 16 << 30
+_ALL_KINDS = ("limit_req", "limit_conn", "limit_rate")
 
 _parse_count = partial(parse_integer, least=0, most=1_000_000_000)
 _parse_positive = partial(parse_integer, least=1, most=1_000_000_000)
@@ -37,13 +38,17 @@ class Use:
     settings: Settings
     # None for a zone that refuses nothing.
     status: int | None
+    # The other directives that it was made from, such as the one that sets its status.
+    modifiers: tuple[Directive | None, ...]
 
 
-def unique_name(wanted: str, taken: Collection[str]) -> str:
-    """Returns the nearest name that dripgate accepts and that is not taken."""
-    name = re.sub(r"^[.-]|[^\w.-]|^$", "_", wanted, flags=re.ASCII)[:56]
-    numbered = (f"{name}_{number}" for number in range(2, len(taken) + 2))
-    return next(each for each in chain([name], numbered) if each not in taken)
+def followed_by(first: list[Use], later: list[Use]) -> list[Use]:
+    """Returns the limits on a request that nginx redirects from one location to another.
+
+    nginx applies each kind of limit once, in the first location that has any.
+    """
+    kinds = {use.directive.name for use in first}
+    return first + [use for use in later if use.directive.name not in kinds]
 
 
 class Zones:
@@ -66,19 +71,20 @@ class Zones:
                 raise directive.error("it needs zone=NAME:SIZE")
             if self._declared.setdefault(name, directive) is not directive:
                 raise directive.error(f"{name} is already declared at {self._declared[name].place}")
-            if directive.name == "limit_req_zone":
+            if directive.name == "limit_req_zone" and directive.args[0].strip():
                 self._bucket(name)
 
-    def uses_in(self, block: Directive) -> list[Use]:
+    def uses_in(self, block: Directive, kinds: tuple[str, ...] = _ALL_KINDS) -> list[Use]:
         """Returns a block's limits in the order that nginx applies them.
 
         Each kind is inherited on its own.
         """
-        uses = [
-            *(self._request_limit(each, block) for each in block.inherited("limit_req")),
-            *(self._connection_limit(each, block) for each in block.inherited("limit_conn")),
-            self._bandwidth_limit(block),
-        ]
+        translators = {
+            "limit_req": self._request_limit,
+            "limit_conn": self._connection_limit,
+            "limit_rate": self._bandwidth_limit,
+        }
+        uses = [translators[kind](each, block) for kind in kinds for each in block.inherited(kind)]
         by_zone: dict[str, Use] = {}
         for use in filter(None, uses):
             if by_zone.setdefault(use.zone, use) is not use:
@@ -113,23 +119,24 @@ class Zones:
             )
         return _use(directive, block, self._slots(name, limit), {})
 
-    def _bandwidth_limit(self, block: Directive) -> Use | None:
-        rate, after = block.setting("limit_rate"), block.value("limit_rate_after", "0")
-        if not rate:
-            return None
+    def _bandwidth_limit(self, rate: Directive, block: Directive) -> Use | None:
+        after = block.value("limit_rate_after", "0")
         if "$" in rate.args[0] + after:
             self._report.note(rate, "a rate cannot come from a variable, so nothing is paced.")
             return None
         if not (bytes_per_s := rate.parsed(rate.args[0], parse_size)):
+            self._report.carry(rate)
             return None
         self._report.note(
             rate, "nginx paces each response alone; now an address's responses share it."
         )
-        return Use(rate, self._pacer(bytes_per_s, rate.parsed(after, parse_size)), {}, None)
+        zone = self._pacer(bytes_per_s, rate.parsed(after, parse_size))
+        return Use(rate, zone, {}, None, (block.setting("limit_rate_after"),))
 
     def _is_declared(self, name: str, use: Directive) -> bool:
         if name in self._declared and self._declared[name].name == f"{use.name}_zone":
-            return True
+            # With an empty key, a zone limits nothing.
+            return bool(self._declared[name].args[0].strip())
         self._report.note(
             use,
             f"no {use.name}_zone declares {name}, so this limit is MISSING. "
@@ -159,6 +166,7 @@ class Zones:
     def _add_declared(self, name: str, rule: Settings, comments: list[str]) -> str:
         directive = self._declared[name]
         options = directive.options(1)
+        self._report.carry(directive)
         try:
             key = self._variables.template(directive.args[0])
         except UntranslatableError as error:
@@ -166,12 +174,10 @@ class Zones:
             text = f"{error}. Until you give {name} a key, it limits every request by address."
             self._report.note(directive, text)
             comments.append(f"CHECK THE KEY: {error}.")
-        if not key.strip():
-            raise directive.error("its key is empty")
         if "sync" in options:
             self._report.note(directive, "to share a zone between machines, set redis.")
         size_bytes = directive.parsed(options["zone"].partition(":")[2], parse_size)
-        size = format_size(max(size_bytes, _SMALLEST_ZONE_BYTES))
+        size = format_size(min(max(size_bytes, _SMALLEST_ZONE_BYTES), _LARGEST_ZONE_BYTES))
         return self._add(
             name, CommentedEntry({"key": key, "size": size, **rule}, [directive.place, *comments])
         )
@@ -191,12 +197,14 @@ class Zones:
         self.entries[name] = entry
         return name
 
-    def merge_common_settings(self, uses: list[Use]) -> None:
+    def adopt(self, uses: list[Use]) -> None:
+        """Takes the uses of all routes, and moves what they agree on into their zones."""
         statuses = Counter(use.status for use in uses if use.status)
         self.status = statuses.most_common(1)[0][0] if statuses else NGINX_STATUS
         by_zone: dict[str, list[Use]] = {}
         for use in uses:
             by_zone.setdefault(use.zone, []).append(use)
+            self._report.carry(use.directive, *use.modifiers)
         for name, (first, *others) in by_zone.items():
             common = self._common[name] = {
                 setting: value
@@ -232,4 +240,5 @@ def _use(directive: Directive, block: Directive, zone: str, settings: Settings) 
         settings["dry_run"] = True
     given = block.setting(f"{directive.name}_status")
     status = given.parsed(given.args[0], _parse_status) if given else NGINX_STATUS
-    return Use(directive, zone, settings, status)
+    modifiers = given, block.setting(f"{directive.name}_dry_run")
+    return Use(directive, zone, settings, status, modifiers)

@@ -1,0 +1,48 @@
+"""The full import, whose result takes nginx's place."""
+
+from dripgate.offline.nginx.http_settings import connection_settings, max_body_size_of
+from dripgate.offline.nginx.listeners import client_settings, listeners
+from dripgate.offline.nginx.mode import Draft, Source
+from dripgate.offline.nginx.proxying import Proxying
+from dripgate.offline.nginx.routes import RouteTranslator
+from dripgate.offline.nginx.sites import unsupported_protected_name
+from dripgate.offline.nginx.tree import Directive, Settings
+
+
+class FullImport:
+    keeps_nginx = False
+
+    def __init__(self, source: Source, fallback_url: str | None) -> None:
+        proxying = Proxying(source)
+        self.upstreams = proxying.upstreams
+        self._source = source
+        self._routes = RouteTranslator(source, proxying, fallback_url)
+        self._protected_name = unsupported_protected_name(source.site)
+
+    def routes_of(self, server: Directive) -> list[Draft]:
+        return self._routes.of(server)
+
+    def for_other_hosts(self, draft: Draft) -> Draft:
+        # What that name's server would have denied must not reach the default one's backend.
+        name = self._protected_name
+        return self._routes.closed_copy(draft, name) if name else draft
+
+    def settings(self) -> Settings:
+        site, report = self._source.site, self._source.report
+        clients = client_settings(site, report)
+        addresses = listeners(site, self._source.folder, bool(clients), report)
+        return {
+            **({"listen": addresses} if addresses else {}),
+            **clients,
+            "max_body_size": max_body_size_of(self._source.http, report),
+            **connection_settings(site, report),
+        }
+
+    def advice(self, drafts: list[Draft]) -> str:
+        closed = sum(bool(draft.closing_rules) for draft in drafts)
+        if not closed:
+            return ""
+        return (
+            f"Routes that are CLOSED: {closed} of {len(drafts)}. To keep nginx for what dripgate "
+            "cannot do, import again with --limits-only.\n"
+        )
