@@ -130,7 +130,9 @@ def test_the_counts_agree_or_have_a_reason(simulator, seed):
         for _ in range(1 + client // 2)
     ]
     summary = simulator.summary(log, config=config)
-    for zone in summary["zones"].values():
+    for name, zone in summary["zones"].items():
+        applied = sum(name == "z" or '"/b' not in line for line in log)
+        assert zone["requests"] - zone["refused_outside"] == applied
         advice = zone["advice"]
         assert advice["clients_hit_now"] == curve_at(advice, advice["current"])
         assert bool(advice["differs_because"]) == (advice["clients_hit_now"] != zone["clients_hit"])
@@ -146,6 +148,22 @@ def test_the_counts_agree_or_have_a_reason(simulator, seed):
         if zone["dry_run"]:
             assert zone | {"dry_run": False} == enforced["zones"][name]
             assert summary["if_enforced"] == {n: enforced[n] for n in ("requests", "peak_rate")}
+
+
+@pytest.mark.parametrize(
+    ("zones", "refused_elsewhere"),
+    [
+        ({"z": SLOTS | {"max_wait": "1s"}}, 3),
+        ({"z": STRICT, "y": STRICT | {"burst": 0, "ban": BAN}}, 4),
+    ],
+    ids=["no place to wait for a slot", "another zone's ban"],
+)
+def test_a_zone_counts_requests_refused_before_its_verdict(simulator, zones, refused_elsewhere):
+    config = config_of(zones, max_delayed=1)
+    zone = simulator.summary(json_line(duration_ms=100) * 5, config=config)["zones"]["z"]
+    assert (zone["refused_elsewhere"], zone["clients"]) == (refused_elsewhere, 1)
+    assert zone["requests"] == zone["peak_rate"]["before"] == 5
+    assert zone["busiest"]["seconds"][0]["senders"] == [{"key": "192.0.2.1", "requests": 5}]
 
 
 def test_a_dry_run_shows_the_bans_that_enforcing_would_bring(simulator, tmp_path):

@@ -237,7 +237,8 @@ def test_a_ban_everywhere_is_its_zones_refusal_and_sways_no_advice(simulator):
     assert [line["zone"] for line in lines] == [None, *["scanners"] * 6, None]
     scanners, api = simulator.summary(log, config=EVERYWHERE)["zones"].values()
     assert (scanners["bans"], scanners["refused"], scanners["refused_outside"]) == (1, 6, 4)
-    assert (api["requests"], api["total_cost"]) == (1, 1)
+    assert (api["passed"], api["refused"], api["refused_elsewhere"]) == (1, 0, 3)
+    assert api["total_cost"] == 1
     assert [each["advice"]["choices"][-1]["value"] for each in (scanners, api)] == [2, 6]
     text = simulator.run(log, config=EVERYWHERE).stdout
     assert "1, which refused 4 requests outside the zone" in text

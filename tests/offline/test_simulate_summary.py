@@ -2,7 +2,7 @@
 
 import pytest
 
-from dripgate.offline.simulate import statistics
+from dripgate.offline.simulate import statistics, zone_statistics
 from tests.support.simulating import START_S, combined, json_line
 
 
@@ -104,7 +104,7 @@ def test_a_key_that_may_be_a_secret_is_masked(simulator):
 
 
 def test_past_the_bound_on_clients_it_says_so_and_still_names_an_offender(simulator, monkeypatch):
-    monkeypatch.setattr(statistics, "MAX_CLIENTS", 3)
+    monkeypatch.setattr(zone_statistics, "MAX_CLIENTS", 3)
     summary = simulator.summary([json_line(0, f"192.0.2.{n}") for n in [*range(10), 9]])
     assert summary["zones"]["z"]["clients"] == 4
     assert summary["zones"]["z"]["most_hit"][0]["key"] == "192.0.2.9"

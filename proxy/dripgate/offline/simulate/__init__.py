@@ -10,7 +10,7 @@
     replay      each entry's outcome, from the proxy's own policy, limits and store
     measures    percentiles, peaks and a time series, each in bounded memory
     traffic     requests over time, and who sent them at the busiest moments
-    statistics  totals of the outcomes
+    statistics  totals of the outcomes, with `zone_statistics`
     run         a replay with its totals; a second one enforces the dry runs
     advice      the smallest size that leaves a share of the clients untouched
     places      where in the configuration that size goes

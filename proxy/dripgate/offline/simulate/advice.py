@@ -26,8 +26,8 @@ from dripgate.engine.slot_lines import SlotLines
 from dripgate.engine.ticket import Ticket
 from dripgate.offline.simulate.places import places_of_nodelay, places_of_size
 from dripgate.offline.simulate.replay import Schedule, private_store
-from dripgate.offline.simulate.statistics import MAX_CLIENTS
 from dripgate.offline.simulate.summary import Advice, Choice
+from dripgate.offline.simulate.zone_statistics import MAX_CLIENTS
 from dripgate.stores.store import Charge, Receipt
 
 UNTOUCHED_PERCENTS = ("99", "99.9", "100")

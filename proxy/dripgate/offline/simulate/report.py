@@ -62,7 +62,9 @@ def _totals(requests: Requests, peak: PeakRate) -> Html:
 
 
 def _tile(label: str, figure: str, detail: str) -> Html:
-    heading = tag("small", with_colour_key(label.partition(" ")[0], label))
+    # The charts draw the requests that are over a limit, or over max_delayed, as refused.
+    column = "refused" if label.startswith("over ") else label.partition(" ")[0]
+    heading = tag("small", with_colour_key(column, label))
     return tag("div", heading, tag("b", figure), tag("small", detail), css="tile")
 
 

@@ -54,7 +54,8 @@ def _moments(listed: list[Moment], times: Times) -> Html:
 
 
 def _moment(moment: Moment, times: Times) -> Html:
-    when = tag("div", tag("span", tag("b", times.moment(moment))), describe_moment(moment))
+    start = tag("span", tag("b", times.moment(moment)))
+    when = tag("div", start, tag("span", describe_moment(moment)))
     shown = moment.senders[:SENDERS_SHOWN]
     senders = [tag("span", tag("code", each.key), f" ({each.requests:,})") for each in shown]
     if rest := moment.requests - sum(each.requests for each in shown):

@@ -22,9 +22,10 @@ from dripgate.offline.simulate.lines import LineParser
 from dripgate.offline.simulate.ordering import WINDOW_LINES, Ordering, spread_over_seconds
 from dripgate.offline.simulate.replay import Replay, Result
 from dripgate.offline.simulate.run import Run, with_zones_enforced
-from dripgate.offline.simulate.statistics import MAX_CLIENTS, Statistics
+from dripgate.offline.simulate.statistics import Statistics
 from dripgate.offline.simulate.summary import IfEnforced, Lines, Summary, ZoneSummary
 from dripgate.offline.simulate.wording import counted, describe_late, describe_remainder, rule_title
+from dripgate.offline.simulate.zone_statistics import MAX_CLIENTS
 from dripgate.printing import printable
 
 
@@ -127,7 +128,7 @@ class _Simulation:
         )
         specs = [policy.zones[name].spec for name in self.zones]
         rules = [rule.name for rule in policy.deny_rules]
-        return Run(policy, replay, Statistics(specs, rules, self._first.time_ms))
+        return Run(policy, replay, Statistics(replay.store, specs, rules, self._first.time_ms))
 
     def _run_of(self, zone: str) -> Run:
         return self._enforced if zone in self._dry_zones else self._as_written
@@ -264,7 +265,12 @@ class _Simulation:
         yield from notes
         for note in self._enforced.notes_on_waits():
             if note not in notes:
-                yield f"If dry runs are enforced: {note}"
+                yield f"{note} That is with the dry-run zones enforced."
+        if 0 < len(self._dry_zones) < len(self.zones):
+            yield (
+                "The zones that are no dry runs are shown as they are today. Enforcing the others "
+                "may change their figures."
+            )
         for name in self.zones:
             run = self._run_of(name)
             read, matched = gaps.variables_of(self.policy, name), gaps.matched_by(self.policy, name)

@@ -168,7 +168,7 @@ class ZoneSummary:
     passed: int
     delayed: int
     refused: int
-    # It would have admitted these, but another zone or `max_delayed` did not.
+    # It did not refuse these, but another zone, that zone's ban or `max_delayed` did.
     refused_elsewhere: int
     bans: int
     # Of `refused`, the requests that it does not apply to, which a ban with `everywhere` reached.

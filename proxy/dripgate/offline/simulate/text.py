@@ -110,7 +110,7 @@ def _advice(zone: ZoneSummary, advice: Advice) -> Iterator[RenderableType]:
         yield _indented(f"{wording.describe_nodelay_places(advice)}:")
         yield _yaml(wording.NODELAY, "green")
     difference = wording.describe_difference(zone, advice, "this advice")
-    yield from map(_indented, filter(None, [difference, *advice.notes]))
+    yield from map(_indented, filter(None, [*advice.notes, difference]))
 
 
 def _yaml(line: str, style: str) -> Text:
