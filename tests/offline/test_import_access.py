@@ -134,6 +134,13 @@ def test_reopening_a_route_leaves_each_of_its_other_checks_in_force(convert):
     assert reopen("auth_request") == ["/", "/staff"]
 
 
+@pytest.mark.parametrize("text", ["rewrite ^/s /t;", rf'location ~ "\p{{L}}" {{ {PASS} }}'])
+def test_a_route_that_takes_the_paths_of_others_has_no_backend_to_reopen(convert, text):
+    result = convert(f"{text} location /staff {{ auth_basic staff; {PASS} }}", upstream=BACKEND)
+    (stand_in,) = (each for each in result.settings["routes"] if each["path"].startswith("~"))
+    assert (stand_in["respond"], "upstream" in stand_in) == ({"status": 403}, False)
+
+
 def test_rules_that_every_route_starts_with_are_written_once(convert):
     result = convert(f"""if ($http_a) {{ return 444; }}
         location / {{ {PASS} }} location /b {{ deny 192.0.2.1; {PASS} }}""")

@@ -67,14 +67,23 @@ class RouteTranslator:
             self._return(draft, returns[0])
         else:
             self._serve(draft, place, server)
-        if place.unreadable:
-            why = f"{place.unreadable} and might match any path"
-            self._close(draft, place.rewrite or block, why)
-        elif place.rewrite:
-            self._close(draft, place.rewrite, NO_REWRITES)
+        if place.rewrite or place.unreadable:
+            self._close_stand_in(draft, place)
         if (size := max_body_size_of(block, self._report)) != self._usual_body_size:
             draft.answer["max_body_size"] = size
         return draft
+
+    def _close_stand_in(self, draft: Draft, place: RouteBlock) -> None:
+        """Closes a route that takes other locations' paths, and so lacks their checks.
+
+        It gets no backend, so that deleting its rule exposes none of those paths.
+        """
+        why = f"{place.unreadable} and might match any path" if place.unreadable else NO_REWRITES
+        self._close(draft, place.rewrite or place.block, why)
+        if upstream := draft.answer.get("upstream"):
+            draft.comments.append(f"Its backend is {upstream}.")
+        draft.comments.append("It also takes paths of other routes, without their checks.")
+        draft.answer = {"respond": {"status": FORBIDDEN}}
 
     def _serve(self, draft: Draft, place: RouteBlock, server: Directive) -> None:
         """Sets a draft's limits, checks and destination."""
@@ -89,10 +98,12 @@ class RouteTranslator:
             # Unlike a rule, this is counted first, as in nginx.
             draft.rules.remove(by_address.pop())
             draft.answer = {"respond": {"status": FORBIDDEN}}
+        elif place.rewrite:
+            draft.comments = [place.rewrite.place]
         elif passes := blocks[-1].own("proxy_pass"):
             self._forward(draft, passes[0], place)
         else:
-            self._replace_own_content(draft, blocks[-1], is_rewritten=bool(place.rewrite))
+            self._replace_own_content(draft, blocks[-1])
         for rule in by_address if any(use.status for use in draft.uses) else ():
             text = "nginx charges a request to the limits before it denies it; a rule charges none."
             self._report.note(rule.source, text)
@@ -122,12 +133,10 @@ class RouteTranslator:
                 self._report.note(try_files, "dripgate looks for no files, so all is forwarded.")
         return []
 
-    def _replace_own_content(self, draft: Draft, block: Directive, is_rewritten: bool) -> None:
+    def _replace_own_content(self, draft: Draft, block: Directive) -> None:
         if self._fallback_url:
             draft.answer = {"upstream": self._fallback_url}
             draft.comments.append("nginx serves this itself.")
-        elif is_rewritten:
-            draft.answer = {"respond": {"status": 502}}
         elif block.name == "server" and block.own("location") and not block.setting("root"):
             draft.answer = {"respond": {"status": 404}}
             draft.comments = ["No location matches."]
