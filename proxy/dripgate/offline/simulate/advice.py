@@ -178,15 +178,12 @@ class Advisor:
         store, schedule = private_store([spec]), Schedule([spec])
         delay_queue = DelayQueue(SlotLines(schedule, is_polling=False))
         limiter = Limiter(Policy((), {}, {}, max_delayed=UNLIMITED), store, delay_queue)
-        receipts: list[Receipt] = []
+        # Those that have had their turn at a concurrency slot, or have given up on it.
+        waited: list[Receipt] = []
 
-        def conclude(ticket: Ticket, service_ms: int, settled: int | None) -> None:
-            schedule.add(ticket, service_ms, None if settled is None else {spec.name: settled})
-            # A refusal by a full table does not show what the client needs.
-            if ticket.refusal == "unavailable" and value == UNLIMITED:
-                self.was_full = True
-            else:
-                receipts.append(ticket.receipts[0])
+        def end_wait(ticket: Ticket, service_ms: int) -> None:
+            schedule.add(ticket, service_ms, None)
+            waited.append(ticket.receipts[0])
 
         for batch in self._spooled():
             for time_ms, service_ms, index, key, taken, settled in batch:
@@ -194,14 +191,19 @@ class Advisor:
                 charge = Charge(spec, key, rules[index], taken, False, settled is not None)
                 ticket = limiter.check_charges([charge], time_ms)
                 if ticket.is_pending:
-                    ticket.on_decided = partial(conclude, ticket, service_ms, settled)
+                    ticket.on_decided = partial(end_wait, ticket, service_ms)
+                    continue
+                schedule.add(ticket, service_ms, None if settled is None else {spec.name: settled})
+                # A refusal by a full table does not show what the client needs.
+                if ticket.refusal == "unavailable" and value == UNLIMITED:
+                    self.was_full = True
                 else:
-                    conclude(ticket, service_ms, settled)
-            yield from receipts
-            receipts.clear()
+                    yield ticket.receipts[0]
+            yield from waited
+            waited.clear()
             on_batch()
         schedule.run_to_end()
-        yield from receipts
+        yield from waited
         self.was_full |= bool(store.zones[spec.name].keys.evictions)
 
     def _spooled(self) -> Iterator[list[Row]]:
