@@ -87,6 +87,14 @@ def test_an_empty_rotated_file_is_an_error_only_if_all_are(simulator, empty):
         simulator.run((empty, empty))
 
 
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_line_may_be_just_as_long_as_the_limit(simulator, extra):
+    padding = "a" * (MAX_LINE_LENGTH - len(combined(trailer="").rstrip()) + extra)
+    log = [combined(), combined(request=f"GET /{padding} HTTP/1.1", trailer=""), combined()]
+    lines = simulator.summary(log)["lines"]
+    assert (lines["readable"], lines["unreadable"]) == (3 - extra, extra)
+
+
 def test_a_missing_log_exits_1_with_one_line(simulator, tmp_path):
     done = simulator.spawn((), tmp_path / "absent")
     assert (done.returncode, done.stdout) == (1, b"")

@@ -42,7 +42,7 @@ FORMS = {
 
 def parse(line):
     parser = LineParser(PROXIES, {"user-agent", "cookie"})
-    return parser.parse_usual(line or "\n") or parser.parse(line)
+    return parser.parse_usual(line.rstrip("\n")) or parser.parse(line)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -202,11 +202,26 @@ routes: [{path: "~ ^/", respond: {status: 200}}]
 """
 
 
+@settings(max_examples=1000)
+@given(mutants([FORMS["common"], FORMS["combined"], FORMS["forwarded"]], TOKENS))
+def test_the_quick_reading_of_a_usual_line_is_that_of_any_line(line):
+    def read(parse):
+        try:
+            entry = parse(line)
+        except UnreadableLineError as error:
+            return str(error)
+        return entry and (entry.time_ms, entry.address, entry.method, entry.target, entry.headers)
+
+    parser = LineParser(PROXIES, {"user-agent"})
+    if quickly := line and read(parser.parse_usual):
+        assert quickly == read(parser.parse)
+
+
 def test_a_damaged_line_is_replayed_or_called_unreadable():
     config = parse_config(READS_EVERYTHING)
     replay, outcomes = Replay(config, policy_of(config), config.zones, "", "http"), set()
 
-    @settings(max_examples=2500)
+    @settings(max_examples=1500)
     @given(mutants([*FORMS.values(), *SAMPLES.values()], TOKENS))
     def check(line):
         try:

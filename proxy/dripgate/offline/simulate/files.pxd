@@ -11,3 +11,6 @@ cdef class Log:
 
     @cython.locals(entry=Entry)
     cdef Entry _entry_of(self, LineParser parser, long long number, str line)
+
+@cython.locals(start=Py_ssize_t, end=Py_ssize_t)
+cdef list _split_lines(str text)

@@ -4,7 +4,6 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from dripgate.errors import OperatorError
 from dripgate.offline.simulate.entry import Entry, UnreadableLineError
@@ -16,6 +15,7 @@ from dripgate.offline.simulate.wording import counted, describe_bad_line
 from dripgate.printing import printable
 
 BAD_LINES_SHOWN = 5
+BLOCK_LENGTH = 32 * 1024
 # No text starts with this, and one byte is all that a pipe is sure to have ready.
 GZIP_START = b"\x1f"
 
@@ -32,16 +32,12 @@ class Log:
     def entries(self, parser: LineParser) -> Iterator[Entry]:
         number = 0
         try:
-            read_line = partial(self._text().readline, MAX_LINE_LENGTH)
-            while line := read_line():
-                number += 1
-                if len(line) == MAX_LINE_LENGTH and line[-1] != "\n":
-                    while read_line()[-1:] not in ("\n", ""):
-                        pass
-                    self._note_unreadable(parser, number, line, TOO_LONG)
-                elif (entry := self._entry_of(parser, number, line)) is not None:
-                    self.readable += 1
-                    yield entry
+            for lines in _blocks_of_lines(self._text()):
+                for line in lines:
+                    number += 1
+                    if (entry := self._entry_of(parser, number, line)) is not None:
+                        self.readable += 1
+                        yield entry
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             fault = "is cut short" if isinstance(error, EOFError) else "is damaged"
             raise OperatorError(
@@ -55,6 +51,8 @@ class Log:
 
     def _entry_of(self, parser: LineParser, number: int, line: str) -> Entry | None:
         try:
+            if len(line) > MAX_LINE_LENGTH:
+                raise UnreadableLineError(TOO_LONG)
             if (entry := parser.parse_usual(line)) is not None:
                 return entry
             line = self._unwrapper.unwrap(line)
@@ -92,6 +90,28 @@ class Log:
                 *(f"  {describe_bad_line(line)}" for line in self.bad_lines),
             ]
         )
+
+
+def _blocks_of_lines(text: io.TextIOWrapper) -> Iterator[list[str]]:
+    """Yields lines without their ends, which is faster than `readline`. A long one is cut."""
+    start = ""
+    while block := text.read(BLOCK_LENGTH):
+        lines = _split_lines(block)
+        lines[0] = (start + lines[0])[: MAX_LINE_LENGTH + 1]
+        start = lines.pop()
+        yield lines
+    if start:
+        yield [start]
+
+
+def _split_lines(text: str) -> list[str]:
+    """Like `text.split("\\n")`, which is slower, as it compares one character at a time."""
+    lines, start = [], 0
+    while (end := text.find("\n", start)) >= 0:
+        lines.append(text[start:end])
+        start = end + 1
+    lines.append(text[start:])
+    return lines
 
 
 def why_no_requests(logs: Sequence[Log]) -> str:

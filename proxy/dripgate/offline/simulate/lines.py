@@ -23,8 +23,9 @@ from dripgate.offline.simulate.formats.values import (
 from dripgate.offline.simulate.formats.wrappers import with_each_prefix, without_prefixes
 
 _TARGET = r'[^ "\\]++(?:\\.[^ "\\]*+)*+'
+STAMP = re.compile(r"\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4}", re.ASCII)
 COMMON = re.compile(
-    r"\s*+(\S++) (\S++) .*?\[(\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [+-]\d{4})\] "
+    rf"\s*+(\S++) (\S++) .*?\[({STAMP.pattern})\] "
     rf'"(?:([A-Z_-]++) ({_TARGET})(?: HTTP/\d(?:\.\d)?)?|{QUOTED})" \d{{3}} [\d-]',
     re.ASCII,
 )
@@ -34,7 +35,10 @@ TRAILING_VARIABLES = tuple(map(header_variable, TRAILING_HEADERS))
 TRAILER = re.compile(rf'\d* "({QUOTED})" "({QUOTED})"(?: "({QUOTED})")?')
 # No size is as long as this. What Traefik and ingress-nginx add after the size is longer.
 LONGEST_SIZE = 16
-_match_common = COMMON.match
+# Most lines of `COMMON`. It is faster, since `re` is quickest at "all but a space".
+_match_usual = re.compile(
+    r'([^ ]++) - [^ ]++ \[(.{26})\] "([A-Z]++) ([^ ]++) HTTP/[0-9]\.[0-9]" [0-9]{3} [0-9-]'
+).match
 
 
 class LineParser:
@@ -59,18 +63,22 @@ class LineParser:
             self.logged_fields, proxies, wanted_headers, answers, keeps_denials, claim_fields
         )
         self.unseen_headers = self._records.unseen_headers
+        # The latest time of a common line, which the next one mostly has too.
+        self._stamp, self._time_ms = "", 0
 
     def parse_usual(self, line: str) -> Entry | None:
-        """Reads a common or combined line that starts with an address, and declines any other.
+        """Reads a plain common or combined line, as `parse` would, and declines any other.
 
-        Such a line has no wrapper and no other format, so it needs none of the work of `parse`.
+        Such a line has no wrapper, no escape in its target and no other format.
         """
-        if self.log_format is not None or line[0] == "{" or not (found := _match_common(line)):
+        if self.log_format is not None or not (found := _match_usual(line)):
             return None
-        client, second_word, stamp, method, target = found.groups("")
-        if second_word != "-" or (address := address_or_none(client)) is None:
+        client, stamp, method, target = found.groups()
+        if '"' in target or "\\" in target or (address := address_or_none(client)) is None:
             return None
-        if line[-2] != '"' and len(line) - found.end() > LONGEST_SIZE:
+        if line[-1] != '"' and len(line) - found.end() > LONGEST_SIZE:
+            return None
+        if stamp != self._stamp and not STAMP.fullmatch(stamp):
             return None
         return self._common_entry(found, address, stamp, method, target)
 
@@ -86,7 +94,7 @@ class LineParser:
             return self._records.entry_of(record)
         if is_message(line) or not line.strip():
             return None
-        if found := _match_common(line):
+        if found := COMMON.match(line):
             return self._parse_common(found)
         raise UnreadableLineError("it is not in a known format")
 
@@ -111,7 +119,7 @@ class LineParser:
         if not (address := address_or_none(client)):
             authority, address = _named_client(found.string[: found.start(3) - 1].split())
             self.logged_fields.add(HOST_NAMES)
-        entry = self._common_entry(found, address, stamp, method, target)
+        entry = self._common_entry(found, address, stamp, method, without_backslashes(target))
         if authority:
             entry.authority = authority
             self.logged_fields.add("host")
@@ -120,9 +128,9 @@ class LineParser:
     def _common_entry(
         self, found: re.Match[str], address: Address, stamp: str, method: str, target: str
     ) -> Entry:
-        if "\\" in target:
-            target = without_backslashes(target)
-        entry = Entry(parse_time(stamp)[0], True, address, method, "", target)
+        if stamp != self._stamp:
+            self._time_ms, self._stamp = parse_time(stamp).unix_ms, stamp
+        entry = Entry(self._time_ms, True, address, method, "", target)
         self.logged_fields.add("request_method")
         if self._reads_trailer and (trailer := TRAILER.match(found.string, found.end())):
             self._add_headers(entry, trailer.groups())

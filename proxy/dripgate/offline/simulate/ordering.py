@@ -4,7 +4,7 @@ The window is counted in lines and not in time, so that it bounds memory however
 """
 
 import heapq
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from operator import attrgetter
@@ -32,11 +32,12 @@ class Ordering:
         """
         entries = logs[0] if len(logs) == 1 else heapq.merge(*logs, key=_time_of)
         step_lines = max(1, self._window_lines // 5)
-        held = list(islice(entries, self._window_lines))
+        held = sorted(islice(entries, self._window_lines), key=_time_of)
         reached_ms = 0
         while fresh := list(islice(entries, step_lines)):
-            held += fresh
-            held.sort(key=_time_of)
+            # Lines are mostly in order, so few of those that are held need sorting again.
+            start = bisect_right(held, min(map(_time_of, fresh)), key=_time_of)
+            held[start:] = sorted(held[start:] + fresh, key=_time_of)
             late = bisect_left(held, reached_ms, key=_time_of)
             self.late += late
             due = held[late : len(fresh)]
@@ -44,7 +45,6 @@ class Ordering:
             if due:
                 reached_ms = due[-1].time_ms
                 yield from due
-        held.sort(key=_time_of)
         yield from held
 
 

@@ -49,8 +49,7 @@ class Unwrapper:
     def unwrap(self, line: str) -> str:
         """Returns a line that is not wrapped as it is, and nothing for a part of one."""
         if found := CRI.match(line):
-            text, is_part = line[found.end() :], found[2] == "P"
-            return self._join(found[1], text.removesuffix("\n") if is_part else text, is_part)
+            return self._join(found[1], line[found.end() :], is_part=found[2] == "P")
         if '"log"' in line and '"stream"' in line and (record := _docker_record(line)):
             stream, text = record
             # Log shippers drop the newline of a whole line too.
