@@ -35,6 +35,7 @@ FORMS = {
     "east": '192.0.2.1 - - [02/Mar/2026:14:45:00 +0545] "GET /a?b HTTP/1.1" 200 5',
     "json": json_line(uri="/a?b"),
     "indented json": " " + json_line(uri="/a?b", headers={"A": ["1", "2"]}, duration_ms=5),
+    "other fields": json_line(uri="/a?b", request={"id": 1}, client_ip="x", path="/c"),
     "iso time": json_line(uri="/a?b", time="2026-03-02T10:00:00+01:00"),
     "quoted numbers": json_line(uri="/a?b", time=f"{START_S}.000", duration_ms=""),
 }

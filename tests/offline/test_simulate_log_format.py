@@ -1,6 +1,7 @@
 """`--log-format`, which takes nginx's `log_format`."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,8 @@ VALUES = {
     "is_args": "?",
     "args": "b",
     "scheme": "https",
+    "target": "backend",
+    "start_time": "soon",
     "host": "shop.example",
     "status": "201",
     "http_user_agent": "probe/1 (a, b) c",
@@ -76,6 +79,7 @@ def test_the_format_is_taken_as_people_paste_it(pasted):
         "$time_iso8601 $remote_addr $request $status $upstream_addr ${request_time}s",
         "$remote_addr | $time_local | $request | $http_user_agent | $request_time",
         "$msec\t$remote_addr:$remote_port\t$request_method\t$uri$is_args$args\t$request_time",
+        "$remote_addr $msec $target $start_time $request_method $uri $args $request_time",
         "$remote_addr,$host,$msec,$request_method,$uri,$args,$request_time",
         "$remote_addr $msec $request_method $scheme://$host$request_uri $request_time",
         "$remote_addr $remote_user [$time_local] $http_x_forwarded_for $request $request_time",
@@ -128,6 +132,16 @@ def test_its_variables_inform_the_replay(simulator, logged, values, zone):
     log = [written(template, **{logged: value}) + "\n" for value in values]
     outcomes = simulator.outcomes(log, "--log-format", template, config=config)
     assert outcomes == ["PASSED", "PASSED", "REJECTED"]
+
+
+def test_the_formats_in_the_manual_are_read():
+    page = (Path(__file__).parents[2] / "docs/replay-logs.md").read_text()
+    (template,) = re.findall(r"--log-format '(.*)'", page)
+    assert_is_the_request(parse(template, written(template)))
+    (directive,) = re.findall(r"```nginx\n(.*?)```", page, re.DOTALL)
+    line = written("".join(re.findall("'(.*)'", directive)), http_x_tenant="a")
+    for entry in (parse(directive, line), LineParser(None, set()).parse(line)):
+        assert_is_the_request(entry)
 
 
 def test_a_decoded_path_is_not_decoded_again_and_has_no_arguments(simulator):

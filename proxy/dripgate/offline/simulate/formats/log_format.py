@@ -16,6 +16,10 @@ PIECE = re.compile(
 DOUBLE_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"\s*+(?:;|\Z)|"(?:[^"\\]|\\.)*+" *+\r?\n')
 ESCAPE = re.compile(r"""\\([\\'"tnr])""")
 CONTROLS = {"t": "\t", "n": "\n", "r": "\r"}
+# Names that mean something to a record, and not to nginx. A site may `set` them to anything.
+OWN_VARIABLE = re.compile(
+    r"\$(\{)?(?:target|headers|(?:start|end)_time|duration_[mn]s|limit_status|deny)\b(?(1)\})"
+)
 NEEDED = {
     TIMES: "time: it needs $time_local, $time_iso8601 or $msec",
     CLIENTS: "client: write $remote_addr in place of the variable that has the client's address",
@@ -41,7 +45,7 @@ def compile_log_format(text: str) -> TextFormat:
     if "\n" in template:
         raise LogFormatError("it has a line break outside quotes, or writes several lines")
     try:
-        form = TextFormat(template, unescape=ESCAPINGS[escaping])
+        form = TextFormat(OWN_VARIABLE.sub("${_}", template), unescape=ESCAPINGS[escaping])
     except AmbiguousFormatError as error:
         raise LogFormatError(f"it is ambiguous: {error}") from None
     for variables, need in NEEDED.items():

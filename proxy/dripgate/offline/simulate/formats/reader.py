@@ -23,7 +23,7 @@ from dripgate.offline.simulate.entry import (
     header_variable,
 )
 from dripgate.offline.simulate.formats.headers import as_list, headers_of
-from dripgate.offline.simulate.formats.records import EMPTY, REQUESTS, TIMES, Record
+from dripgate.offline.simulate.formats.records import EMPTY, Record
 from dripgate.offline.simulate.formats.values import (
     DATE_AND_TIME,
     LATEST_S,
@@ -90,27 +90,21 @@ class RecordReader:
 
     def _times(self, record: Record, facts: set[str]) -> tuple[int, bool, float]:
         """Returns the arrival, whether that is only known to a second, and the duration."""
-        times = {
-            variable: self._time(record, variable, facts)
-            for variable in TIMES
-            if record.values.get(variable) not in EMPTY
-        }
-        if not times:
-            raise UnreadableLineError("it has no time")
-        durations = (record.duration_ms(variable, *unit) for variable, unit in DURATIONS.items())
-        duration_ms = next((each for each in durations if each is not None), None)
-        if len(times) == len(TIMES):
-            duration_ms = max(0, times["end_time"][0] - times["start_time"][0])
-        if duration_ms is None:
-            duration_ms = 0
+        duration_ms = _duration_ms(record)
+        has_end = record.values.get("end_time") not in EMPTY
+        if record.values.get("start_time") not in EMPTY:
+            time_ms, is_whole_second = self._time(record, "start_time", facts)
+            if has_end:
+                duration_ms = max(0, self._time(record, "end_time", facts)[0] - time_ms)
+        elif has_end:
+            end_ms, is_whole_second = self._time(record, "end_time", facts)
+            # If it ended anywhere in that second, this is its likeliest second of arrival.
+            time_ms = max(0, end_ms - int(round(duration_ms or 0, -3 if is_whole_second else 0)))
         else:
+            raise UnreadableLineError("it has no time")
+        if duration_ms is not None:
             facts.add(DURATION)
-        if "start_time" in times:
-            return *times["start_time"], duration_ms
-        end_ms, is_whole_second = times["end_time"]
-        # The request ended anywhere in that second, so this is its likeliest second of arrival.
-        taken_ms = round(duration_ms, -3 if is_whole_second else 0)
-        return max(0, end_ms - int(taken_ms)), is_whole_second, duration_ms
+        return time_ms, is_whole_second, duration_ms or 0
 
     def _time(self, record: Record, variable: str, facts: set[str]) -> tuple[int, bool]:
         value = record.values[variable]
@@ -168,22 +162,34 @@ class RecordReader:
             entry.headers = [*entry.headers, (DENIED_BY, rule)]
 
 
+def _duration_ms(record: Record) -> float | None:
+    for variable, (unit, unit_ms) in DURATIONS.items():
+        if variable in record.values:
+            return record.duration_ms(variable, unit, unit_ms)
+    return None
+
+
 def _request(record: Record, facts: set[str]) -> tuple[str, str]:
     """Returns the method and the target, which is empty if the request was malformed."""
     values, method = record.values, record.text("request_method")
-    variable = next((each for each in REQUESTS if values.get(each) is not None), None)
-    if variable is None:
-        raise UnreadableLineError("it has no uri")
-    target = record.text(variable)
-    if isinstance(request := values.get("request"), str):
-        found = REQUEST_LINE.fullmatch(request)
-        method = method or (found and found[1]) or ""
-        if variable == "request":
-            target = found[2] if found else ""
-    if variable == "decoded_path":
-        target = quote(target, errors="replace")
+    request = values.get("request")
+    line = REQUEST_LINE.fullmatch(request) if isinstance(request, str) else None
+    if line and not method:
+        method = line[1]
+    if values.get("request_uri") is not None:
+        target = record.text("request_uri")
+    elif line:
+        target = line[2]
+    elif values.get("target") is not None:
+        target = record.text("target")
+    elif "decoded_path" in values:
+        target = quote(record.text("decoded_path"), errors="replace")
         if "args" not in values:
             facts.add(NO_QUERY)
+    elif isinstance(request, str):
+        target = ""
+    else:
+        raise UnreadableLineError("it has no uri")
     if target and "?" not in target and (args := record.text("args")):
         target += "?" + args
     if method:

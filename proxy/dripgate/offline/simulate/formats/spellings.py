@@ -25,18 +25,16 @@ class JsonFormat:
     # For the variables that a line leaves out, or gives as null.
     defaults: Mapping[str, str] = field(default_factory=dict)
 
-    def fits(self, fields: Mapping[str, Any]) -> bool:
-        return all(mark in fields for mark in self.marks.split())
 
-    def record_of(self, fields: dict[str, Any]) -> Record:
-        keys = tuple(fields)
-        find = _remembered_names if len(keys) <= MOST_REMEMBERED_FIELDS else _names
-        names = find(self, keys)
-        values = {variable: fields[name] for variable, name in names.items()}
-        for variable, value in self.defaults.items():
-            if values.get(variable) is None:
-                values[variable] = value
-        return Record(self.traits, values, names, fields)
+def record_in(forms: tuple[JsonFormat, ...], fields: dict[str, Any]) -> Record:
+    """Reads a line in the first of the formats whose marks it has. The last must have none."""
+    keys = tuple(fields)
+    form, names = (_remembered if len(keys) <= MOST_REMEMBERED_FIELDS else _layout)(forms, keys)
+    values = {variable: fields[name] for variable, name in names.items()}
+    for variable, value in form.defaults.items():
+        if values.get(variable) is None:
+            values[variable] = value
+    return Record(form.traits, values, names, fields)
 
 
 def with_members_of(name: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -47,8 +45,11 @@ def with_members_of(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {f"{name}.{key}": value for key, value in members.items()}
 
 
-def _names(form: JsonFormat, keys: tuple[str, ...]) -> dict[str, str]:
-    """Returns the field for each variable that a line with these fields has."""
+def _layout(
+    forms: tuple[JsonFormat, ...], keys: tuple[str, ...]
+) -> tuple[JsonFormat, dict[str, str]]:
+    """Returns the format of a line with these fields, and the field of each variable."""
+    form = next(each for each in forms if set(each.marks.split()).issubset(keys))
     names = {}
     for key in keys:
         if form.header_fields and (found := re.fullmatch(form.header_fields, key, re.ASCII)):
@@ -56,7 +57,7 @@ def _names(form: JsonFormat, keys: tuple[str, ...]) -> dict[str, str]:
     for variable, spellings in form.spellings.items():
         if name := next((each for each in spellings.split() if each in keys), None):
             names[variable] = name
-    return names
+    return form, names
 
 
-_remembered_names = lru_cache(maxsize=64)(_names)
+_remembered = lru_cache(maxsize=64)(_layout)

@@ -9,7 +9,7 @@ from typing import Any
 
 from dripgate.offline.simulate.entry import UnreadableLineError
 from dripgate.offline.simulate.formats.records import Record, Traits
-from dripgate.offline.simulate.formats.spellings import JsonFormat, with_members_of
+from dripgate.offline.simulate.formats.spellings import JsonFormat, record_in, with_members_of
 from dripgate.offline.simulate.formats.templates import TextFormat
 from dripgate.offline.simulate.formats.values import ISO_TIME, LOCAL_TIME, without_hashes
 
@@ -132,6 +132,7 @@ JSON_FORMATS = {
         header_fields=r"http_(\w+)|cookie_\w+",
     ),
 }
+_JSON_FORMATS = tuple(JSON_FORMATS.values())
 # Caddy's console encoding has the time, in UTC, and the logger before the other fields.
 CADDY_CONSOLE = re.compile(r"([^\t]++)\t[^\t]++\thttp\.log\.access[^\t]*+\t[^\t]++\t(?=\{)")
 CADDY_OTHER_LOGGERS = ("http.log.error", "http.handlers", "http.matchers", "admin")
@@ -189,4 +190,4 @@ def _fields_of(text: str) -> dict[str, Any]:
 
 def _record_of(fields: dict[str, Any]) -> Record:
     fields = with_members_of("request.headers", with_members_of("request", fields))
-    return next(form for form in JSON_FORMATS.values() if form.fits(fields)).record_of(fields)
+    return record_in(_JSON_FORMATS, fields)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -54,10 +53,11 @@ def parse_time(text: str) -> Time:
 
 def parse_number(value: Any) -> float | None:
     """Reads a time or a duration, also from text, as nginx's formats usually quote values."""
-    with suppress(TypeError, ValueError, OverflowError):
-        if not isinstance(value, bool) and (number := float(value)) >= 0:
-            return number
-    return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if number >= 0 and not isinstance(value, bool) else None
 
 
 address_or_none = lru_cache(maxsize=1 << 15)(parse_address)

@@ -28,7 +28,7 @@ _PREFIX = re.compile("".join(f"({each})?+" for each in PREFIXES.values()), re.AS
 
 
 def without_prefixes(line: str) -> str:
-    return _PREFIX.sub("", line, count=1)
+    return line if line.startswith("{") else _PREFIX.sub("", line, count=1)
 
 
 def with_each_prefix(line: str) -> list[str]:
