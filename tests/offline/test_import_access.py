@@ -21,6 +21,7 @@ from tests.support.importing import BACKEND, PASS, ZONE
         "if ($arg_a) { fastcgi_pass a:1; }",
         'if ($remote_user != "hunter2") { return 401; }',
         "if ($http_a = $http_b) { return 401; }",
+        "if ($cookie_a-b) { return 401; }",
         "if (-f /run/maintenance) { return 503; }",
         "if ($arg_old) { return 302 /new; }",
         "rewrite ^/a/(.*) /$1 break;",
@@ -147,6 +148,11 @@ def test_rules_that_every_route_starts_with_are_written_once(convert):
     assert result.settings["deny"] == [{"unless": {"$http_a": ["", "0"]}, "status": 444}]
     assert "deny" not in result.route("/")
     assert result.route("/b")["deny"] == [{"when": {"$remote_addr": ["192.0.2.1"]}}]
+
+
+def test_a_maps_literal_may_be_yamls_merge_key(convert):
+    result = convert(f"map $http_a $a {{ << 1; }} if ($a) {{ return 403; }} {PASS}")
+    assert result.settings["maps"]["a"]["values"] == {r"~*^<<\z": "1"}
 
 
 def test_a_long_list_is_one_map_for_all_its_routes(convert):

@@ -26,6 +26,7 @@ def in_front_of(url):
         ({**IN_FRONT, "decide": True}, "exactly one of"),
         ({"decide": True}, "--decide needs --limits-only"),
         (in_front_of("127.0.0.1:81"), "nginx has other servers on port 81"),
+        (in_front_of("a:1"), "nginx has a backend on port 1"),
     ],
 )
 def test_wrong_options_get_a_message(convert, options, message):
@@ -81,9 +82,12 @@ def test_a_route_gets_the_limits_of_where_nginx_surely_leads_it(convert, text, p
     ],
 )
 def test_any_other_way_to_another_locations_limits_is_reported(convert, form, text, name):
-    assert f"site.conf:2: {name}: it can lead" in convert(f"{ZONE} {PHP}\n{text}", **form).notes
-    same_everywhere = f"{ZONE} limit_req zone=z; {PHP}\n{text}"
-    assert "it can lead" not in convert(same_everywhere, **form).notes
+    result = convert(f"{ZONE} {PHP}\n{text}", **form)
+    assert f"site.conf:2: {name}: it can lead" in result.notes
+    assert not deletes_a_limit(result)
+    same_everywhere = convert(f"{ZONE} limit_req zone=z; {PHP}\n{text}", **form)
+    assert "it can lead" not in same_everywhere.notes
+    assert deletes_a_limit(same_everywhere)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +100,8 @@ def test_any_other_way_to_another_locations_limits_is_reported(convert, form, te
         (DECIDING, "auth_basic a;", "auth_basic: nginx refuses a wrong password before"),
         (DECIDING, "limit_conn c 1;", "limit_conn: a check cannot tell"),
         (IN_FRONT, "error_page 503 /a;", "error_page: dripgate's refusals do not get"),
+        (IN_FRONT, "if ($server_port = 80) { }", "if: $server_port now comes from dripgate"),
+        (IN_FRONT, "set $a ${realip_remote_addr};", "set: $realip_remote_addr now comes"),
         (IN_FRONT, "return 444;", "return: when nginx closes the connection"),
         (IN_FRONT, "if ($a) { return 403; }", "return: nginx answered these requests before"),
     ],
@@ -143,13 +149,13 @@ def test_dripgate_and_nginx_never_share_a_port(convert, url, ours, nginxs, trust
 
 def test_in_front_dripgate_takes_over_tls_and_says_what_that_changes(convert):
     trustme.CA().issue_cert("a.test").private_key_and_cert_chain_pem.write_to_path("a.pem")
-    site = "listen 443 ssl; ssl_certificate a.pem; ssl_certificate_key a.pem; ssl_verify_client on;"
+    site = "listen 443 ssl; ssl_certificate a.pem; ssl_certificate_key a.pem; ssl_ciphers a;"
     plain, secure = (
         convert(site, **in_front_of(f"{s}://127.0.0.1:8443")) for s in ("http", "https")
     )
     assert secure.config.listen[0].tls.cert == Path("a.pem").absolute()
     assert "listen 127.0.0.1:8443 ssl default_server;" in secure.advice
-    assert "ssl_verify_client: clients now connect to dripgate" in secure.notes
+    assert "ssl_ciphers: clients now connect to dripgate" in secure.notes
     assert ("$scheme" in plain.notes, "$scheme" in secure.notes) == (True, False)
 
 
@@ -157,6 +163,67 @@ def test_a_server_that_clients_still_reach_directly_keeps_its_limits(convert):
     site = f"""{ZONE} server {{ listen 80; listen 81;\n{PHP} }}
         server {{ listen 80; server_name b;\n{PHP} }}"""
     assert re.findall(r"(\d+): limit_req\n", convert(site, **IN_FRONT).advice) == ["4"]
+
+
+@pytest.mark.parametrize("value", ["on", "optional"])
+def test_dripgate_does_not_stand_in_front_of_a_check_of_certificates(convert, value):
+    site = f"ssl_verify_client {value}; {PASS}"
+    with pytest.raises(NginxError, match=r"ssl_verify_client: .* use --decide"):
+        convert(site, **IN_FRONT)
+    assert convert(site, **DECIDING).advice
+
+
+def test_a_server_that_stays_keeps_what_is_deleted_from_a_shared_file(convert):
+    Path("cdn").write_text("set_real_ip_from 10.0.0.0/8;")
+    site = f"{ZONE} server {{ include cdn; {PHP} }}\nserver {{ listen 127.0.0.1:80; include cdn; }}"
+    result = convert(site, **IN_FRONT)
+    assert re.search(r"Copy .* server at site.conf:2,[^:]*:\s+cdn:1: set_real_ip", result.advice)
+    assert "site.conf:2: listen: nginx and dripgate may not both get this port" in result.notes
+
+
+def deletes_a_limit(result):
+    return "since dripgate now applies the limits" in result.advice
+
+
+@BOTH_FORMS
+@pytest.mark.parametrize(
+    ("text", "carried"),
+    [
+        ("limit_req zone=elsewhere; location / { }", 0),
+        ("server { limit_req zone=elsewhere; }", 0),
+        ("limit_req_zone $remote_user zone=y:1m rate=1r/s; server { limit_req zone=y; }", 0),
+        (f"merge_slashes off; {PHP}", 1),
+        (f"server {{ }} server {{ server_name a ~^b; {PHP} }}", 1),
+        (f'server {{ server_name a; }} server {{ server_name b ""; {PHP} }}', 1),
+        (r'limit_req zone=z; location ~ "\p{L}" { }', 1),
+        (f"{PHP} location / {{ if ($a) {{ rewrite ^ /a.php last; }} rewrite ^ /b last; }}", 1),
+    ],
+)
+def test_no_step_deletes_a_limit_that_dripgate_may_miss(convert, form, text, carried):
+    result = convert(f"{ZONE} {text}", **form)
+    assert not deletes_a_limit(result)
+    assert result.summary.endswith(f"1 found, {carried} carried over.")
+    assert any(result.limits_by_path().values()) == bool(carried)
+    assert ": limit_req: " in result.notes
+
+
+@pytest.mark.parametrize(
+    ("key", "burst", "why"),
+    [
+        ("$host", "burst=30", "beyond the 30s of a check"),
+        ("$host", "burst=30 delay=1", ""),
+        ("$host", "burst=30 nodelay", ""),
+        ("$http_x_real_ip", "", "reads $http_x_real_ip, which a check replaces"),
+        ("$large", "", "reads $http_content_length"),
+    ],
+)
+def test_a_limit_that_a_check_cannot_apply_stays_in_nginx(convert, key, burst, why):
+    site = f"""map $content_length $large {{ ~.... 1; }}
+        limit_req_zone {key} zone=z:1m rate=1r/s; limit_req zone=z {burst}; {PASS}"""
+    result = convert(site, **DECIDING)
+    assert why in result.notes
+    assert (deletes_a_limit(result), "1 carried" in result.summary) == (not why, not why)
+    assert deletes_a_limit(convert(site, **IN_FRONT))
 
 
 def test_the_deciding_port_is_none_that_nginx_uses(convert):

@@ -33,6 +33,7 @@ def test_an_unknown_variable_is_reported_and_its_zone_still_limits(convert, maps
     assert re.search(r"site.conf:2: limit_req_zone: .*\$who.* by address", result.notes)
     assert [key.text for key in result.config.zones["z"].key] == ["$remote_addr"]
     assert "limits: [z]" in result.yaml
+    assert result.summary.endswith("1 found, 0 carried over.")
 
 
 @pytest.mark.parametrize(

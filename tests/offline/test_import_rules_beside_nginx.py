@@ -51,6 +51,27 @@ async def test_each_family_of_addresses_has_its_own_ranges(both):
         await agree(proxies, *zip(asked, statuses, strict=True))
 
 
+async def test_odd_addresses_are_read_as_nginx_reads_them(both):
+    proxies = await both("""
+        geo $http_a $outside { 0.0.0.0/0 1; 010.0.0.0/8 0; ::ffff:192.0.2.1 0; }
+        server {
+            LISTEN;
+            location /geo { if ($outside) { return 403; } PASS; }
+            location /mapped { allow ::ffff:127.0.0.1; deny all; PASS; }
+            location /zeros { deny 127.000.000.001; PASS; }
+        }""")
+    values = {"10.0.0.1": 200, "2001:db8::1": 200, "192.0.2.1": 403, "unknown": 403}
+    await agree(proxies, *((request("/geo", {"A": a}), status) for a, status in values.items()))
+    await agree(proxies, *((request(path), 403) for path in ("/geo", "/mapped", "/zeros")))
+
+
+async def test_a_request_without_a_host_is_still_denied(both):
+    proxies = await both("""
+        server { LISTEN; server_name example.com; location / { PASS; } }
+        server { LISTEN; server_name old.test ""; return 403; }""")
+    await agree(proxies, (b"GET / HTTP/1.0\r\n\r\n", 403), (request(headers={"Host": "a"}), 200))
+
+
 async def test_under_satisfy_any_only_an_allowed_address_needs_no_password(both):
     nginx, dripgate = proxies = await both("""
         auth_basic staff; auth_basic_user_file site.conf;

@@ -78,13 +78,15 @@ def changed_as_advised(text, advice):
             for at, _ in places:
                 kept[at] = ""
         elif title.startswith("Copy"):
-            target = int(re.search(r"start of the \w+ at \S+:(\d+)", title)[1]) - 1
-            added[target] += [original[at] for at, _ in places]
-        elif title.endswith("the http block"):
+            last = start = int(re.search(r"end of the \w+ at \S+:(\d+)", title)[1]) - 1
+            while (so_far := "".join(original[start : last + 2])).count("{") > so_far.count("}"):
+                last += 1
+            added[last] += [original[at] for at, _ in places]
+        elif title.endswith("the end of the http block"):
             in_http.append(lines)
         else:
             assert title.startswith("Add the lines below at the start")
             for at, _ in places:
                 added[at].append(lines)
     changed = (line for own, more in zip(kept, added, strict=True) for line in (own, *more))
-    return "\n".join([*in_http, *changed])
+    return "\n".join([*changed, *in_http])

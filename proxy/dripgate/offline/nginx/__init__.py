@@ -6,8 +6,8 @@ result. The rest depends on the `mode`:
 
 - `full` takes nginx's place. `routes` gives each route its destination (`proxying`, `upstreams`)
   and its deny rules (`access`, `conditions`, `address_lists`).
-- `in_front` and `deciding` keep nginx. They take their routes from `limit_routes`, and print the
-  `changes` that nginx needs.
+- `in_front` and `deciding` keep nginx. They take their routes from `limit_routes`, which follows
+  nginx's `redirects`, and print the `changes` that nginx needs.
 
 Nothing is guessed, and nothing is lost in silence: see `report` and `leftovers`. A check that
 cannot be carried over closes its route.

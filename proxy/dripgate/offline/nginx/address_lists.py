@@ -8,9 +8,9 @@ an earlier range covers are dropped.
 from dataclasses import dataclass
 from functools import cache
 
-from dripgate.config.addresses import parse_network
 from dripgate.engine.address import Network
 from dripgate.offline.nginx.conditions import EVERYBODY, Condition
+from dripgate.offline.nginx.ranges import NEVER_MATCHES, is_mapped, parse_range
 from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, Settings
 from dripgate.offline.nginx.variables import VariableTranslator
@@ -68,7 +68,10 @@ class AddressLists:
                 break
             if entry.args[0] == "unix:":
                 continue
-            network = entry.parsed(entry.args[0], parse_network)
+            if entry.name == "allow" and is_mapped(entry.args[0]):
+                self._report.note(entry, NEVER_MATCHES)
+                continue
+            network = entry.parsed(entry.args[0], parse_range)
             wider = (network.supernet(new_prefix=n) for n in lengths if n <= network.prefixlen)
             if not any(each in verdicts for each in wider):
                 verdicts[network] = entry.name

@@ -22,6 +22,10 @@ _OF_THE_FIRST_CHECK = {
     "remaining": "X-RateLimit-Remaining",
     "reset": "X-RateLimit-Reset",
 }
+# The check has values of its own in these headers.
+REPLACED_VARIABLES = {
+    f"http_{name}" for name in ("connection", "content_length", "host", "x_real_ip", "x_request_id")
+}
 _USUAL_STATUSES = {400, 401, 402, 403, 404, 444, 503}
 # The check would inherit these from the site.
 _DEFAULTS = {
@@ -30,7 +34,7 @@ _DEFAULTS = {
     "proxy_pass_request_headers": "on",
 }
 _SKIP_REWRITES = """\
-# The server's own if, rewrite and return must not catch the check.
+# The server's own if, rewrite, return and set must not run again for the check.
 if ($uri = /.dripgate) { break; }
 """
 _CHECK = """\
@@ -71,7 +75,7 @@ def server_lines(server: Directive, statuses: set[int]) -> str:
     }
     headers = _OF_A_REFUSAL | _OF_THE_FIRST_CHECK
     parts = [
-        _SKIP_REWRITES if server.own("if", "rewrite", "return") else "",
+        _SKIP_REWRITES if server.own("if", "rewrite", "return", "set") else "",
         "auth_request /.dripgate;\n",
         ERROR_PAGE,
         *(f"auth_request_set $dripgate_{name} {value};\n" for name, value in variables.items()),

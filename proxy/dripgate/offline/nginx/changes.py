@@ -1,10 +1,11 @@
 """The steps that `--limits-only` prints, for the nginx that stays."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from textwrap import fill, indent
 
-from dripgate.offline.nginx.limit_routes import always_returns
+from dripgate.offline.nginx.locations import blocks_in
 from dripgate.offline.nginx.mode import Source
+from dripgate.offline.nginx.redirects import always_returns
 from dripgate.offline.nginx.report import in_file_order
 from dripgate.offline.nginx.tree import Directive, one_line
 
@@ -22,7 +23,7 @@ class Changes:
 
     def copy(self, directives: Iterable[Directive], block: Directive, why: str) -> None:
         if places := _listed(directives):
-            target = one_line(f"the start of the {block.name} at {block.place}")
+            target = one_line(f"the end of the {block.name} at {block.place}")
             self._steps.append((f"Copy these directives to {target}, {why}:", places))
 
     def add(self, lines: str, blocks: Iterable[Directive], why: str) -> None:
@@ -31,7 +32,8 @@ class Changes:
             self._steps.append((title, f"{places}\n{lines}"))
 
     def add_to_http(self, lines: str) -> None:
-        self._steps.append(("Add the lines below to the http block:", lines))
+        # nginx refuses a map that stands before map_hash_bucket_size.
+        self._steps.append(("Add the lines below at the end of the http block:", lines))
 
     def text(self) -> str:
         steps = (
@@ -49,40 +51,40 @@ def _listed(directives: Iterable[Directive]) -> str:
     )
 
 
-def blocks_in(block: Directive) -> Iterator[Directive]:
-    """Yields a server or a location, and the locations in it."""
-    yield block
-    for location in block.own("location"):
-        yield from blocks_in(location)
-
-
 def turn_limits_off(
     source: Source, kinds: tuple[str, ...], is_needed: Callable[[Directive], bool], changes: Changes
 ) -> None:
-    """Deletes nginx's limits, except in the blocks where dripgate cannot take their place.
-
-    Those are the blocks that were not imported, and those for which `is_needed` holds. Each keeps
-    all that is in force in it, and so do the locations inside it, which would otherwise inherit.
-    """
-    carried = source.report.carried
-    keeping: dict[Directive, None] = {}
-    deleted = source.http.own(*kinds)[:]
-    for block in (each for server in source.http.own("server") for each in blocks_in(server)):
-        own = block.own(*kinds)
-        if block.name == "server":
-            is_imported = block in carried
-        else:
-            is_imported = all(each in carried for each in own)
-        if block.parent in keeping or not is_imported or is_needed(block):
-            keeping[block] = None
-        else:
-            deleted += own
-    places = {(each.place, each.name) for each in deleted}
-    for block in (each for each in keeping if not always_returns(each)):
-        find = block.own if block.parent in keeping else block.inherited
-        lost = (each for kind in kinds for each in find(kind) if (each.place, kind) in places)
+    """Deletes nginx's limits, except in the blocks where dripgate cannot take their place."""
+    servers = source.http.own("server")
+    deleted: list[Directive] = []
+    copies: dict[Directive, list[Directive]] = {}
+    for kind in kinds:
+        keeping: dict[Directive, None] = {}
+        for block in (each for server in servers for each in blocks_in(server)):
+            if block.parent in keeping or is_needed(block) or _must_keep(block, kind, source):
+                keeping[block] = None
+            else:
+                deleted += block.own(kind)
+        if any(server not in keeping for server in servers):
+            deleted += source.http.own(kind)
+        places = {each.place for each in deleted if each.name == kind}
+        for block in (each for each in keeping if each.own("location") or not always_returns(each)):
+            in_force = block.own(kind) if block.parent in keeping else block.inherited(kind)
+            copies.setdefault(block, []).extend(each for each in in_force if each.place in places)
+    for block, lost in copies.items():
         changes.copy(lost, block, "where nginx must go on limiting")
     changes.delete(deleted, "since dripgate now applies the limits")
+
+
+def _must_keep(block: Directive, kind: str, source: Source) -> bool:
+    """Returns whether a block was not imported, or has a limit that dripgate may miss.
+
+    It then keeps all its limits of this kind, and so do the locations in it, which would otherwise
+    inherit them.
+    """
+    needed = [block] if block.name == "server" else block.own(kind)
+    is_imported = source.report.carried.issuperset(needed)
+    return not (is_imported and source.report.kept.isdisjoint(block.inherited(kind)))
 
 
 def note_own_refusal_pages(source: Source, blocks: list[Directive], statuses: set[int]) -> None:

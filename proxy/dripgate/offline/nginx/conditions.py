@@ -44,21 +44,21 @@ EVERYBODY = Condition()
 def condition_of(branch: Directive, variables: VariableTranslator) -> Condition:
     """Translates the condition of an `if`. Raises UntranslatableError if no rule can say it."""
     match _words_of(branch):
-        case [subject] if _VARIABLE.fullmatch(subject):
+        case [test, _] if test.startswith(("-", "!-")):
+            raise UntranslatableError("dripgate looks for no files")
+        case [subject, *_] if subject.startswith("$") and not _VARIABLE.fullmatch(subject):
+            raise UntranslatableError("a variable's name has only letters, digits and _")
+        case [subject] if subject.startswith("$"):
             is_negated, variable = True, variables.template(subject)
             patterns = [_exactly(value, variable) for value in _FALSE_VALUES]
-        case [subject, "=" | "!=" as operator, value] if _VARIABLE.fullmatch(subject):
+        case [subject, "=" | "!=" as operator, value] if subject.startswith("$"):
             if "$" in value:
                 raise UntranslatableError("a rule cannot compare two variables")
             is_negated, variable = operator == "!=", variables.template(subject)
             patterns = [_exactly(value, variable)]
-        case [subject, "~" | "~*" | "!~" | "!~*" as operator, source] if _VARIABLE.fullmatch(
-            subject
-        ):
+        case [subject, "~" | "~*" | "!~" | "!~*" as operator, source] if subject.startswith("$"):
             patterns = [regex_pattern(source, ignore_case=operator.endswith("*"))]
             is_negated, variable = operator.startswith("!"), variables.template(subject)
-        case [test, _] if test.startswith(("-", "!-")):
-            raise UntranslatableError("dripgate looks for no files")
         case _:
             raise branch.error("its condition is not one that nginx has")
     return Condition(unless={variable: patterns}) if is_negated else Condition({variable: patterns})

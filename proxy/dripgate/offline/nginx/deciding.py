@@ -4,22 +4,26 @@ The printed changes must never weaken a check of the site's own. So dripgate is 
 that would replace such a check, or would count as passing it, and nginx keeps its limits there.
 """
 
+from dripgate.config.warnings.gateways import WAIT_MS
+from dripgate.limits.units import format_duration
 from dripgate.offline.nginx import auth_request
 from dripgate.offline.nginx.access import checks_in_force, is_off
-from dripgate.offline.nginx.changes import (
-    Changes,
-    blocks_in,
-    note_own_refusal_pages,
-    turn_limits_off,
-)
-from dripgate.offline.nginx.limit_routes import LimitRoutes, always_returns
+from dripgate.offline.nginx.changes import Changes, note_own_refusal_pages, turn_limits_off
+from dripgate.offline.nginx.limit_routes import LimitRoutes
+from dripgate.offline.nginx.locations import blocks_in
 from dripgate.offline.nginx.mode import Draft, Source
+from dripgate.offline.nginx.redirects import always_returns, steps_in
 from dripgate.offline.nginx.sites import unused_port
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, Settings
+from dripgate.offline.nginx.zones import Use
 
 _KINDS = ("limit_req",)
 _FIRST_PORT = 8081
 _KEPT = "so dripgate is not asked there, and nginx keeps its limits."
+_WHY_ASK = (
+    "so that nginx asks dripgate. Make sure that no file outside this import gives them an "
+    "auth_request or satisfy any, or these lines would turn a check off"
+)
 _WHY_NOT_ASKED = {
     "satisfy": f"with satisfy any, an admitted request would pass every other check, {_KEPT}",
     "auth_request": f"a location has only one auth_request, {_KEPT}",
@@ -36,7 +40,14 @@ class Deciding:
         self._address = f"127.0.0.1:{unused_port(source.http, _FIRST_PORT)}"
 
     def routes_of(self, server: Directive) -> list[Draft]:
-        return LimitRoutes(server, self._source, _KINDS).drafts()
+        return LimitRoutes(server, self._source, _KINDS, self._obstacle_to).drafts()
+
+    def _obstacle_to(self, use: Use) -> str:
+        if use.longest_delay_ms >= WAIT_MS:
+            return f"it can delay a request beyond the {format_duration(WAIT_MS)} of a check"
+        inputs = self._source.variables.inputs_of(use.key or "")
+        replaced = min(inputs & auth_request.REPLACED_VARIABLES, default=None)
+        return f"its key reads ${replaced}, which a check replaces" if replaced else ""
 
     def for_other_hosts(self, draft: Draft) -> Draft:
         return draft
@@ -64,7 +75,7 @@ class Deciding:
             inherited = (each for name in names for each in source.http.own(name))
             changes.copy(inherited, server, "which will no longer inherit them")
         for lines, alike in by_lines.items():
-            changes.add(lines, alike, "so that nginx asks dripgate")
+            changes.add(lines, alike, _WHY_ASK)
         locations = [each for server in servers for each in blocks_in(server) if each is not server]
         self._change_locations(locations, changes)
         return changes.text()
@@ -95,7 +106,7 @@ class Deciding:
             elif password := _password_in(block):
                 text = "nginx refuses a wrong password before it asks, so it keeps its limits too."
                 self._report.note(password, text)
-            for each in (r for level in (block, *block.own("if")) for r in level.own("return")):
+            for each in steps_in(block, "return"):
                 self._report.note(each, "it answers before nginx asks, so it is still not limited.")
             for each in block.inherited("deny")[:1]:
                 self._report.note(each, "nginx denies before it asks, so a denial costs nothing.")

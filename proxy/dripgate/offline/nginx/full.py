@@ -1,11 +1,15 @@
 """The full import, whose result takes nginx's place."""
 
+from dataclasses import replace
+
+from dripgate.offline.nginx.access import Rule, denies_some_requests
+from dripgate.offline.nginx.conditions import Condition
 from dripgate.offline.nginx.http_settings import connection_settings, max_body_size_of
 from dripgate.offline.nginx.listeners import client_settings, listeners
 from dripgate.offline.nginx.mode import Draft, Source
 from dripgate.offline.nginx.proxying import Proxying
 from dripgate.offline.nginx.routes import RouteTranslator
-from dripgate.offline.nginx.sites import unsupported_protected_name
+from dripgate.offline.nginx.sites import hostless_server, unsupported_protected_name
 from dripgate.offline.nginx.tree import Directive, Settings
 
 
@@ -18,6 +22,7 @@ class FullImport:
         self._source = source
         self._routes = RouteTranslator(source, proxying, fallback_url)
         self._protected_name = unsupported_protected_name(source.site)
+        self._hostless_rules = _hostless_rules(source)
 
     def routes_of(self, server: Directive) -> list[Draft]:
         return self._routes.of(server)
@@ -25,6 +30,7 @@ class FullImport:
     def for_other_hosts(self, draft: Draft) -> Draft:
         # What that name's server would have denied must not reach the default one's backend.
         name = self._protected_name
+        draft = replace(draft, rules=[*draft.rules, *self._hostless_rules])
         return self._routes.closed_copy(draft, name) if name else draft
 
     def settings(self) -> Settings:
@@ -46,3 +52,12 @@ class FullImport:
             f"Routes that are CLOSED: {closed} of {len(drafts)}. To keep nginx for what dripgate "
             "cannot do, import again with --limits-only.\n"
         )
+
+
+def _hostless_rules(source: Source) -> list[Rule]:
+    """Keeps a request without a `Host` from the default server, if nginx may have denied it."""
+    server = hostless_server(source.site)
+    if server is source.site.default or not denies_some_requests(server):
+        return []
+    source.report.note(server, "it took the requests without a Host, which now all get 403.")
+    return [Rule(server, Condition({"$http_host": [""]}))]

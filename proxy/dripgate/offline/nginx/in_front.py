@@ -9,18 +9,23 @@ from ipaddress import ip_address
 
 from dripgate.config.addresses import DEFAULT_LISTEN, ServerUrl
 from dripgate.limits.units import format_size
-from dripgate.offline.nginx.changes import (
-    Changes,
-    blocks_in,
-    note_own_refusal_pages,
-    turn_limits_off,
-)
+from dripgate.offline.nginx.access import is_off
+from dripgate.offline.nginx.changes import Changes, note_own_refusal_pages, turn_limits_off
 from dripgate.offline.nginx.http_settings import duration_ms_of, head_bytes_of, timeout_text
-from dripgate.offline.nginx.limit_routes import LimitRoutes, always_returns, is_redirect
+from dripgate.offline.nginx.limit_routes import LimitRoutes
 from dripgate.offline.nginx.listeners import REAL_IP, client_settings, has_tls, listeners
+from dripgate.offline.nginx.locations import blocks_in
 from dripgate.offline.nginx.mode import Draft, Source
+from dripgate.offline.nginx.redirects import always_returns, is_redirect, steps_in
 from dripgate.offline.nginx.sites import Site, unused_port
-from dripgate.offline.nginx.tree import LIMITS, CommentedEntry, Directive, NginxError, Settings
+from dripgate.offline.nginx.tree import (
+    LIMITS,
+    PASSES,
+    CommentedEntry,
+    Directive,
+    NginxError,
+    Settings,
+)
 from dripgate.sockets import SocketAddress
 
 _UPSTREAM = "nginx"
@@ -28,7 +33,12 @@ _NGINX_TIMEOUT_MS = 60_000
 _NGINX_IDLE_MS = 75_000
 _USUAL_TUNNEL_MS = 3_600_000
 _USUAL_HEAD_BYTES = 64 << 10
-_BETWEEN_CLIENT_AND_NGINX = re.compile(r"http[23]|ssl_(verify_client|protocols|ciphers)")
+_BETWEEN_CLIENT_AND_NGINX = re.compile(r"http[23]|ssl_(protocols|ciphers)")
+# These tell of the connection or the headers that nginx gets, which are now dripgate's.
+_CHANGED_VARIABLE = re.compile(
+    r"\$\{?(server_(port|addr|protocol)|realip_remote_addr|proxy_protocol_addr|ssl_\w+"
+    r"|http_x_(real_ip|forwarded_(for|proto|host)))\b"
+)
 
 
 class InFront:
@@ -37,11 +47,11 @@ class InFront:
     def __init__(self, source: Source, url: ServerUrl) -> None:
         self._source, self._url = source, url
         self._report = source.report
-        if url.port in {each.port for each in source.site.left_out}:
-            raise NginxError(
-                f"--upstream: nginx has other servers on port {url.port}. Give a port that the "
-                f"imported ones can move to, such as {unused_port(source.http, 8081)}."
-            )
+        _check_port_is_free(source, url)
+        for server in source.site.servers:
+            # Over plain HTTP nginx asks for no certificate, and so would let everybody in.
+            if (check := server.setting("ssl_verify_client")) and not is_off(check):
+                raise check.error("dripgate in front cannot check a certificate; use --decide")
         # nginx's certificate is for the site's names, not for this address.
         tls = {"tls": {"verify": False}} if url.scheme == "https" else {}
         self.upstreams = {_UPSTREAM: CommentedEntry({"servers": [str(url)], **tls})}
@@ -118,16 +128,18 @@ class InFront:
         self._note_early_answers(blocks)
         turn_limits_off(self._source, LIMITS, self._has_another_address, changes)
         listens = [each for found in site.addresses.values() for each in found.values()]
-        changes.delete(
-            (each for each in listens if each.name == "listen"), "since dripgate takes the clients"
-        )
-        changes.delete(
-            [
-                *(each for block in blocks for each in block.own(*REAL_IP)),
-                *(each for server in site.servers for each in server.own("absolute_redirect")),
-            ],
-            "which the next step replaces",
-        )
+        listens = [each for each in listens if each.name == "listen"]
+        replaced = [
+            *(each for block in blocks for each in block.own(*REAL_IP)),
+            *(each for server in site.servers for each in server.own("absolute_redirect")),
+        ]
+        places = {(each.place, each.name) for each in (*listens, *replaced)}
+        staying = (each for each in self._source.http.own("server") if each not in site.servers)
+        for block in (each for server in staying for each in blocks_in(server)):
+            shared = (each for each in block.children if (each.place, each.name) in places)
+            changes.copy(shared, block, "which includes them too and must keep them")
+        changes.delete(listens, "since dripgate takes the clients")
+        changes.delete(replaced, "which the next step replaces")
         why = "so that nginx serves dripgate alone, and still knows each client's address"
         changes.add(self._server_lines(" default_server"), [site.default], why)
         others = (each for each in site.servers if each is not site.default)
@@ -164,21 +176,31 @@ class InFront:
             if has_tls(listens, site) != (self._url.scheme == "https"):
                 self._report.note(
                     listens[site.default],
-                    "nginx's $scheme now follows --upstream, not this listener, which may make a "
-                    "redirect loop. Read $http_x_forwarded_proto, or use --decide.",
+                    "nginx's $scheme now follows --upstream, not this listener, so a check of it "
+                    "may loop or let plain HTTP in. Read $http_x_forwarded_proto, or use --decide.",
                 )
         for server in filter(self._has_another_address, site.servers):
             text = "it also has an address that dripgate does not take, so nginx keeps its limits."
             self._report.note(server, text)
+            for each in server.inherited("set_real_ip_from")[:1]:
+                self._report.note(each, "nginx will no longer trust it on its other addresses.")
+        ports = {address.port for address in site.addresses}
+        for address, listens in site.left_out.items():
+            for listen in listens.values() if address.port in ports else ():
+                text = "nginx and dripgate may not both get this port; if so, give this another."
+                self._report.note(listen, text)
         for each in self._in_force:
             if _BETWEEN_CLIENT_AND_NGINX.fullmatch(each.name) and each.args != ["off"]:
                 text = "clients now connect to dripgate, which lacks this. --decide keeps it."
                 self._report.note(each, text)
+            if each.name != "log_format" and (found := _CHANGED_VARIABLE.search(str(each.args))):
+                text = f"${found[1]} now comes from dripgate, so check this. --decide keeps it."
+                self._report.note(each, text)
 
     def _note_early_answers(self, blocks: list[Directive]) -> None:
         for block in blocks:
-            levels, has_no_limits = (block, *block.own("if")), always_returns(block)
-            for step in (each for level in levels for each in level.own("return", "rewrite")):
+            has_no_limits = always_returns(block)
+            for step in steps_in(block, "return", "rewrite"):
                 if step.name == "return" and step.args[0] == "444":
                     text = "when nginx closes the connection, dripgate answers 502."
                     self._report.note(step, text)
@@ -186,6 +208,27 @@ class InFront:
                 if is_answer and not has_no_limits:
                     text = "nginx answered these requests before it counted; dripgate counts them."
                     self._report.note(step, text)
+
+
+def _check_port_is_free(source: Source, url: ServerUrl) -> None:
+    backends = (
+        each.args[0]
+        for each in source.http.walk()
+        if each.name in ("server", *PASSES) and each.args
+    )
+    on_this_port = re.compile(
+        rf"(//|^)(localhost|{re.escape(url.authority.rpartition(':')[0])}):{url.port}\b"
+    )
+    if url.port in {each.port for each in source.site.left_out}:
+        taken_by = "other servers"
+    elif any(map(on_this_port.search, backends)):
+        taken_by = "a backend"
+    else:
+        return
+    raise NginxError(
+        f"--upstream: nginx has {taken_by} on port {url.port}. Give a port that the imported "
+        f"servers can move to, such as {unused_port(source.http, 8081)}."
+    )
 
 
 def _is_local(url: ServerUrl) -> bool:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from dripgate.config.addresses import parse_network
 from dripgate.config.problems import BadValueError
 from dripgate.config.values import parse_header_name
+from dripgate.offline.nginx.ranges import parse_range
 from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.sites import Listens, Site
 from dripgate.offline.nginx.tree import Directive, Settings, UntranslatableError
@@ -25,7 +25,7 @@ def client_settings(site: Site, report: ImportReport) -> Settings:
     trusted = []
     for directive in reference.inherited("set_real_ip_from"):
         try:
-            trusted.append(str(parse_network(directive.args[0])))
+            trusted.append(str(parse_range(directive.args[0])))
         except BadValueError:
             report.note(directive, "only addresses and ranges can be trusted, so it is left out.")
     if not trusted:

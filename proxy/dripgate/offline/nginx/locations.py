@@ -59,6 +59,13 @@ def modifier_and_path(location: Directive) -> tuple[str, str]:
     return modifier, text.removeprefix(modifier)
 
 
+def blocks_in(block: Directive) -> Iterator[Directive]:
+    """Yields a server or a location, and the locations in it."""
+    yield block
+    for location in block.own("location"):
+        yield from blocks_in(location)
+
+
 def route_blocks_of(
     server: Directive, rewrites: list[Directive], report: ImportReport
 ) -> list[RouteBlock]:
@@ -104,6 +111,7 @@ class _Flattener:
 
     def route_blocks(self) -> list[RouteBlock]:
         rewrites = [(each, self._regex(each, each.args[0], False)) for each in self._rewrites]
+        is_rewritten = [compile_regex(*(regex or ("^", False))).matches for _, regex in rewrites]
         plain, first, last = [], [], []
         for each in self._statics:
             redirect_to = quote(each.path + "/") if each.kind == "redirect" else None
@@ -117,7 +125,7 @@ class _Flattener:
                 first.append(
                     RouteBlock(rf"~ ^{escaped(each.path)}\z", each.block, None, redirect_to)
                 )
-            elif not any(not r or compile_regex(*r).search(each.path) for _, r in rewrites):
+            elif not any(matches(each.path) for matches in is_rewritten):
                 plain.append(RouteBlock(f"= {each.path}", each.block, None, redirect_to))
         diverted = [
             RouteBlock(_path("", [regex]), self._server, by)

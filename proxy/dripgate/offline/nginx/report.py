@@ -19,6 +19,8 @@ class ImportReport:
         self.noted: set[Directive] = set()
         # Blocks whose warning also stands for all that they hold.
         self.noted_whole: set[Directive] = set()
+        # Limits that an nginx that stays must go on applying.
+        self.kept: set[Directive] = set()
         self._by_text: dict[str, dict[Directive, None]] = {}
 
     def carry(self, *directives: Directive | None) -> None:
@@ -27,6 +29,10 @@ class ImportReport:
     def note(self, directive: Directive, text: str) -> None:
         self.noted.add(directive)
         self._by_text.setdefault(text, {})[directive] = None
+
+    def keep(self, limit: Directive, text: str) -> None:
+        self.kept.add(limit)
+        self.note(limit, text)
 
     def note_whole(self, block: Directive, text: str) -> None:
         self.noted_whole.add(block)

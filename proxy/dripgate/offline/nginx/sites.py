@@ -116,13 +116,24 @@ def hosts_of(site: Site, report: ImportReport) -> dict[Directive, list[str]]:
     return hosts
 
 
+def unmatched_name_of(server: Directive) -> Directive | None:
+    """Returns a `server_name` that takes hosts which no route can name, such as a regex."""
+    for directive in server.own("server_name"):
+        if any(name.startswith(("~", "$")) or name.endswith("*") for name in directive.args):
+            return directive
+    return None
+
+
 def unsupported_protected_name(site: Site) -> Directive | None:
     """Returns a `server_name` that dripgate cannot match, if its server denies some requests."""
+    others = (each for each in site.servers if each is not site.default)
+    return next(filter(None, map(unmatched_name_of, filter(denies_some_requests, others))), None)
+
+
+def hostless_server(site: Site) -> Directive:
+    """Returns the server that takes a request without a `Host`: the first whose name is empty."""
     for server in site.servers:
-        if server is not site.default and denies_some_requests(server):
-            for directive in server.own("server_name"):
-                if any(
-                    name.startswith(("~", "$")) or name.endswith("*") for name in directive.args
-                ):
-                    return directive
-    return None
+        names = server.own("server_name")
+        if not names or any("" in each.args for each in names):
+            return server
+    return site.default

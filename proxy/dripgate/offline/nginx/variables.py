@@ -49,6 +49,8 @@ class VariableTranslator:
             for each in http.walk()
             if each.args and _ASSIGNMENT.fullmatch(each.name)
         }
+        # For each map, the texts in it that have variables.
+        self._map_inputs: dict[str, str] = {}
         self._pending: list[str] = []
         self._failed: set[str] = set()
         self._fixed_results: dict[str, set[str]] = {}
@@ -64,6 +66,16 @@ class VariableTranslator:
             return f"${{{name}}}" if needs_braces else f"${name}"
 
         return _REFERENCE.sub(translate, text)
+
+    def inputs_of(self, template: str) -> set[str]:
+        """Returns the variables that a translated text reads, also through maps."""
+        found: set[str] = set()
+        texts = [template]
+        while texts:
+            names = {braced or bare for braced, bare in _REFERENCE.findall(texts.pop())} - found
+            found |= names
+            texts += [self._map_inputs[name] for name in names & self._map_inputs.keys()]
+        return found
 
     def add_map(self, wanted: str, entry: CommentedEntry) -> str:
         """Adds a map that nginx does not have, and returns its variable."""
@@ -106,7 +118,7 @@ class VariableTranslator:
         source = self.template(block.args[0]) if len(block.args) == 2 else "$remote_addr"
         entry = CommentedEntry({"from": source}, [block.place])
         if block.name == "geo":
-            default, values = geo_table(block, self._report)
+            default, values = geo_table(block, source, self._report)
         else:
             default, values = self._table(block, source, entry)
         if values and _BINARY_ADDRESS.fullmatch(block.args[0]):
@@ -115,7 +127,9 @@ class VariableTranslator:
             entry.settings["default"] = default
         if values:
             entry.settings["values"] = values
-        if not any("$" in result for result in (default, *values.values())):
+        with_variables = {result for result in (default, *values.values()) if "$" in result}
+        self._map_inputs[name] = " ".join([source, *with_variables])
+        if not with_variables:
             self._fixed_results[f"${name}"] = {default, *values.values()}
         return entry
 
@@ -183,7 +197,8 @@ def _literal(text: str, source: str) -> str:
     except BadValueError:
         return _exact_regex(text)
     is_itself = isinstance(pattern, LiteralPattern) and pattern.text.lower() == text.lower()
-    return pattern.text if is_itself else _exact_regex(text)
+    # As a key in YAML, << merges mappings.
+    return pattern.text if is_itself and text != "<<" else _exact_regex(text)
 
 
 def _matches_empty_text(pattern: str) -> bool:

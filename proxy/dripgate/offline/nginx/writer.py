@@ -69,7 +69,7 @@ def _setting(name: str, value: object) -> str:
     if name == "deny" and isinstance(value, list):
         return "deny:\n" + "".join(map(_rule, value))
     if name in _MULTILINE and isinstance(value, dict):
-        return f"{name}:\n" + indent("".join(_row(*each) for each in value.items()), "  ")
+        return f"{name}:\n" + indent(_rows(value), "  ")
     if name in _MULTILINE and isinstance(value, list) and len(_inline(value)) > _WIDTH // 2:
         return f"{name}:\n" + "".join(f"  - {_inline(each)}\n" for each in value)
     return f"{name}: {_inline(value)}\n"
@@ -81,9 +81,11 @@ def _rule(entry: CommentedEntry) -> str:
     return indent(f"{dedent(comments)}- {_inline(entry.settings)}\n", "  ")
 
 
-def _row(key: str, value: str) -> str:
+def _rows(table: dict[str, str]) -> str:
     # For an empty key PyYAML would write `? ''` and the value on a line of its own.
-    return _dump({key: value}, flow=False) if key else f"'': {_inline(value)}\n"
+    empty = f"'': {_inline(table[''])}\n" if "" in table else ""
+    others = {key: value for key, value in table.items() if key}
+    return empty + (_dump(others, flow=False) if others else "")
 
 
 def _inline(value: object) -> str:

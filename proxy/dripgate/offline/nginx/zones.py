@@ -6,7 +6,7 @@ once, in the zone, so call `adopt` on all uses before `route_settings` on any.
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from dripgate.config.units import parse_integer, parse_size
@@ -25,6 +25,8 @@ NGINX_STATUS = 503
 _SMALLEST_ZONE_BYTES = 32 << 10
 _LARGEST_ZONE_BYTES = 16 << 30
 _ALL_KINDS = ("limit_req", "limit_conn", "limit_rate")
+_BY_ADDRESS = "$remote_addr"
+_NEVER_EMPTY = re.compile(r"^[^$]|\$\{?(remote_addr|host|server_name|uri|request_uri)\b")
 
 _parse_count = partial(parse_integer, least=0, most=1_000_000_000)
 _parse_positive = partial(parse_integer, least=1, most=1_000_000_000)
@@ -40,6 +42,23 @@ class Use:
     status: int | None
     # The other directives that it was made from, such as the one that sets its status.
     modifiers: tuple[Directive | None, ...]
+    # None if dripgate lacks nginx's key, and so counts by address.
+    key: str | None = _BY_ADDRESS
+    longest_delay_ms: int = 0
+
+    @property
+    def has_another_key(self) -> bool:
+        return self.key is None
+
+    @property
+    def counts_everybody(self) -> bool:
+        """Whether its key is never empty."""
+        return bool(self.key and _NEVER_EMPTY.search(self.key))
+
+    @property
+    def effect(self) -> str:
+        """The same text for all uses that limit alike."""
+        return f"{self.zone} {self.settings} {self.status}"
 
 
 def followed_by(first: list[Use], later: list[Use]) -> list[Use]:
@@ -61,6 +80,8 @@ class Zones:
         self._report = report
         self._declared: dict[str, Directive] = {}
         self._conn_limits: dict[str, int] = {}
+        self._keys: dict[str, str | None] = {}
+        self._milli_per_s: dict[str, int] = {}
         self._common: dict[str, Settings] = {}
         self._bucket = cache(self._add_bucket)
         self._slots = cache(self._add_slots)
@@ -105,7 +126,12 @@ class Zones:
                 settings["nodelay"] = True
             elif last == "delay":
                 settings["delay"] = directive.parsed(options["delay"], _parse_count)
-        return _use(directive, block, self._bucket(options["zone"]), settings)
+        use = self._use(directive, block, self._bucket(options["zone"]), settings)
+        if "nodelay" in settings or "dry_run" in settings:
+            return use
+        waiting = max(burst - directive.parsed(options.get("delay", "0"), _parse_count), 0)
+        delay_ms = waiting * 1_000_000 // self._milli_per_s[options["zone"]]
+        return replace(use, longest_delay_ms=delay_ms)
 
     def _connection_limit(self, directive: Directive, block: Directive) -> Use | None:
         name, limit = directive.args[0], directive.parsed(directive.args[1], _parse_positive)
@@ -117,7 +143,15 @@ class Zones:
                 f"a zone has one limit, so this use of {name} is a zone of its own, "
                 "and counts its requests apart from the others.",
             )
-        return _use(directive, block, self._slots(name, limit), {})
+        return self._use(directive, block, self._slots(name, limit), {})
+
+    def _use(self, directive: Directive, block: Directive, zone: str, settings: Settings) -> Use:
+        if block.is_on(f"{directive.name}_dry_run"):
+            settings["dry_run"] = True
+        given = block.setting(f"{directive.name}_status")
+        status = given.parsed(given.args[0], _parse_status) if given else NGINX_STATUS
+        modifiers = given, block.setting(f"{directive.name}_dry_run")
+        return Use(directive, zone, settings, status, modifiers, self._keys[zone])
 
     def _bandwidth_limit(self, rate: Directive, block: Directive) -> Use | None:
         after = block.value("limit_rate_after", "0")
@@ -137,7 +171,7 @@ class Zones:
         if name in self._declared and self._declared[name].name == f"{use.name}_zone":
             # With an empty key, a zone limits nothing.
             return bool(self._declared[name].args[0].strip())
-        self._report.note(
+        self._report.keep(
             use,
             f"no {use.name}_zone declares {name}, so this limit is MISSING. "
             "Import the file that has both.",
@@ -153,6 +187,7 @@ class Zones:
         count, unit = directive.parsed(written[1], _parse_positive), written[2] or "s"
         rate, comments = f"{count}r/{unit}", []
         milli_per_s, lost = divmod(count * 1000, 60)
+        self._milli_per_s[name] = milli_per_s if unit == "m" else count * 1000
         if unit == "m" and lost:
             comments.append(
                 f"nginx rounds {rate} down to this rate. Write {rate} for the exact one."
@@ -170,21 +205,22 @@ class Zones:
         try:
             key = self._variables.template(directive.args[0])
         except UntranslatableError as error:
-            key = "$remote_addr"
-            text = f"{error}. Until you give {name} a key, it limits every request by address."
+            key = None
+            text = f"{error}. Until you give {name} a key, it counts every request by address."
             self._report.note(directive, text)
             comments.append(f"CHECK THE KEY: {error}.")
         if "sync" in options:
             self._report.note(directive, "to share a zone between machines, set redis.")
         size_bytes = directive.parsed(options["zone"].partition(":")[2], parse_size)
         size = format_size(min(max(size_bytes, _SMALLEST_ZONE_BYTES), _LARGEST_ZONE_BYTES))
-        return self._add(
-            name, CommentedEntry({"key": key, "size": size, **rule}, [directive.place, *comments])
-        )
+        settings = {"key": key or _BY_ADDRESS, "size": size, **rule}
+        zone = self._add(name, CommentedEntry(settings, [directive.place, *comments]))
+        self._keys[zone] = key
+        return zone
 
     def _add_pacer(self, bytes_per_s: int, burst_bytes: int) -> str:
         rate = format_size(bytes_per_s)
-        settings: Settings = {"key": "$remote_addr", "algorithm": "bandwidth", "rate": f"{rate}/s"}
+        settings: Settings = {"key": _BY_ADDRESS, "algorithm": "bandwidth", "rate": f"{rate}/s"}
         if burst_bytes:
             settings["burst"] = format_size(burst_bytes)
         return self._add(f"limit_rate_{rate}", CommentedEntry(settings))
@@ -204,7 +240,11 @@ class Zones:
         by_zone: dict[str, list[Use]] = {}
         for use in uses:
             by_zone.setdefault(use.zone, []).append(use)
-            self._report.carry(use.directive, *use.modifiers)
+            self._report.carry(*use.modifiers)
+            if use.has_another_key:
+                self._report.note(use.directive, "its zone has another key than in nginx.")
+            else:
+                self._report.carry(use.directive)
         for name, (first, *others) in by_zone.items():
             common = self._common[name] = {
                 setting: value
@@ -233,12 +273,3 @@ class Zones:
                     text = f"beside limit_req it refuses with {status}, as a route has one status."
                     self._report.note(use.directive, text)
         return settings
-
-
-def _use(directive: Directive, block: Directive, zone: str, settings: Settings) -> Use:
-    if block.is_on(f"{directive.name}_dry_run"):
-        settings["dry_run"] = True
-    given = block.setting(f"{directive.name}_status")
-    status = given.parsed(given.args[0], _parse_status) if given else NGINX_STATUS
-    modifiers = given, block.setting(f"{directive.name}_dry_run")
-    return Use(directive, zone, settings, status, modifiers)
