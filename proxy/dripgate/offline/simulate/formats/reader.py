@@ -33,12 +33,7 @@ from dripgate.offline.simulate.formats.values import (
     parse_time,
 )
 
-# Each with its unit, and the milliseconds in one of those.
-DURATIONS = {
-    "duration_ms": ("milliseconds", 1),
-    "request_time": ("seconds", 1000),
-    "duration_ns": ("nanoseconds", 1e-6),
-}
+DURATIONS = ("duration_ms", "request_time", "duration_ns")
 REQUEST_LINE = re.compile(r"(?:([A-Z_-]++) |(?=/))([^ ]++)(?: HTTP/\d(?:\.\d)?)?")
 # What dripgate answers before it asks any limit, for reasons that its log does not keep.
 EARLY_ERROR_STATUSES = (400, 413, 415, 501, 505)
@@ -163,9 +158,9 @@ class RecordReader:
 
 
 def _duration_ms(record: Record) -> float | None:
-    for variable, (unit, unit_ms) in DURATIONS.items():
+    for variable in DURATIONS:
         if variable in record.values:
-            return record.duration_ms(variable, unit, unit_ms)
+            return record.duration_ms(variable)
     return None
 
 
@@ -209,5 +204,5 @@ def _service_ms(record: Record, duration_ms: float) -> int:
     """A request's duration without its waits. A refused one may have waited for a slot."""
     outcome = record.fields.get("limit_status")
     if outcome in DELAYING_OUTCOMES:
-        duration_ms -= record.duration_ms("delay_ms", *DURATIONS["duration_ms"]) or 0
+        duration_ms -= record.duration_ms("delay_ms") or 0
     return 0 if outcome == REJECTED else max(0, round(duration_ms))

@@ -10,7 +10,6 @@ A record's variables are nginx's, and these:
     headers                    an object with every header
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +28,13 @@ REQUESTS = ("request_uri", "request", "target", "decoded_path")
 
 # nginx's `-`, or nothing with `escape=json`.
 EMPTY = (None, "", "-")
+# The unit of each duration, and the milliseconds in one of those.
+UNITS = {
+    "duration_ms": ("milliseconds", 1),
+    "delay_ms": ("milliseconds", 1),
+    "request_time": ("seconds", 1000),
+    "duration_ns": ("nanoseconds", 1e-6),
+}
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,18 @@ class Traits:
     has_whole_urls: bool = False
 
 
-@dataclass(slots=True)
 class Record:
-    traits: Traits
-    values: dict[str, Any]
-    # What the log calls each variable.
-    names: Mapping[str, str]
-    # The line's own fields, which may have a response's variables and a token's claims.
-    fields: dict[str, Any]
+    __slots__ = ("fields", "names", "traits", "values")
+
+    def __init__(
+        self, traits: Traits, values: dict[str, Any], names: dict[str, str], fields: dict[str, Any]
+    ) -> None:
+        self.traits = traits
+        self.values = values
+        # What the log calls each variable.
+        self.names = names
+        # The line's own fields, which may have a response's variables and a token's claims.
+        self.fields = fields
 
     @property
     def has_request(self) -> bool:
@@ -66,9 +76,10 @@ class Record:
             raise self.unreadable(variable, "not text")
         return value
 
-    def duration_ms(self, variable: str, unit: str, unit_ms: float) -> float | None:
+    def duration_ms(self, variable: str) -> float | None:
         if (value := self.values.get(variable)) in EMPTY:
             return None
+        unit, unit_ms = UNITS[variable]
         if (number := parse_number(value)) is None or number * unit_ms >= LATEST_S:
             raise self.unreadable(variable, f"not a number of {unit}")
         return number * unit_ms

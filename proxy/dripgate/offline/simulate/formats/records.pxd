@@ -1,0 +1,6 @@
+cdef class Record:
+    cdef readonly object traits
+    cdef readonly dict fields, names, values
+
+    cpdef text(self, variable)
+    cpdef duration_ms(self, variable)

@@ -1,0 +1,4 @@
+import cython
+
+@cython.locals(names=dict, values=dict)
+cpdef record_in(tuple forms, dict fields)
