@@ -55,6 +55,7 @@ def test_encodings_and_line_endings_do_not_matter(load, encoding, line_end):
         ("listen:", "---\naccess_log: off\nlimits:\nmaps: null\nlisten:"),
         ("[a]\n", "[a]\n---\n"),
         ("    rate: 10r/s\n", "    <<: [{rate: 10r/s, burst: 1}, {rate: 1r/s}]\n"),
+        ("    rate: 10r/s\n", '    "<<": {rate: 10r/s}\n'),
         (
             "zones:\n  a:\n    key: $remote_addr",
             "x-a: &a {key: $remote_addr}\nzones:\n  a:\n    <<: *a",
@@ -64,6 +65,13 @@ def test_encodings_and_line_endings_do_not_matter(load, encoding, line_end):
 def test_other_spellings_read_like_the_clean_one(clean, typed):
     assert clean in CLEAN
     assert parse_config(CLEAN.replace(clean, typed)) == parse_config(CLEAN)
+
+
+@pytest.mark.parametrize("key", ["'<<'", '"<<"'])
+def test_a_maps_pattern_may_be_the_merge_key_in_quotes(key):
+    config = parse_config(f"{CLEAN}maps: {{m: {{from: $http_a, values: {{{key}: shift}}}}}}")
+    ((pattern, result),) = config.maps["m"].values
+    assert (pattern.text, result.text) == ("<<", "shift")
 
 
 def test_scalars_stay_as_written():

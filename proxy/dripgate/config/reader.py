@@ -148,6 +148,7 @@ class _TreeBuilder:
         table = Table()
         table.place = place
         first_lines: dict[Text, int] = {}
+        merged: Node | None = None
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._node(event, place.setting, depth, is_key=True)
             if not isinstance(key, Text):
@@ -155,18 +156,23 @@ class _TreeBuilder:
                 self.stop(_line(event), f"a list or a mapping is used as a key. {advice}")
             name = "entry" if key.secret else key[:64]
             value = self._node(next(self._events), f"{place.setting}.{name}".lstrip("."), depth)
-            if key in table:
+            if key in first_lines:
                 self._problems.add(
                     key, f"is repeated; it is first given on line {first_lines[key]}"
                 )
+                continue
+            first_lines[key] = _line(event)
+            # In quotes, << can be a map's pattern. Before a mapping it merges, as it always has.
+            if key == "<<" and not (getattr(event, "style", None) and isinstance(value, Text)):
+                merged = value
             else:
-                table[key], first_lines[key] = value, _line(event)
-        self._merge(table)
+                table[key] = value
+        self._merge(table, merged)
         return table
 
-    def _merge(self, table: Table) -> None:
+    def _merge(self, table: Table, sources: Node | None) -> None:
         """Applies `<<`. A mapping's own keys win, and then those of the earlier source."""
-        for source in entries_of(table.pop(Text("<<"), None)):
+        for source in entries_of(sources):
             if isinstance(source, Table):
                 for key, value in source.items():
                     table.setdefault(key, value)
