@@ -152,7 +152,7 @@ def test_rules_that_every_route_starts_with_are_written_once(convert):
 
 def test_a_maps_literal_may_be_yamls_merge_key(convert):
     result = convert(f"map $http_a $a {{ << 1; }} if ($a) {{ return 403; }} {PASS}")
-    assert result.settings["maps"]["a"]["values"] == {r"~*^<<\z": "1"}
+    assert result.settings["maps"]["a"]["values"] == {"<<": "1"}
 
 
 def test_a_long_list_is_one_map_for_all_its_routes(convert):

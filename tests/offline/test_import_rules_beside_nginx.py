@@ -2,7 +2,9 @@
 
 import random
 
-from tests.support.importing import CLOSED, agree, status_of
+import pytest
+
+from tests.support.importing import CLOSED, agree, status_of, to
 from tests.support.wire import request
 
 
@@ -70,6 +72,80 @@ async def test_a_request_without_a_host_is_still_denied(both):
         server { LISTEN; server_name example.com; location / { PASS; } }
         server { LISTEN; server_name old.test ""; return 403; }""")
     await agree(proxies, (b"GET / HTTP/1.0\r\n\r\n", 403), (request(headers={"Host": "a"}), 200))
+
+
+async def test_an_if_on_the_host_still_refuses_a_request_without_one(both):
+    proxies = await both("""
+        map $host $nameless { "" 1; }
+        server {
+            LISTEN;
+            location /if { if ($host = "") { return 444; } PASS; }
+            location /map { if ($nameless) { return 410; } PASS; }
+            location /open { PASS; }
+        }""")
+    for path, status in {"/if": CLOSED, "/map": 410, "/open": 200}.items():
+        await agree(
+            proxies, (f"GET {path} HTTP/1.0\r\n\r\n".encode(), status), (request(path), 200)
+        )
+
+
+@pytest.mark.parametrize("name", ["", "server_name a.test;"])
+async def test_an_if_on_the_servers_name_refuses_what_nginx_does(both, name):
+    proxies = await both(f"""
+        map $server_name $listed {{ "" 1; a.test 1; _ 1; c.test 1; }}
+        server {{
+            LISTEN; {name}
+            location /if {{ if ($server_name != _) {{ return 403; }} PASS; }}
+            location /map {{ if ($listed) {{ return 403; }} PASS; }}
+        }}
+        server {{ LISTEN; server_name _ b.test;
+            if ($listed) {{ return 403; }} location / {{ PASS; }} }}
+        server {{ LISTEN; server_name .C.test e.test;
+            if ($listed) {{ return 410; }} location / {{ PASS; }} }}
+        server {{ LISTEN; server_name d.test;
+            if ($listed) {{ return 410; }} location / {{ PASS; }} }}
+        """)
+    await agree(
+        proxies,
+        (to("other.test", "/if"), 403),
+        (to("other.test", "/map"), 403),
+        (to("b.test"), 403),
+        (to("e.test"), 410),
+        (to("d.test"), 200),
+    )
+
+
+async def test_an_if_on_an_ipv4_address_written_as_ipv6_refuses_what_nginx_does(both):
+    proxies = await both("""
+        set_real_ip_from 127.0.0.1;
+        map $remote_addr $is_ipv4 { ~*^::FFFF: 1; }
+        server {
+            LISTEN;
+            location /regex { if ($remote_addr ~ ^::ffff) { return 403; } PASS; }
+            location /literal { if ($remote_addr = ::ffff:192.0.2.1) { return 403; } PASS; }
+            location /map { if ($is_ipv4) { return 403; } PASS; }
+            location /either { if ($remote_addr !~ "^(::ffff:)?192") { return 403; } PASS; }
+        }""")
+    for path, status in {"/regex": 403, "/literal": 403, "/map": 403, "/either": 200}.items():
+        await agree(proxies, (from_address("::ffff:192.0.2.1", path), status))
+
+
+async def test_the_known_differences_in_reading_a_header(both):
+    nginx, dripgate = await both("""
+        geo $http_a $listed { default 0; 10.0.0.0/8 1; }
+        server {
+            LISTEN;
+            location /header { if ($http_a != key) { return 403; } PASS; }
+            location /cookie { if ($cookie_a != key) { return 403; } PASS; }
+            location /geo { if ($listed) { return 403; } PASS; }
+        }""")
+    for data, statuses in {
+        request("/header", {"A": "key\t"}): (403, 200),
+        request("/cookie", {"Cookie": "a=key ; b=1"}): (403, 200),
+        request("/geo", {"A": "010.0.0.1"}): (403, 200),
+        request("/geo", {"A": "10.0.0.1:80"}): (200, 403),
+    }.items():
+        assert (await status_of(nginx, data), await status_of(dripgate, data)) == statuses, data
 
 
 async def test_under_satisfy_any_only_an_allowed_address_needs_no_password(both):

@@ -4,7 +4,7 @@ A check that no rule can say, such as a password, becomes a rule that refuses ev
 check has a rule of its own, so deleting one leaves the route closed by the others.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -64,7 +64,11 @@ class Rule:
 
 
 class AccessTranslator:
-    def __init__(self, variables: VariableTranslator, report: ImportReport) -> None:
+    def __init__(
+        self, variables: VariableTranslator, report: ImportReport, named: Collection[Directive]
+    ) -> None:
+        """`named` has the servers in which `$server_name` keeps its value."""
+        self._named = named
         self._variables = variables
         self._report = report
         self._lists = AddressLists(variables, report)
@@ -148,6 +152,8 @@ class AccessTranslator:
             condition = condition_of(branch, self._variables)
         except UntranslatableError as error:
             return self.closing_rule(branch, str(error))
+        if condition.reads("server_name", self._variables) and branch.server not in self._named:
+            return self.closing_rule(branch, "$server_name has another value here in dripgate")
         self._report.carry(branch, steps[0])
         if text:
             self._report.note(steps[0], "a rule has no text of its own; refusal sets the body.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from dripgate.config.problems import BadValueError
 from dripgate.config.syntax import parse_pattern
 from dripgate.engine.patterns import LiteralPattern, PatternTable
+from dripgate.offline.nginx.ranges import check_address_pattern
 from dripgate.offline.nginx.regexes import escaped, regex_pattern
 from dripgate.offline.nginx.tree import Directive, Settings, UntranslatableError
 from dripgate.offline.nginx.variables import VariableTranslator
@@ -25,6 +26,10 @@ class Condition:
     @property
     def settings(self) -> Settings:
         return {name: part for name, part in (("when", self.when), ("unless", self.unless)) if part}
+
+    def reads(self, name: str, variables: VariableTranslator) -> bool:
+        """Returns whether it depends on this variable, also through a map."""
+        return name in variables.inputs_of(" ".join([*self.when, *self.unless]))
 
     def except_methods(self, methods: list[str]) -> "Condition":
         exempt = [*self.unless.get(_METHOD, []), *methods]
@@ -55,10 +60,12 @@ def condition_of(branch: Directive, variables: VariableTranslator) -> Condition:
             if "$" in value:
                 raise UntranslatableError("a rule cannot compare two variables")
             is_negated, variable = operator == "!=", variables.template(subject)
+            check_address_pattern(value, variable)
             patterns = [_exactly(value, variable)]
         case [subject, "~" | "~*" | "!~" | "!~*" as operator, source] if subject.startswith("$"):
             patterns = [regex_pattern(source, ignore_case=operator.endswith("*"))]
             is_negated, variable = operator.startswith("!"), variables.template(subject)
+            check_address_pattern(source, variable)
         case _:
             raise branch.error("its condition is not one that nginx has")
     return Condition(unless={variable: patterns}) if is_negated else Condition({variable: patterns})

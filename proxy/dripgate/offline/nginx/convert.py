@@ -124,11 +124,8 @@ def _drafts(source: Source, mode: Mode) -> list[tuple[list[str], Draft]]:
 
     wildcards = tuple(host[1:] for names in hosts.values() for host in names if host[0] == "*")
     is_shadowed = any(host.endswith(wildcards) for host in default_hosts)
-    lookups = [
-        *(each.settings for each in source.variables.maps.values()),
-        *(rule.condition for draft in defaults for rule in draft.rules),
-    ]
-    is_looked_up = any("server_name" in str(each) for each in lookups)
+    maps = source.variables.maps.values()
+    is_looked_up = any("server_name" in str(each.settings) for each in maps)
     if default_hosts and (hostless != defaults or is_shadowed or is_looked_up):
         drafts += [(default_hosts, draft) for draft in defaults]
 

@@ -12,6 +12,8 @@ from dripgate.offline.nginx.routes import RouteTranslator
 from dripgate.offline.nginx.sites import hostless_server, unsupported_protected_name
 from dripgate.offline.nginx.tree import Directive, Settings
 
+_NO_HOST = Condition({"$http_host": [""]})
+
 
 class FullImport:
     keeps_nginx = False
@@ -30,8 +32,18 @@ class FullImport:
     def for_other_hosts(self, draft: Draft) -> Draft:
         # What that name's server would have denied must not reach the default one's backend.
         name = self._protected_name
-        draft = replace(draft, rules=[*draft.rules, *self._hostless_rules])
+        hostless_rules = self._hostless_rules or self._rules_for_missing_host(draft)
+        draft = replace(draft, rules=[*draft.rules, *hostless_rules])
         return self._routes.closed_copy(draft, name) if name else draft
+
+    def _rules_for_missing_host(self, draft: Draft) -> list[Rule]:
+        """Without a `Host`, nginx's `$host` is the server's name, and dripgate's is `_`."""
+        for rule in draft.rules:
+            if rule.condition.reads("host", self._source.variables):
+                text = "$host differs for a request without a Host, so that is always refused here."
+                self._source.report.note(rule.source, text)
+                return [replace(rule, condition=_NO_HOST)]
+        return []
 
     def settings(self) -> Settings:
         site, report = self._source.site, self._source.report
@@ -60,4 +72,4 @@ def _hostless_rules(source: Source) -> list[Rule]:
     if server is source.site.default or not denies_some_requests(server):
         return []
     source.report.note(server, "it took the requests without a Host, which now all get 403.")
-    return [Rule(server, Condition({"$http_host": [""]}))]
+    return [Rule(server, _NO_HOST)]

@@ -12,6 +12,7 @@ from dripgate.offline.nginx.http_settings import max_body_size_of
 from dripgate.offline.nginx.locations import RouteBlock, route_blocks_of
 from dripgate.offline.nginx.mode import Draft, Source
 from dripgate.offline.nginx.proxying import Proxying
+from dripgate.offline.nginx.sites import servers_that_keep_their_name
 from dripgate.offline.nginx.tree import (
     PASSES,
     REDIRECTS,
@@ -28,7 +29,8 @@ _BODILESS = (204, 205, 304)
 class RouteTranslator:
     def __init__(self, source: Source, proxying: Proxying, fallback_url: str | None) -> None:
         self._zones, self._report = source.zones, source.report
-        self._access = AccessTranslator(source.variables, source.report)
+        named = servers_that_keep_their_name(source.site, source.report)
+        self._access = AccessTranslator(source.variables, source.report, named)
         self._usual_body_size = max_body_size_of(source.http, source.report)
         self._proxying = proxying
         self._fallback_url = fallback_url

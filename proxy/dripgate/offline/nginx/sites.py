@@ -116,6 +116,19 @@ def hosts_of(site: Site, report: ImportReport) -> dict[Directive, list[str]]:
     return hosts
 
 
+def servers_that_keep_their_name(site: Site, report: ImportReport) -> set[Directive]:
+    """nginx's `$server_name` is a server's first name. dripgate's is a route's first host, or `_`.
+
+    The default server is never among them, since it has routes without a host.
+    """
+    return {
+        server
+        for server, hosts in hosts_of(site, report).items()
+        if server is not site.default
+        and hosts[:1] == [server.value("server_name", "").lower().removeprefix(".")]
+    }
+
+
 def unmatched_name_of(server: Directive) -> Directive | None:
     """Returns a `server_name` that takes hosts which no route can name, such as a regex."""
     for directive in server.own("server_name"):

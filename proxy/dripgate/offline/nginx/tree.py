@@ -61,6 +61,11 @@ class Directive:
     def place(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @property
+    def server(self) -> "Directive":
+        """The `server` that it stands in."""
+        return self.parent.server if self.parent and self.name != "server" else self
+
     @cached_property
     def holds_directives(self) -> bool:
         return self.name in BLOCKS and (not self.parent or self.parent.holds_directives)

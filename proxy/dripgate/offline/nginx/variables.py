@@ -13,6 +13,7 @@ from dripgate.config.syntax import parse_pattern
 from dripgate.engine.patterns import LiteralPattern, captures_of
 from dripgate.engine.variables import Phase, find_built_in, is_reserved
 from dripgate.offline.nginx.geo import geo_table
+from dripgate.offline.nginx.ranges import check_address_pattern
 from dripgate.offline.nginx.regexes import escaped, regex_pattern
 from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, UntranslatableError, unique_name
@@ -143,6 +144,7 @@ class VariableTranslator:
                 continue
             if len(row.args) != 1:
                 raise block.error(f"line {row.line} is not a pattern and its result")
+            check_address_pattern(row.name, source)
             if row.name == "default":
                 default = self.template(row.args[0])
             elif row.name.startswith("~"):
@@ -197,8 +199,7 @@ def _literal(text: str, source: str) -> str:
     except BadValueError:
         return _exact_regex(text)
     is_itself = isinstance(pattern, LiteralPattern) and pattern.text.lower() == text.lower()
-    # As a key in YAML, << merges mappings.
-    return pattern.text if is_itself and text != "<<" else _exact_regex(text)
+    return pattern.text if is_itself else _exact_regex(text)
 
 
 def _matches_empty_text(pattern: str) -> bool:
