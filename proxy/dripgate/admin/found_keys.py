@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from dripgate.admin.readings import Reading, fingerprint_in
 from dripgate.admin.runtime import Runtime
 from dripgate.engine.policy import ZonePolicy
-from dripgate.stores.redis.wire import KeyNames
+from dripgate.stores.redis.key_names import KeyNames
 from dripgate.stores.store import KeyOrFingerprint, Store, label_of, stored_key
 from dripgate.telemetry.refusal_log import RecordedRefusal
 from dripgate.telemetry.refused_ids import hash_of_id

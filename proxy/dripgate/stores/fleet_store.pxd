@@ -14,6 +14,7 @@ cdef class FleetStore(Store):
     @cython.locals(charge=Charge)
     cpdef decide(self, list charges, long long now_ms, int scope, on_decided)
 
+@cython.final
 cdef class SplitDecision:
     cdef FleetStore _store
     cdef list _charges, _groups

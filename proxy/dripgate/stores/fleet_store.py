@@ -59,7 +59,7 @@ class FleetStore(Store):
         if not charge.zone.is_fleet_wide:
             self.local.amend(charge, is_refund, now_ms)
         elif is_refund:
-            fingerprint = self.redis.client.names.fingerprint(charge.key)
+            fingerprint = self.redis.names.fingerprint(charge.key)
             self.redis.adjust(as_just_made(charge, fingerprint, now_ms), -charge.cost, now_ms)
         else:
             self.redis.surcharge(charge)

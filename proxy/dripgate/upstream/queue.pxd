@@ -2,7 +2,7 @@ import cython
 
 from dripgate.clock cimport Clock
 from dripgate.overload.scheduler cimport Scheduler
-from dripgate.stores.local.fingerprints cimport Fingerprints
+from dripgate.stores.fingerprints cimport Fingerprints
 from dripgate.stores.local.words cimport word_of
 from dripgate.upstream.balancer cimport Balancer, Target
 

@@ -10,7 +10,8 @@ from typing import Protocol
 
 from dripgate.clock import Cancellable, Clock
 from dripgate.errors import OperatorError
-from dripgate.stores.local.fingerprints import Fingerprints
+from dripgate.stores.fingerprints import Fingerprints
+from dripgate.stores.local.table_file import WORD_BYTES
 from dripgate.stores.local.words import word_of
 from dripgate.upstream.balancer import Balancer, Target
 from dripgate.upstream.queue_memory import QueueSetup, WakeSocket, open_scheduler
@@ -45,7 +46,7 @@ class UpstreamQueue:
 
     def __init__(self, descriptor: int, secret: bytes, clock: Clock) -> None:
         self._clock = clock
-        self._fingerprints = Fingerprints(secret)
+        self._fingerprints = Fingerprints(secret, WORD_BYTES)
         self._scheduler = open_scheduler(descriptor)
         self._rows: dict[Target, int] = {}
         self._targets: dict[int, Target] = {}

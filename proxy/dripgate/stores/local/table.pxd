@@ -2,7 +2,7 @@ import cython
 
 from dripgate.limits.rule cimport Ranking
 from dripgate.stores.local.eviction cimport is_ban, victim_for_new_key, victim_in_resize
-from dripgate.stores.local.fingerprints cimport Fingerprints
+from dripgate.stores.fingerprints cimport Fingerprints
 from dripgate.stores.local.words cimport order_stores, word_of
 
 cdef Py_ssize_t SET_SLOTS, STATUS, TICK, COPIED, JOURNAL, FINGERPRINTS

@@ -17,6 +17,7 @@ from typing import Any
 
 from dripgate.clock import Clock
 from dripgate.limits.rule import Ranking, State
+from dripgate.stores.fingerprints import Fingerprints
 from dripgate.stores.local import table_file
 from dripgate.stores.local.eviction import (
     Candidate,
@@ -25,7 +26,6 @@ from dripgate.stores.local.eviction import (
     victim_for_new_key,
     victim_in_resize,
 )
-from dripgate.stores.local.fingerprints import Fingerprints
 from dripgate.stores.local.spare_descriptors import spare_descriptors_released
 from dripgate.stores.local.words import order_stores, word_of
 
@@ -77,7 +77,7 @@ class HashTable:
         # Where each part starts, in words.
         self._last_uses = FINGERPRINTS + self.slots
         self._states = FINGERPRINTS + 2 * self.slots
-        self._fingerprints = Fingerprints(self.secret)
+        self._fingerprints = Fingerprints(self.secret, table_file.WORD_BYTES)
 
     def close(self) -> None:
         self._words = self._successor = None

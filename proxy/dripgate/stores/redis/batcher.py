@@ -19,7 +19,8 @@ from dripgate.stores.redis.connection import (
     is_migrating,
 )
 from dripgate.stores.redis.deadline import within
-from dripgate.stores.redis.wire import KeyNames, Result, Script, unpack_reply
+from dripgate.stores.redis.key_names import KeyNames
+from dripgate.stores.redis.wire import Result, Script, unpack_reply
 
 # Redis serves nobody else while a script runs. This many jobs take it about a millisecond.
 MAX_BATCH = 256

@@ -14,6 +14,7 @@ from dripgate.stores.redis import wire
 from dripgate.stores.redis.batcher import Batcher, Job
 from dripgate.stores.redis.connection import BACKGROUND_TIMEOUT_MS, Call, RedisConnection
 from dripgate.stores.redis.deadline import within
+from dripgate.stores.redis.key_names import KeyNames
 from dripgate.stores.redis.outages import OutageLog
 from dripgate.stores.redis.settings import RedisSettings
 from dripgate.stores.redis.sharding import hides_shards
@@ -60,7 +61,7 @@ class Lease:
 class RedisClient:
     def __init__(self, settings: RedisSettings, on_error: OnError, nodes: int = 1) -> None:
         self.settings = settings
-        self.names = wire.KeyNames(settings.prefix, settings.secret)
+        self.names = KeyNames(settings.prefix, settings.secret)
         self.connection = RedisConnection(settings)
         self.on_error = on_error
         self.outages = OutageLog(self.connection, self.names)

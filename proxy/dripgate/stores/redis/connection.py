@@ -187,7 +187,7 @@ def _cluster(settings: RedisSettings) -> RedisCluster:
     return RedisCluster(
         startup_nodes=[ClusterNode(address.host, address.port) for address in addresses],
         require_full_coverage=False,
-        # KeyNames outlive addresses, as when every node of the Cluster is replaced.
+        # Names outlive addresses, as when every node of the Cluster is replaced.
         dynamic_startup_nodes=False,
         **_options(settings.urls[0], timeout_s),
     )

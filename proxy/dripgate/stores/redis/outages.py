@@ -10,6 +10,7 @@ from dripgate.limits.units import UNIT_MS
 from dripgate.stores.redis import wire
 from dripgate.stores.redis.connection import BACKGROUND_TIMEOUT_MS, RedisConnection
 from dripgate.stores.redis.deadline import within
+from dripgate.stores.redis.key_names import KeyNames
 from dripgate.stores.store import ZoneSpec
 
 # Two of the longest calendar periods.
@@ -22,7 +23,7 @@ Outage = tuple[int, int]
 
 
 class OutageLog:
-    def __init__(self, connection: RedisConnection, names: wire.KeyNames) -> None:
+    def __init__(self, connection: RedisConnection, names: KeyNames) -> None:
         self._connection = connection
         self._names = names
         # By the name of a zone's list: the outage, and how long the list must be kept.

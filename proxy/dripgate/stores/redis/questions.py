@@ -13,6 +13,7 @@ from dripgate.errors import OperatorError
 from dripgate.stores.redis import wire
 from dripgate.stores.redis.connection import RedisConnection
 from dripgate.stores.redis.deadline import within
+from dripgate.stores.redis.key_names import KeyNames
 from dripgate.stores.redis.settings import RedisSettings
 
 FORMAT_VERSION = 1
@@ -31,7 +32,7 @@ class QuestionBoard:
         self.settings = settings
         self._node = node_id.encode()
         self._connection = RedisConnection(settings)
-        self._nodes_key = wire.KeyNames(settings.prefix, settings.secret).nodes
+        self._nodes_key = KeyNames(settings.prefix, settings.secret).nodes
         self._key = f"{settings.prefix}:questions-{FORMAT_VERSION}".encode()
         self._scripts = {
             name: wire.script(wire.lua(name)) for name in ("post_message", "list_nodes")

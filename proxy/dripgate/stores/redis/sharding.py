@@ -8,12 +8,13 @@ from redis.exceptions import ResponseError
 
 from dripgate.stores.redis import wire
 from dripgate.stores.redis.connection import RedisConnection
+from dripgate.stores.redis.key_names import KeyNames
 
 # Two shards would have all of these on one of them once in 30,000 times.
 PROBED_TAGS = 16
 
 
-async def hides_shards(connection: RedisConnection, names: wire.KeyNames) -> bool:
+async def hides_shards(connection: RedisConnection, names: KeyNames) -> bool:
     """Writes keys of several slots in one script, then looks for each by itself."""
     keys = [names.shard_probe(tag) for tag in range(PROBED_TAGS)]
     try:

@@ -40,6 +40,8 @@ NOT_JUDGED = {
     wire.OUT_OF_TIME: "its clock and this node's differ by more than a period of",
 }
 
+HELD = Lifetime.HELD
+
 CacheKey = tuple[str, str, Rule, int]
 
 
@@ -60,36 +62,39 @@ class DecideJob:
         self._charges = charges
         # None once it is cancelled.
         self._on_decided: OnDecided | None = on_decided
-        self._fingerprints = []
-        self.keys = []
+        self._fingerprints: list[bytes] = []
+        self.keys: list[bytes] = []
         self._packed = wire.pack_decision(len(charges), scope)
-        names = store.client.names
         for charge in charges:
-            fingerprint = names.fingerprint(charge.key)
-            self._fingerprints.append(fingerprint)
-            self.keys.append(key := names.key(charge.zone, fingerprint))
-            if charge.zone.ban:
-                self.keys.append(key + wire.BAN_SUFFIX)
-            plan_number = wire.NO_PLANS
-            if charge.zone.plan_rules:
-                self.keys.append(key + wire.PLAN_SUFFIX)
-                plan_number = plan_number_in(charge.plan_mark)
-            self._packed += store.pack_charge(
-                charge.rule,
-                charge.zone,
-                charge.dry_run,
-                charge.cost,
-                charge.is_reservation,
-                plan_number,
-            )
-            if charge.rule.has_calendar:
-                self._packed += wire.pack_calendar(charge.rule, now_ms)
-            if charge.zone.reports_usage:
-                self.keys += names.book(charge.zone, split_key(charge.key)[0], fingerprint[0])
-                self._packed += wire.pack_usage(charge, fingerprint)
-            if charge.rule.may_wait:
-                self.keys.append(key + wire.WAITER_SUFFIX)
+            self._add(charge, now_ms)
         self.tag = self._fingerprints[0][0]
+
+    def _add(self, charge: Charge, now_ms: int) -> None:
+        store, names = self._store, self._store.names
+        fingerprint = names.fingerprint(charge.key)
+        self._fingerprints.append(fingerprint)
+        self.keys.append(key := names.key(charge.zone, fingerprint))
+        if charge.zone.ban:
+            self.keys.append(key + wire.BAN_SUFFIX)
+        plan_number = wire.NO_PLANS
+        if charge.zone.plan_rules:
+            self.keys.append(key + wire.PLAN_SUFFIX)
+            plan_number = plan_number_in(charge.plan_mark)
+        self._packed += store.pack_charge(
+            charge.rule,
+            charge.zone,
+            charge.dry_run,
+            charge.cost,
+            charge.is_reservation,
+            plan_number,
+        )
+        if charge.rule.has_calendar:
+            self._packed += wire.pack_calendar(charge.rule, now_ms)
+        if charge.zone.reports_usage:
+            self.keys += names.book(charge.zone, split_key(charge.key)[0], fingerprint[0])
+            self._packed += wire.pack_usage(charge, fingerprint)
+        if charge.rule.may_wait:
+            self.keys.append(key + wire.WAITER_SUFFIX)
 
     def pack(self) -> bytes:
         return self._packed
@@ -145,12 +150,13 @@ class AdjustJob:
 class RedisStore(Store):
     """A charge that Redis could not judge gets a receipt whose reason is `unavailable`."""
 
-    __slots__ = ("_clock", "_on_lost_surcharge", "_refusals", "client", "pack_charge")
+    __slots__ = ("_clock", "_on_lost_surcharge", "_refusals", "client", "names", "pack_charge")
 
     def __init__(
         self, client: RedisClient, clock: Clock, on_lost_surcharge: Callable[[Charge], None]
     ) -> None:
         self.client = client
+        self.names = client.names
         self.pack_charge = lru_cache(maxsize=4096)(_pack_charge)
         self._clock = clock
         self._on_lost_surcharge = on_lost_surcharge
@@ -163,7 +169,7 @@ class RedisStore(Store):
             return (charges,)
         by_tag: dict[int, list[Charge]] = {}
         for charge in charges:
-            by_tag.setdefault(self.client.names.fingerprint(charge.key)[0], []).append(charge)
+            by_tag.setdefault(self.names.fingerprint(charge.key)[0], []).append(charge)
         return by_tag.values()
 
     def decide(
@@ -196,13 +202,13 @@ class RedisStore(Store):
             return Receipt(charge, fingerprint, NO_ROOM, "unavailable")
         receipt = self._judge(charge, fingerprint, result, redis_ms)
         if flag == wire.NEWLY_BANNED:
-            client.list_ban(client.names.key(zone, fingerprint), charge.label, banned_until_ms)
-        if charge.rule.lifetime is Lifetime.HELD:
+            client.list_ban(self.names.key(zone, fingerprint), charge.label, banned_until_ms)
+        if charge.rule.lifetime is HELD:
             if flag == wire.CHARGED:
                 packed = self.pack_charge(
                     charge.rule, zone, charge.dry_run, 0, False, wire.NO_PLANS
                 )
-                key = client.names.key(zone, fingerprint)
+                key = self.names.key(zone, fingerprint)
                 client.hold(fingerprint[0], key, packed, charge.cost)
         elif not (receipt.verdict.admitted or charge.dry_run):
             # Outside a ban, every refusal must reach Redis to be counted towards one. And where
@@ -215,8 +221,8 @@ class RedisStore(Store):
 
     def adjust(self, receipt: Receipt, amount: int, now_ms: int) -> None:
         charge, fingerprint, charged = receipt.charge, receipt.fingerprint, receipt.verdict.state
-        if charge.rule.lifetime is Lifetime.HELD:
-            self.client.change_lease(self.client.names.key(charge.zone, fingerprint), amount)
+        if charge.rule.lifetime is HELD:
+            self.client.change_lease(self.names.key(charge.zone, fingerprint), amount)
         elif amount > 0:
             self.surcharge(charge.replace(charge.rule, amount), charged)
         else:
@@ -230,7 +236,7 @@ class RedisStore(Store):
 
         `charged` is the state that the request's admission left here, if it did.
         """
-        fingerprint = self.client.names.fingerprint(charge.key)
+        fingerprint = self.names.fingerprint(charge.key)
         keys, packed = self._pack_amount(charge, fingerprint, charge.cost, self._clock.now_ms())
         on_failed = partial(self._on_lost_surcharge, charge)
         packed = wire.pack_adjustment(packed, charged)
@@ -240,7 +246,7 @@ class RedisStore(Store):
         self, charge: Charge, fingerprint: bytes, amount: int, now_ms: int
     ) -> tuple[list[bytes], bytes]:
         """An adjustment's keys and its charge. Not through the cache: amounts seldom repeat."""
-        zone, names = charge.zone, self.client.names
+        zone, names = charge.zone, self.names
         keys = [names.key(zone, fingerprint)]
         packed = wire.pack_charge(charge.rule, None, False, amount, has_usage=zone.reports_usage)
         packed += wire.pack_calendar(charge.rule, now_ms)
@@ -250,11 +256,11 @@ class RedisStore(Store):
         return keys, packed
 
     def fingerprints(self, zone: ZoneSpec, key: str) -> list[bytes]:
-        return [self.client.names.fingerprint(key)]
+        return [self.names.fingerprint(key)]
 
     async def inspect(self, zone: ZoneSpec, key: KeyOrFingerprint, now_ms: int) -> KeyState:
         fingerprint = self._fingerprint_of(key)
-        name = self.client.names.key(zone, fingerprint)
+        name = self.names.key(zone, fingerprint)
         keys = [name, name + wire.BAN_SUFFIX] if zone.ban else [name]
         # As a dry run that may charge nothing, it counts towards no ban either.
         job = wire.pack_decision(1, NOTHING) + wire.pack_charge(zone.rule, zone.ban, True, 0)
@@ -272,14 +278,14 @@ class RedisStore(Store):
     async def reset(self, zone: ZoneSpec, keys: Collection[KeyOrFingerprint]) -> list[bytes]:
         fingerprints = [self._fingerprint_of(key) for key in keys]
         for fingerprint in fingerprints:
-            name = self.client.names.key(zone, fingerprint)
-            names = [] if zone.rule.lifetime is Lifetime.HELD else [name]
+            name = self.names.key(zone, fingerprint)
+            names = [] if zone.rule.lifetime is HELD else [name]
             await self._ask(self.client.connection.client.delete(*names, name + wire.BAN_SUFFIX))
         return fingerprints
 
     async def list_bans(self, zones: Collection[ZoneSpec], now_ms: int) -> list[BannedKey]:
         """A sorted set lists the keys, and their own values say whether they are still banned."""
-        redis, names, listed = self.client.connection.client, self.client.names, []
+        redis, names, listed = self.client.connection.client, self.names, []
         by_name = {zone.name: zone for zone in zones}
         lookups = redis.pipeline(transaction=False)
         for entry in await self._ask(redis.zrange(names.bans, 0, -1)):
@@ -310,7 +316,7 @@ class RedisStore(Store):
             verdict, tally = rule.reserve(state, redis_ms, charge.cost), result[5:]
         else:
             verdict, tally = rule.decide(state, redis_ms, charge.cost), NO_TALLY
-        if refusal := enforce_ban(verdict, result[1], redis_ms):
+        if result[1] and (refusal := enforce_ban(verdict, result[1], redis_ms)):
             return Receipt(charge, fingerprint, refusal, "ban", flag == wire.NEWLY_BANNED)
         charged_in = self if flag == wire.CHARGED else None
         return Receipt(charge, fingerprint, verdict, "limit", False, charged_in, tally)
@@ -323,7 +329,7 @@ class RedisStore(Store):
         self._refusals[_cache_key(receipt.charge)] = cached
 
     def _fingerprint_of(self, key: KeyOrFingerprint) -> bytes:
-        return self.client.names.fingerprint(key) if isinstance(key, str) else key
+        return self.names.fingerprint(key) if isinstance(key, str) else key
 
     async def _ask(self, call: Awaitable[Any]) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""The bytes that go to the script and come back, and the names of the keys that it uses.
+"""The bytes that go to the script and come back.
 
 A call's arguments are its jobs, end to end, then the worker's id as a holder of leases and their
 length. Each job takes its keys from KEYS in order.
@@ -17,7 +17,8 @@ first two integers are the tally of refunds that it met.
 import re
 import struct
 from collections.abc import Iterator
-from hashlib import blake2b, sha1
+from functools import cache
+from hashlib import sha1
 from importlib.resources import files
 from math import isqrt
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from dripgate.limits.calendar import BOUNDARIES
 from dripgate.limits.ledger import grant_of
 from dripgate.limits.refund_tally import NO_TALLY
 from dripgate.limits.rule import Rule, State
-from dripgate.stores.store import Charge, Scope, ZoneSpec, shown_key
+from dripgate.stores.store import Charge, Scope, shown_key
 from dripgate.stores.usage import keys_held_by, stored_name
 
 JOB = struct.Struct("<cHB")
@@ -91,41 +92,7 @@ def batch_script() -> Script:
     return script(lua("values"), *algorithms, *map(lua, rest))
 
 
-class KeyNames:
-    """KeyNames in Redis. They are part of the stored format, and hold no text from any client."""
-
-    def __init__(self, prefix: str, secret: bytes) -> None:
-        self._hasher = blake2b(key=blake2b(secret).digest(), digest_size=12)
-        self._prefix = prefix
-        self.nodes = f"{prefix}:nodes".encode()
-        # Each entry is a banned key's name, a space and its label.
-        self.bans = f"{prefix}:bans".encode()
-
-    def fingerprint(self, key: str) -> bytes:
-        hasher = self._hasher.copy()
-        hasher.update(key.encode("utf-8", "surrogatepass"))
-        return hasher.digest()
-
-    def key(self, zone: ZoneSpec, fingerprint: bytes) -> bytes:
-        digits = fingerprint.hex()
-        return f"{self._prefix}:{{{digits[:2]}}}:{zone.name}:{zone.identity}:{digits}".encode()
-
-    def book(self, zone: ZoneSpec, entry: int, tag: int) -> list[bytes]:
-        """The hash of one entry's ledgers with this tag, and the sorted set of their ends."""
-        start = f"{self._prefix}:{{{tag:02x}}}:{zone.name}:{zone.identity}"
-        name = f"{start}:usage{entry or ''}".encode()
-        return [name, name + b":ends"]
-
-    def outages(self, zone: ZoneSpec) -> bytes:
-        return f"{self._prefix}:outages:{zone.name}:{zone.identity}".encode()
-
-    def probe(self, tag: int) -> bytes:
-        return f"{self._prefix}:{{{tag:02x}}}:probe".encode()
-
-    def shard_probe(self, tag: int) -> bytes:
-        return f"{self._prefix}:{{{tag:02x}}}:shard".encode()
-
-
+@cache
 def pack_decision(charges: int, scope: Scope) -> bytes:
     return JOB.pack(b"D", charges, scope)
 

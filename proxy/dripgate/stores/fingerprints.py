@@ -1,8 +1,6 @@
-"""Keyed hashes of keys, each one word long."""
+"""Keyed hashes of keys, which stand for them in a store."""
 
 from hashlib import blake2b
-
-from dripgate.stores.local.table_file import WORD_BYTES
 
 # Hashing a key costs more than deciding on it, and a client's requests come in runs.
 MAX_CACHED_KEYS = 2048
@@ -12,8 +10,8 @@ MAX_CACHED_KEY_LENGTH = 128
 class Fingerprints:
     __slots__ = ("_cached", "_new_hasher")
 
-    def __init__(self, secret: bytes) -> None:
-        self._new_hasher = blake2b(key=secret, digest_size=WORD_BYTES).copy
+    def __init__(self, secret: bytes, size_bytes: int) -> None:
+        self._new_hasher = blake2b(key=secret, digest_size=size_bytes).copy
         self._cached: dict[str, bytes] = {}
 
     def of(self, key: str) -> bytes:
