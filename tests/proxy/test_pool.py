@@ -59,6 +59,16 @@ async def test_anything_on_an_idle_connection_discards_it(serve, backend, event)
     assert (await proxy.get(method="POST")).body == b"ok"
 
 
+async def test_bytes_that_arrive_in_the_same_turn_as_a_request_are_not_its_answer(serve, backend):
+    proxy = await serve()
+    wire = await proxy.connect(request())
+    await wire.read_message()
+    wire.send(request())
+    backend.wires[0].send(UNASKED)
+    assert (await wire.read_message()).body == b"ok"
+    assert len(backend.wires) == 2
+
+
 @pytest.mark.parametrize(
     ("method", "size", "status"),
     [("GET", 0, 200), ("PUT", 10, 200), ("POST", 10, 502), ("PUT", 500_000, 502)],

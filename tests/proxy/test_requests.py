@@ -338,3 +338,16 @@ async def test_thousands_of_arguments_hide_none_from_a_limit_or_from_masking(ser
     await until(lambda: log.read_text().count("\n") == 2)
     assert "secret" not in log.read_text()
     assert log.read_text().count("a&") == 2 * MAX_MASKED_ARGUMENTS
+
+
+async def test_each_request_on_a_connection_is_routed_by_its_own_host(serve):
+    proxy = await serve("""
+        routes: [{host: a.test, respond: {status: 201}}, {respond: {status: 202}}]
+    """)
+    wire, statuses = await proxy.connect(), []
+    for host in ["a.test", "a.test", "b.test", "a,b", "a,b", "A.test:80"]:
+        wire.send(request(headers={"Host": host}))
+        statuses.append((await wire.read_message()).status)
+    wire.send(b"GET / HTTP/1.0\r\n\r\n")
+    statuses.append((await wire.read_message()).status)
+    assert statuses == [201, 201, 202, 400, 400, 201, 202]

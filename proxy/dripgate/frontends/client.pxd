@@ -13,6 +13,7 @@ cdef class ClientConnection(Connection):
     cdef readonly Address address
     cdef readonly object listener
     cdef readonly str scheme, decide_for
+    cdef str authority, host
     cdef object pins, held_body
     cdef readonly bint is_trusted, was_refused, allows_keep_alive
     cdef long long head_timeout_ms, idle_timeout_ms

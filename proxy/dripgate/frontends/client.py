@@ -64,10 +64,12 @@ class ClientConnection(Connection):
         "_sink",
         "address",
         "allows_keep_alive",
+        "authority",
         "decide_for",
         "head_parser",
         "head_timeout_ms",
         "held_body",
+        "host",
         "idle_timeout_ms",
         "is_trusted",
         "listener",
@@ -92,6 +94,9 @@ class ClientConnection(Connection):
         self._is_half_closed = False
         # The kind of gateway whose checks it brings, if any. A trusted one may ask.
         self.decide_for = ""
+        # What its last request named, and the host in that. The next is likely to name the same.
+        self.authority: str | None = None
+        self.host = ""
         # False once the server is draining.
         self.allows_keep_alive = True
         self.head_timeout_ms = self.idle_timeout_ms = FOREVER_MS
@@ -353,6 +358,7 @@ class ClientConnection(Connection):
         """Discards input for a while: closing on unread bytes would reset our answer away."""
         self._sink, self._input, self._offset = self._discard, b"", 0
         self._linger_left_bytes = LINGER_BYTES
+        self.flush()
         self.set_paused(False)
         if self.is_tls:
             # TLS has no `write_eof`, but its close does the same: flush, say so, discard input.

@@ -16,7 +16,7 @@ from dripgate.frontends.request_ids import RequestIds
 from dripgate.http.errors import HttpError
 from dripgate.http.heads import RequestHead
 from dripgate.http.native import field_value, field_values, render
-from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, date_line, status_page
+from dripgate.http.pages import CLOSE_WITHOUT_REPLY, Page, status_page
 from dripgate.payloads.llm_meter import UsageMeter
 from dripgate.payloads.llm_usage import tokens_in
 
@@ -144,7 +144,8 @@ class Exchange:
             self.start_response(status, b"")
             self.client.close()
         else:
-            fields = render((page.fields, date_line(self.arrived_ms // 1000), more_lines))
+            date_line = self.client.state.date_line.at(self.arrived_ms)
+            fields = render((page.fields, date_line, more_lines))
             body = b"" if self.head.method == "HEAD" else page.body
             self.begin(status, page.status_line, fields, body, True)
         self._finish()
@@ -212,7 +213,11 @@ class Exchange:
             last_lines = b"\r\n" if head.is_http_11 else b"Connection: keep-alive\r\n\r\n"
         if self._has_probed:
             status_line = status_line[1:]
-        client.write(render((status_line, fields, limit_lines, framing, last_lines, data)))
+        message = render((status_line, fields, limit_lines, framing, last_lines, data))
+        if self._keeps_alive:
+            client.state.writes.write(client, message)
+        else:
+            client.write(message)
 
     def send(self, data: bytes) -> None:
         if self._meter is not None and self._meter.feed(data):

@@ -27,7 +27,9 @@ def read_request(
         # The target's host outranks the header, for routing, keys and the backend alike.
         authority, target = split_absolute(target)
         head.set_authority(authority)
-    host = "" if head.authority is None else host_of(head.authority)
+    if head.authority != client.authority:
+        client.host = "" if head.authority is None else host_of(head.authority)
+        client.authority = head.authority
 
     address = client.address
     if client.is_trusted:
@@ -36,4 +38,5 @@ def read_request(
         raise HttpError(431)
     head.drop_connection_headers()
     seen = head if odd_names is None else odd_names.admit(head)
-    return Request(address, head.method, client.scheme, host, target, seen, max(0, head.body_bytes))
+    body_bytes = max(0, head.body_bytes)
+    return Request(address, head.method, client.scheme, client.host, target, seen, body_bytes)

@@ -9,6 +9,8 @@ from dripgate.frontends.key_wait import KeyWait
 from dripgate.frontends.turns import TurnQueue
 from dripgate.holdings import Holdings
 from dripgate.http.connection import Connection
+from dripgate.http.pages import DateLine
+from dripgate.http.write_batch import WriteBatch
 from dripgate.telemetry.counters import Counters
 from dripgate.telemetry.error_log import ErrorSummary
 from dripgate.telemetry.refusal_batch import RefusalBatch
@@ -29,6 +31,8 @@ class WorkerState:
         self.queues: dict[str, UpstreamQueue] = {}
         self.delay_queue = DelayQueue(SlotLines(clock))
         self.turns = TurnQueue()
+        self.writes = WriteBatch()
+        self.date_line = DateLine()
         self.key_wait = KeyWait(clock)
         # The memory of the bodies that are read before forwarding, and of buffered responses.
         self.body_blocks, self.dry_run_body_blocks = Holdings(), Holdings()

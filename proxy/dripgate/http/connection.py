@@ -30,6 +30,7 @@ class Connection:
         "_is_closing",
         "_unsent_bytes",
         "_write_left_ms",
+        "batched",
         "congested",
         "is_open",
         "is_tls",
@@ -51,6 +52,8 @@ class Connection:
         self.read_left_ms = self._write_left_ms = self.send_timeout_ms = FOREVER_MS
         # What the kernel held at the last check for progress. Below zero before the first.
         self._unsent_bytes = -1
+        # What a `WriteBatch` will have written by the end of this turn of the loop.
+        self.batched: bytes | None = None
 
     def receive(self, data: bytes) -> None:
         raise NotImplementedError
@@ -97,6 +100,7 @@ class Connection:
 
     def eof_received(self) -> bool | None:
         # The transport now closes, once what is written has gone.
+        self.flush()
         self._start_closing()
         return None
 
@@ -150,7 +154,14 @@ class Connection:
             else:
                 self.transport.resume_reading()
 
+    def flush(self) -> None:
+        """Writes what is batched now. Call it before anything that ends the transport's output."""
+        if (data := self.batched) is not None:
+            self.batched = None
+            self.write(data)
+
     def write(self, data: bytes) -> None:
+        self.flush()
         if not self.transport.is_closing():
             self.transport.write(data)
         elif self.is_open:
@@ -160,6 +171,7 @@ class Connection:
 
     def close(self) -> None:
         """Closes once everything written has gone, which may take up to the send timeout."""
+        self.flush()
         self._start_closing()
         self.read_left_ms = FOREVER_MS
         self.transport.close()
@@ -173,6 +185,7 @@ class Connection:
 
     def reset(self) -> None:
         """Closes with a TCP reset, which nobody can mistake for the end of a body."""
+        self.flush()
         self.set_reset_on_close(True)
         self.transport.abort()
 

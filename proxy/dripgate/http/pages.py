@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from email.utils import formatdate
-from functools import cache, lru_cache
+from functools import cache
 from http.client import responses
 from typing import Final
 
@@ -47,6 +47,16 @@ def explained_page(status: int, reason: str) -> Page:
     return make_page(status, f"{status} {responses.get(status, 'Refused')}: {reason}\n", {})
 
 
-@lru_cache(maxsize=2)
-def date_line(unix_s: int) -> bytes:
-    return f"Date: {formatdate(unix_s, usegmt=True)}\r\n".encode()
+class DateLine:
+    """The `Date` header, formatted once a second."""
+
+    __slots__ = ("_line", "_unix_s")
+
+    def __init__(self) -> None:
+        self._unix_s, self._line = -1, b""
+
+    def at(self, now_ms: int) -> bytes:
+        if (unix_s := now_ms // 1000) != self._unix_s:
+            self._unix_s = unix_s
+            self._line = f"Date: {formatdate(unix_s, usegmt=True)}\r\n".encode()
+        return self._line

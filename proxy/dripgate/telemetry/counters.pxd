@@ -11,11 +11,15 @@ cdef class Histogram:
     cpdef observe(self, double duration_s)
 
 @cython.final
+cdef class Count:
+    cdef readonly long long value
+
+@cython.final
 cdef class Tally:
     cdef dict _counts
 
-    @cython.locals(counts=dict)
-    cpdef add(self, str subject, label, count)
+    @cython.locals(counts=dict, total=Count)
+    cpdef add(self, str subject, label, long long count)
 
 cdef class TopKeys:
     cdef readonly dict counts, labels

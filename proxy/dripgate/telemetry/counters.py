@@ -39,28 +39,41 @@ class Histogram:
         self.sum_s += other.sum_s
 
 
+class Count:
+    """A number that is raised in place, without a second look-up."""
+
+    __slots__ = ("value",)
+
+    def __init__(self) -> None:
+        self.value = 0
+
+
 class Tally:
     """Counts by two labels. Nested dicts are several times quicker than tuples for keys."""
 
     __slots__ = ("_counts",)
 
     def __init__(self) -> None:
-        self._counts: dict[str, dict[Any, int]] = {}
+        self._counts: dict[str, dict[Any, Count]] = {}
 
     def __getitem__(self, labels: tuple[str, Any]) -> int:
-        return self._counts.get(labels[0], {}).get(labels[1], 0)
+        total = self._counts.get(labels[0], {}).get(labels[1])
+        return 0 if total is None else total.value
 
     def add(self, subject: str, label: Any, count: int) -> None:
         counts = self._counts.get(subject)
         if counts is None:
             counts = self._counts[subject] = {}
-        counts[label] = counts.get(label, 0) + count
+        total = counts.get(label)
+        if total is None:
+            total = counts[label] = Count()
+        total.value += count
 
     def as_dict(self) -> dict[tuple[str, Any], int]:
         return {
-            (subject, label): count
+            (subject, label): total.value
             for subject, counts in self._counts.items()
-            for label, count in counts.items()
+            for label, total in counts.items()
         }
 
     def keep_only(self, subjects: Container[str]) -> None:

@@ -3,6 +3,7 @@ import cython
 from dripgate.http.connection cimport Connection
 from dripgate.http.heads cimport ResponseHead
 from dripgate.http.native cimport read_plain_response
+from dripgate.http.write_batch cimport WriteBatch
 
 cdef class BackendConnection(Connection):
     cdef readonly str address
@@ -14,7 +15,7 @@ cdef class BackendConnection(Connection):
     cdef ResponseHead _head
     cdef object _head_reader, _chunks, _poll
 
-    cpdef send_request(self, listener, bytes data, bint is_head)
+    cpdef send_request(self, listener, bytes data, bint is_head, WriteBatch batch)
     cpdef expect_within(self, long long read_timeout_ms)
     cpdef hold_response(self, bint holds)
     cpdef detach(self)

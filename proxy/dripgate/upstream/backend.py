@@ -13,6 +13,7 @@ from dripgate.http.errors import StaleConnectionError, UpstreamError
 from dripgate.http.heads import ResponseHead
 from dripgate.http.native import read_plain_response
 from dripgate.http.response_parser import ChunkedResponseBody, ResponseHeadReader
+from dripgate.http.write_batch import WriteBatch
 
 EARLY_READ_BYTES = 64 * 1024
 # In place of a length.
@@ -69,13 +70,17 @@ class BackendConnection(Connection):
         self._chunks: ChunkedResponseBody | None = None
         self._poll: Any = None
 
-    def send_request(self, listener: ResponseListener, data: bytes, is_head: bool) -> None:
+    def send_request(
+        self, listener: ResponseListener, data: bytes, is_head: bool, batch: WriteBatch | None
+    ) -> None:
         self.listener, self._answers_head = listener, is_head
         self.is_reusable, self._is_expecting = False, True
-        if self.is_open:
+        if not self.is_open:
+            self._fail(StaleConnectionError(502, "it closed the connection at once"))
+        elif batch is None:
             self.write(data)
         else:
-            self._fail(StaleConnectionError(502, "it closed the connection at once"))
+            batch.write(self, data)
 
     def expect_within(self, read_timeout_ms: int) -> None:
         """Starts the read timeout, which each piece of the body then restarts."""
@@ -106,6 +111,9 @@ class BackendConnection(Connection):
         listener, head = self.listener, self._head
         if listener is None or not self._is_expecting:
             self._fail(UpstreamError(502, "it sent bytes that no request asked for"))
+            return
+        if self.batched is not None:
+            self._fail(StaleConnectionError(502, "it sent bytes before it had the request"))
             return
         is_first = head is None
         try:

@@ -44,7 +44,7 @@ async def _check(pool: Pool, health: Health) -> str | None:
     result = HealthResult()
     try:
         backend.expect_within(health.every_ms)
-        backend.send_request(result, request.encode(), False)
+        backend.send_request(result, request.encode(), False, None)
         return await result.fault
     finally:
         backend.is_reusable = False

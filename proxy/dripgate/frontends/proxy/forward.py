@@ -25,7 +25,7 @@ from dripgate.http.errors import (
 )
 from dripgate.http.heads import ResponseHead
 from dripgate.http.native import field_value
-from dripgate.http.pages import date_line, explained_page
+from dripgate.http.pages import explained_page
 from dripgate.overload.samples import ANSWERED, ERROR, TIMED_OUT
 from dripgate.upstream.backend import BackendConnection
 from dripgate.upstream.balancer import Target
@@ -252,7 +252,9 @@ class Forwarding:
             backend.is_private = True
         elif not (forwarder.keeps_alive or backend.is_private or exchange.head.upgrade):
             data = data.replace(b"\r\n", b"\r\nConnection: close\r\n", 1)
-        backend.send_request(self, data, exchange.head.method == "HEAD")
+        # Until it is written, the server may close the connection. That must cost nothing.
+        batch = forwarder.state.writes if self._may_resend and self._is_reused else None
+        backend.send_request(self, data, exchange.head.method == "HEAD", batch)
         if not self._is_whole and self._backend is backend:
             body_ms = forwarder.timeouts.body_ms
             self._upload = Upload(exchange, backend, forwarder.max_body_bytes, body_ms)
@@ -321,7 +323,8 @@ class Forwarding:
     def _fields_for_client(self, head: ResponseHead) -> bytes:
         fields = head.passed_fields
         if field_value(fields, "date") is None:
-            fields += date_line(self._forwarder.state.clock.now_ms() // 1000)
+            state = self._forwarder.state
+            fields += state.date_line.at(state.clock.now_ms())
         if head.status == 426 and (protocols := field_value(head.fields, "upgrade")):
             fields += upgrade_lines(protocols)
         return fields
