@@ -1,7 +1,7 @@
 """The refusals in one worker since its last report. They hold no key, only its hash and label."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dripgate.engine.ticket import REJECTED_DRY_RUN, Ticket
 from dripgate.stores.store import Receipt
@@ -13,15 +13,47 @@ MAX_IDS = 16_384
 # What a full batch keeps: a fair share of everybody's, and those that were refused most.
 KEPT_FAIRLY, KEPT_BY_COUNT = 768, 256
 
-# The count, the time and the wait of the latest, the time of the first, the status, the key's
-# label, its fingerprint and its alias. A list is the cheapest to update and to pickle.
-Entry = list[Any]
+# An entry's fields, in the order of `Entry.as_row`. A tuple is the cheapest to pickle.
+Row = tuple[int, int, int, int, int, str, bytes, bytes]
+
+
+class Entry:
+    """The refusals of one subject. The wait is the latest one's."""
+
+    __slots__ = (
+        "alias",
+        "count",
+        "fingerprint",
+        "first_ms",
+        "label",
+        "last_ms",
+        "status",
+        "wait_ms",
+    )
+
+    def __init__(
+        self, at_ms: int, wait_ms: int, status: int, label: str, fingerprint: bytes, alias: bytes
+    ) -> None:
+        self.count, self.first_ms, self.last_ms, self.wait_ms = 1, at_ms, at_ms, wait_ms
+        self.status, self.label, self.fingerprint, self.alias = status, label, fingerprint, alias
+
+    def as_row(self) -> Row:
+        return (
+            self.count,
+            self.last_ms,
+            self.wait_ms,
+            self.first_ms,
+            self.status,
+            self.label,
+            self.fingerprint,
+            self.alias,
+        )
 
 
 class RecentRefusals(NamedTuple):
     # The entries' times count from this, since small numbers are much quicker to pickle.
     start_ms: int
-    entries: dict[Subject, Entry]
+    entries: dict[Subject, Row]
     id_hashes: dict[Subject, bytearray]
 
 
@@ -38,9 +70,12 @@ class RefusalBatch:
         self._id_hash = b""
 
     def take(self) -> RecentRefusals:
-        taken, self._entries = self._entries, {}
+        rows = {}
+        for subject, entry in self._entries.items():
+            rows[subject] = entry.as_row()
+        self._entries = {}
         ids, self._ids = self._ids, RefusedIds(MAX_IDS)
-        return RecentRefusals(self._start_ms, taken, ids.hashes)
+        return RecentRefusals(self._start_ms, rows, ids.hashes)
 
     def note(self, ticket: Ticket, client: str, request_id: str = "") -> None:
         """Enters whatever has refused a request, or would have but for a dry run."""
@@ -78,12 +113,11 @@ class RefusalBatch:
                 # While Redis is down a local table counts the key, which is still the same one.
                 fingerprint, alias = alias, b"" if alias == fingerprint else fingerprint
         wait_ms, status = receipt.verdict.wait_ms, 0 if charge.dry_run else status
-        entry = [1, at_ms, wait_ms, at_ms, status, charge.label, fingerprint, alias]
-        self._entries[subject] = entry
+        self._entries[subject] = Entry(at_ms, wait_ms, status, charge.label, fingerprint, alias)
 
     def _note_keyless(self, subject: Subject, at_ms: int, wait_ms: int, status: int) -> None:
         if not self._repeat(subject, at_ms, wait_ms):
-            self._entries[subject] = [1, at_ms, wait_ms, at_ms, status, "", b"", b""]
+            self._entries[subject] = Entry(at_ms, wait_ms, status, "", b"", b"")
 
     def _repeat(self, subject: Subject, at_ms: int, wait_ms: int) -> bool:
         """Counts one more of a known subject. For a new one, it makes room and returns False."""
@@ -94,14 +128,14 @@ class RefusalBatch:
             self._ids.add(subject, self._id_hash)
         if entry is None:
             return False
-        entry[0] += 1
-        entry[1], entry[2] = at_ms, wait_ms
+        entry.count += 1
+        entry.last_ms, entry.wait_ms = at_ms, wait_ms
         return True
 
     def _make_room(self) -> None:
         entries = self._entries
-        repeated = sorted([(entry[0], each) for each, entry in entries.items() if entry[0] > 1])
+        repeated = [(entry.count, each) for each, entry in entries.items() if entry.count > 1]
         kept = fairest_first(list(entries))[:KEPT_FAIRLY]
-        kept += [subject for _, subject in repeated[-KEPT_BY_COUNT:]]
+        kept += [subject for _, subject in sorted(repeated)[-KEPT_BY_COUNT:]]
         self._entries = {subject: entries[subject] for subject in kept}
         self._ids.keep_only(self._entries)
