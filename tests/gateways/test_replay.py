@@ -92,6 +92,8 @@ async def assert_replays_as_it_went(gateway, log, config, *options):
     for line in (json.loads(each) for each in output.splitlines() if each.startswith("{")):
         replayed[line["remote_addr"]].append(429 if line["limit_status"] == "REJECTED" else 200)
     assert (status, {client: replayed[client] for client in live}) == (0, live), output
+    # The gateway's own messages are in most of these logs, and are not unreadable lines.
+    assert "not in a known format" not in output
 
 
 async def until_logged(log, client, count):

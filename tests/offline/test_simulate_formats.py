@@ -165,6 +165,21 @@ def test_envoys_line_without_a_client_says_so(simulator):
         simulator.run(envoy("-"))
 
 
+@pytest.mark.parametrize("line", [envoy('203.0.113.9" "x,192.0.2.1'), envoy(agent='a" "b')])
+def test_a_quote_in_a_header_does_not_choose_envoys_client_or_host(line):
+    (entry,), log = read(line + "\n" + envoy(agent='a "b" c'))
+    assert (entry.address.text, entry.authority) == ("192.0.2.1", "shop.example")
+    assert [each.line for each in log.bad_lines] == [1]
+
+
+def test_the_names_of_a_clients_headers_are_not_remembered():
+    parser = LineParser(None, {"user-agent"})
+    parser.parse(caddy())
+    before = set(parser.logged_fields)
+    parser.parse(caddy(headers={"X-Anything": ["REDACTED"]}))
+    assert parser.logged_fields == before
+
+
 MESSAGES = [
     "2026/03/02 09:00:00 [notice] 1#1: start worker processes",
     "/docker-entrypoint.sh: starting",
@@ -173,6 +188,9 @@ MESSAGES = [
     caddy(logger="http.log.error.log0"),
     "2026/03/02 09:00:00.000\t\x1b[34mINFO\x1b[0m\ttls\tstarted",
     "\x1b[90m2026-03-02T09:00:00Z\x1b[0m \x1b[32mINF\x1b[0m Starting",
+    "Stats collection is disabled.",
+    "More details on: https://doc.traefik.io/traefik/contributing/data-collection/",
+    "\x1b[0m",
     '{"level":"info","time":"2026-03-02T09:00:00Z","message":"Starting"}',
     "[2026-03-02 09:00:00.000][1][info][main] started",
     "[NOTICE]   (1) : New worker forked",
@@ -181,7 +199,7 @@ MESSAGES = [
 ]
 
 
-@pytest.mark.parametrize("wrapper", ["none", "Docker", "CRI", "compose"])
+@pytest.mark.parametrize("wrapper", ["none", "Docker", "CRI", "compose", "kubectl --timestamps"])
 def test_a_programs_own_messages_are_counted_apart(simulator, wrapper):
     messages = "".join(map(WRAPPERS[wrapper], MESSAGES))
     summary = simulator.summary((messages, messages + combined()))

@@ -201,10 +201,14 @@ zones:
 limits: [a, b]
 routes: [{path: "~ ^/", respond: {status: 200}}]
 """
+STARTING_AS_COMBINED = [
+    *(FORMS[name] for name in ("common", "combined", "forwarded", "more fields")),
+    *(SAMPLES[name] for name in ("Traefik", "ingress-nginx")),
+]
 
 
 @settings(max_examples=1000)
-@given(mutants([FORMS["common"], FORMS["combined"], FORMS["forwarded"]], TOKENS))
+@given(mutants(STARTING_AS_COMBINED, TOKENS))
 def test_the_quick_reading_of_a_usual_line_is_that_of_any_line(line):
     def read(parse):
         try:

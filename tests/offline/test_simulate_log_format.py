@@ -30,6 +30,8 @@ VALUES = {
     "scheme": "https",
     "target": "backend",
     "start_time": "soon",
+    "client_list": "staff",
+    "captured_headers": "none",
     "host": "shop.example",
     "status": "201",
     "http_user_agent": "probe/1 (a, b) c",
@@ -80,6 +82,7 @@ def test_the_format_is_taken_as_people_paste_it(pasted):
         "$remote_addr | $time_local | $request | $http_user_agent | $request_time",
         "$msec\t$remote_addr:$remote_port\t$request_method\t$uri$is_args$args\t$request_time",
         "$remote_addr $msec $target $start_time $request_method $uri $args $request_time",
+        "$http_x_forwarded_for $client_list $captured_headers $msec $request $request_time",
         "$remote_addr,$host,$msec,$request_method,$uri,$args,$request_time",
         "$remote_addr $msec $request_method $scheme://$host$request_uri $request_time",
         "$remote_addr $remote_user [$time_local] $http_x_forwarded_for $request $request_time",
@@ -195,6 +198,7 @@ def test_a_hostile_line_does_not_make_a_match_backtrack(filling):
     templates = [
         "$a|$b|$c|$d|$e|$f|$remote_addr|$msec|$request",
         'escape=none \'"$a" "$b" "$c" "$d" "$request" $remote_addr $msec\'',
+        "escape=none '\"$http_user_agent\" $a $upstream_addr $request $remote_addr $msec'",
         '$http_user_agent $upstream_addr $upstream_status "$a" $request $remote_addr $msec',
     ]
     tail = filling * (MAX_LINE_LENGTH // len(filling))
@@ -202,6 +206,7 @@ def test_a_hostile_line_does_not_make_a_match_backtrack(filling):
         with pytest.raises(UnreadableLineError):
             parse(template, f'"{tail}x')
     parser = LineParser(None, set())
+    assert parser.parse(SAMPLES["Traefik"].partition('-" 7')[0] + tail).service_ms == 0
     for sample in ("Envoy", "HAProxy", "ALB"):
         with pytest.raises(UnreadableLineError):
             parser.parse(SAMPLES[sample][:70] + tail)

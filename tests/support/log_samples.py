@@ -87,6 +87,8 @@ SAMPLES = {
     '"http://10.1.0.5" 2000ms',
     "Traefik behind a proxy": f'203.0.113.9, 192.0.2.1 - - [{LOCAL_START} +0000] "{REQUEST}" 201 5 '
     '"-" "-" 7 "app@file" "-" 2000ms',
+    "Traefik with quotes in its agent": f'192.0.2.1 - - [{LOCAL_START} +0000] "{REQUEST}" 201 5 '
+    '"-" "a" "b" c" 7 "my app@file" "-" 2000ms',
     "Traefik's JSON": traefik_json(),
     "Envoy": envoy(),
     "Envoy behind a proxy": envoy("203.0.113.9,192.0.2.1,10.0.0.1"),
@@ -107,6 +109,8 @@ SAMPLES = {
     "HAProxy": haproxy(),
     "HAProxy with captures": haproxy(captures="{probe/1 (x)|shop.example} {} "),
     "HAProxy's httpslog": haproxy() + " 0/0/0/0/0 shop.example/TLSv1.3/TLS_AES_128_GCM_SHA256",
+    "HAProxy, cut in its target": haproxy().removesuffix(' HTTP/1.1"'),
+    "HAProxy, cut after its target": haproxy().removesuffix('P/1.1"'),
     "HAProxy on IPv6": haproxy("::ffff:192.0.2.1:4000"),
     "ALB": alb(),
     "ingress-nginx": f'192.0.2.1 - - [{LOCAL_END}] "{REQUEST}" 201 5 "-" "probe/1" 90 2.004 '
@@ -142,6 +146,9 @@ PREFIXES = {
     "syslog's file": "Mar  2 09:00:02 edge haproxy[70]: ",
     "rsyslog's file": "2026-03-02T09:00:02.000001+00:00 edge nginx: ",
     "syslog on stdout": "<134>Mar 12 09:00:02 haproxy[70]: ",
+    "syslog's priority alone": "<6>",
+    "Docker's syslog driver": "Mar  2 09:00:02 edge docker/web.1[70]: ",
+    "journalctl -o short-precise": "Mar 02 09:00:02.000001 edge haproxy[70]: ",
     "RFC 5424": "<134>1 2026-03-02T09:00:02.000001+00:00 - haproxy 70 - - ",
 }
 WRAPPERS = {

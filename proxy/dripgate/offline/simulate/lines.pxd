@@ -3,7 +3,6 @@ import cython
 from dripgate.offline.simulate.entry cimport Entry
 
 cdef object _match_usual
-cdef Py_ssize_t LONGEST_SIZE
 
 cdef class LineParser:
     cdef object _answers, _proxies, _records

@@ -12,7 +12,12 @@ from dripgate.engine.address import Address, TrustedProxies, parse_address
 from dripgate.offline.simulate.answers import AnswerReader
 from dripgate.offline.simulate.entry import HOST_NAMES, Entry, UnreadableLineError, header_variable
 from dripgate.offline.simulate.formats.reader import RecordReader
-from dripgate.offline.simulate.formats.table import is_message, json_record, text_record
+from dripgate.offline.simulate.formats.table import (
+    is_message,
+    json_record,
+    may_extend_combined,
+    text_record,
+)
 from dripgate.offline.simulate.formats.templates import QUOTED, TextFormat
 from dripgate.offline.simulate.formats.values import (
     address_or_none,
@@ -33,8 +38,6 @@ COMMON = re.compile(
 TRAILING_HEADERS = ("Referer", "User-Agent", "X-Forwarded-For")
 TRAILING_VARIABLES = tuple(map(header_variable, TRAILING_HEADERS))
 TRAILER = re.compile(rf'\d* "({QUOTED})" "({QUOTED})"(?: "({QUOTED})")?')
-# No size is as long as this. What Traefik and ingress-nginx add after the size is longer.
-LONGEST_SIZE = 16
 # Most lines of `COMMON`. It is faster, since `re` is quickest at "all but a space".
 _match_usual = re.compile(
     r'([^ ]++) - [^ ]++ \[(.{26})\] "([A-Z]++) ([^ ]++) HTTP/[0-9]\.[0-9]" [0-9]{3} [0-9-]'
@@ -76,7 +79,7 @@ class LineParser:
         client, stamp, method, target = found.groups()
         if '"' in target or "\\" in target or (address := address_or_none(client)) is None:
             return None
-        if line[-1] != '"' and len(line) - found.end() > LONGEST_SIZE:
+        if line[-1] != '"' and may_extend_combined(line):
             return None
         if stamp != self._stamp and not STAMP.fullmatch(stamp):
             return None

@@ -3,7 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dripgate.offline.simulate.entry import Headers, UnreadableLineError, redacted_field
+from dripgate.offline.simulate.entry import (
+    Headers,
+    UnreadableLineError,
+    header_variable,
+    redacted_field,
+)
 from dripgate.offline.simulate.formats.records import EMPTY, Record
 
 # Caddy 2.6, later Caddy, and Traefik.
@@ -29,10 +34,11 @@ def headers_of(record: Record, wanted: Mapping[str, str], facts: set[str]) -> He
 
     pairs = []
     for name, values in found:
-        if record.traits.redacts and values in REDACTED:
-            facts.add(redacted_field(name.lower()))
-        else:
+        if not (record.traits.redacts and values in REDACTED):
             pairs += [(name, value) for value in as_list(values) if value is not None]
+        elif header_variable(name) in wanted:
+            # Clients choose the names of other headers, so those would make `facts` unbounded.
+            facts.add(redacted_field(name.lower()))
     if not all(name.isascii() and isinstance(value, str) for name, value in pairs):
         raise UnreadableLineError(NOT_HEADERS)
     return pairs

@@ -3,7 +3,11 @@
 import re
 
 from dripgate.offline.simulate.formats.records import CLIENTS, REQUESTS, TIMES
-from dripgate.offline.simulate.formats.templates import AmbiguousFormatError, TextFormat
+from dripgate.offline.simulate.formats.templates import (
+    TABLE_FORMS,
+    AmbiguousFormatError,
+    TextFormat,
+)
 from dripgate.offline.simulate.formats.values import without_backslashes
 
 MAX_LENGTH = 16 * 1024
@@ -17,9 +21,12 @@ DOUBLE_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"\s*+(?:;|\Z)|"(?:[^"\\]|\\.)*+" *
 ESCAPE = re.compile(r"""\\([\\'"tnr])""")
 CONTROLS = {"t": "\t", "n": "\n", "r": "\r"}
 # Names that mean something to a record, and not to nginx. A site may `set` them to anything.
-OWN_VARIABLE = re.compile(
-    r"\$(\{)?(?:target|headers|(?:start|end)_time|duration_[mn]s|limit_status|deny)\b(?(1)\})"
+OWN_NAMES = (
+    *("target", "headers", "decoded_path", "duration_ms", "duration_ns", "limit_status", "deny"),
+    *TIMES,
+    *TABLE_FORMS,
 )
+OWN_VARIABLE = re.compile(rf"\$(\{{)?(?:{'|'.join(OWN_NAMES)})\b(?(1)\}})", re.IGNORECASE)
 NEEDED = {
     TIMES: "time: it needs $time_local, $time_iso8601 or $msec",
     CLIENTS: "client: write $remote_addr in place of the variable that has the client's address",

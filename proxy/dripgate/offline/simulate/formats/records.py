@@ -13,13 +13,8 @@ A record's variables are nginx's, and these:
 from dataclasses import dataclass
 from typing import Any
 
-from dripgate.offline.simulate.entry import (
-    UnreadableLineError,
-)
-from dripgate.offline.simulate.formats.values import (
-    LATEST_S,
-    parse_number,
-)
+from dripgate.offline.simulate.entry import UnreadableLineError
+from dripgate.offline.simulate.formats.values import LATEST_S, parse_number
 
 # A record needs one variable of each.
 TIMES = ("start_time", "end_time")

@@ -14,9 +14,14 @@ from dripgate.offline.simulate.formats.templates import TextFormat
 from dripgate.offline.simulate.formats.values import ISO_TIME, LOCAL_TIME, without_hashes
 
 _COMBINED_END = '"$request" $status $_ "$http_referer" "$http_user_agent"'
+# Envoy escapes no quote, so a header with `" "` moves the later fields. The last one rejects that.
 _ENVOY_END = (
     '$_ $_ $duration_ms $_ "$http_x_forwarded_for" "$http_user_agent" "$http_x_request_id" '
-    '"$host" "$_"'
+    '"$host" "$no_quotes"'
+)
+_HAPROXY_START = (
+    "$remote_addr:$remote_port [$start_time] $_ $_ $_/$_/$_/$_/$duration_ms $status "
+    "$_ $_ $_ $_ $_ $_ $captured_headers"
 )
 TEXT_FORMATS = {
     "ingress-nginx": TextFormat(
@@ -24,7 +29,8 @@ TEXT_FORMATS = {
         may_go_on=True,
     ),
     "Traefik": TextFormat(
-        f'$client_list - $_ [$start_time] {_COMBINED_END} $_ "$_" "$_" ${{duration_ms}}ms',
+        f'$client_list - $_ [$start_time] {_COMBINED_END} $_ "$no_quotes" "$no_quotes" '
+        "${duration_ms}ms",
         Traits(drops_headers=True),
         unescape=None,
     ),
@@ -33,11 +39,9 @@ TEXT_FORMATS = {
         f'[$start_time] "$request" $status $_ $_ $_ "$_" {_ENVOY_END} $_ $_ $_ $remote_addr $_ $_',
         unescape=None,
     ),
-    "HAProxy": TextFormat(
-        "$remote_addr:$remote_port [$start_time] $_ $_ $_/$_/$_/$_/$duration_ms $status "
-        '$_ $_ $_ $_ $_ $_ $captured_headers"$request"',
-        unescape=without_hashes,
-        may_go_on=True,
+    "HAProxy": TextFormat(f'{_HAPROXY_START}"$request"', unescape=without_hashes, may_go_on=True),
+    "HAProxy, cut at its 1,024 bytes": TextFormat(
+        f'{_HAPROXY_START}"$request_method $request_uri', unescape=without_hashes, may_go_on=True
     ),
     "ALB": TextFormat(
         '$_ $end_time $_ $remote_addr:$remote_port $_ $_ $_ $_ $status $_ $_ $_ "$request" '
@@ -140,12 +144,16 @@ CADDY_OTHER_LOGGERS = ("http.log.error", "http.handlers", "http.matchers", "admi
 COLOUR = re.compile(r"\x1b\[[\d;]{0,12}m")
 # How the lines start that these programs write about themselves, often into the same stream.
 MESSAGES = {
-    "dripgate": r"(?:INFO|WARNING|ERROR|CRITICAL) ",
+    "dripgate": rf"(?:{ISO_TIME} )?(?:INFO|WARNING|ERROR|CRITICAL) ",
     "nginx": r"[\d/]{10} [\d:]{8} \[[a-z]+\] |nginx: |\S+\.sh: ",
     "ingress-nginx": r"[IWEF]\d{4} [\d:.]{15} |-{20}|NGINX Ingress |  [A-Za-z ]{5,14}: ",
     "Apache": r"\[\w{3} \w{3} [^]]+\] \[|AH\d{5}: ",
     "Caddy and Istio": rf"{ISO_TIME}\t[A-Za-z]+\t(?!http\.log\.access)",
     "Traefik": rf'(?:{ISO_TIME} )?(?:TRC|DBG|INF|WRN|ERR|FTL) |time="[^"]+" level=',
+    "Traefik, the later lines of a message": (
+        r"Version check is |You will not be notified |Stats collection is |Help us improve Traefik "
+        r"|More details(?: on)?: https://doc\.traefik\.io/|\s*\Z"
+    ),
     "Envoy": r"\[[\d-]{10} [\d:.]+\]\[\d+\]\[",
     "HAProxy": rf"\[[A-Z]+\] |(?:Proxy|Server|backend) \S+ |\S+ \[{LOCAL_TIME}\] \S+/\S+: ",
 }
@@ -155,6 +163,11 @@ MESSAGE_START_LENGTH = 200
 
 def is_message(line: str) -> bool:
     return _MESSAGE.match(COLOUR.sub("", line[:MESSAGE_START_LENGTH])) is not None
+
+
+def may_extend_combined(line: str) -> bool:
+    """Whether a line that starts as a combined one may be ingress-nginx's or Traefik's."""
+    return "] [" in line or line.rstrip().endswith("ms")
 
 
 def text_record(line: str) -> Record | None:

@@ -1,13 +1,13 @@
 """Compiles a text format, written as nginx's `log_format` is, into a regular expression.
 
 Each variable is matched once, together with the text that follows it, and is never tried again. So
-the time to match grows only with a line's length. The exception is free text without quotes,
-which is allowed only once, and only if no later variable can run on to the end of the line.
+the time to match grows only with a line's length. The exception is free text whose end is not
+marked. Its end is searched for only if no later variable can run on to the end of the line.
 """
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from dripgate.offline.simulate.formats.records import Record, Traits
 from dripgate.offline.simulate.formats.values import DATE_AND_TIME, Unescape, without_backslashes
@@ -19,6 +19,12 @@ _ANYTHING = ".*?"
 _WORD = r"\S*+"
 _LIST = r"[^\s,]*+(?:(?:, ?| : )[^\s,]++){0,32}+"
 _NUMBER = r"[+-]?\d{0,20}+(?:\.\d{1,9}+)?"
+# Variables for the table of formats, which nginx does not have.
+TABLE_FORMS = {
+    "client_list": _LIST,
+    "captured_headers": r"(?:\{[^}]*+\} ){0,2}",
+    "no_quotes": r'[^"]*+',
+}
 # The variables that have one form, whatever follows them.
 FORMS = {
     **dict.fromkeys(
@@ -26,13 +32,14 @@ FORMS = {
     ),
     **dict.fromkeys(["msec", "request_time", "duration_ms", "status", "remote_port"], _NUMBER),
     "remote_addr": r"[\w.:%\[\]-]{1,255}",
-    "client_list": _LIST,
-    "captured_headers": r"(?:\{[^}]*+\} ){0,2}",
+    **TABLE_FORMS,
 }
 # Those that may hold spaces, and are not always put in quotes.
 LISTS = re.compile(r"\w+_forwarded_for|upstream_(?!http_)\w+")
 BARE_REQUEST = r"\S*+(?: \S++ HTTP/[\d.]++)?"
 FREE_TEXT = re.compile(r"http_(user_agent|cookie|authorization|accept\w*)|remote_user|request_body")
+# Free text may itself hold these. They end in a space, so each try at them stops within a word.
+SEARCHED_SEPARATORS = (" ", '" ')
 # These start with a slash, which ends a host before them.
 PATHS = ("request_uri", "uri")
 HOSTS = ("host", "http_host", "server_name", "server_port")
@@ -99,23 +106,21 @@ def _split(template: str) -> tuple[str, list[Field]]:
 
 
 def _patterns(fields: list[Field], has_escapes: bool) -> list[str]:
-    patterns = []
-    # The variable whose end is found by trying each space in turn.
-    searched: Field | None = None
-    for field, following in pairwise([*fields, None]):
-        assert field is not None
-        form = _form(field, following, has_escapes)
-        if searched and form == _ANYTHING:
+    forms = [_form(*pair, has_escapes) for pair in zip_longest(fields, fields[1:])]
+    patterns = [
+        f"({form}){re.escape(field.separator)}" for form, field in zip(forms, fields, strict=True)
+    ]
+    free = [field for field, form in zip(fields, forms, strict=True) if form == _ANYTHING]
+    for field, later in pairwise(free):
+        if field.separator == " ":
             raise AmbiguousFormatError(
-                f"${searched.name} may hold spaces and is not in quotes, so nothing shows where "
-                f"it ends and ${field.name} begins"
+                f"${field.name} may hold spaces and is not in quotes, so nothing shows where "
+                f"it ends and ${later.name} begins"
             )
-        pattern = f"({form}){re.escape(field.separator)}"
-        if form == _ANYTHING and following and field.separator == " ":
-            searched = field
-        elif following:
-            pattern = f"(?>{pattern})"
-        patterns.append(pattern)
+    for place, field in enumerate(fields[:-1]):
+        is_searched = free and field is free[-1] and field.separator in SEARCHED_SEPARATORS
+        if not is_searched:
+            patterns[place] = f"(?>{patterns[place]})"
     return patterns
 
 

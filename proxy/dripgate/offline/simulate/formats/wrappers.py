@@ -13,7 +13,8 @@ DOCKER_PART_BYTES = 16 * 1024
 STREAMS = ("stdout", "stderr")
 
 _TIME = r"\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]++)"
-_SYSLOG_TIME = r"\w{3} [ \d]\d [\d:]{8}"
+_SYSLOG_TIME = r"\w{3} [ \d]\d [\d:]{8}(?:\.\d++)?"
+_SYSLOG_TAG = r"(?:[\w-]++|[\w./-]++\[\d++\])"
 _COLOUR = r"(?:\x1b\[[\d;]*+m)?"
 # A container runtime's file. `P` marks a part, and `F` the end of a line.
 CRI = re.compile(rf"{_TIME} (stdout|stderr) ([PF])\S*+ ?", re.ASCII)
@@ -21,7 +22,9 @@ PREFIXES = {
     "kubectl logs --prefix": r"\[pod/[^\s\]]++\] ",
     "docker compose logs": rf"{_COLOUR}[\w.-]++ ++\| ?{_COLOUR} ?",
     "syslog, RFC 5424": r"<\d++>1 (?:\S++ ){5}(?:-|\[[^\]]*+\]) ",
-    "syslog": rf"(?:<\d++>)?(?:{_SYSLOG_TIME}|{_TIME}) (?:\S++ )??[\w-]++(?:\[\d++\])?: ",
+    # It is all of the header in HAProxy's `format short`.
+    "syslog's priority": r"<\d++>",
+    "syslog": rf"(?:{_SYSLOG_TIME}|{_TIME}) (?:\S++ )??{_SYSLOG_TAG}: ",
     "logs --timestamps": rf"{_TIME} ",
 }
 _PREFIX = re.compile("".join(f"({each})?+" for each in PREFIXES.values()), re.ASCII)
