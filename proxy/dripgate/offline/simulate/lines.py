@@ -11,13 +11,13 @@ from functools import lru_cache
 from dripgate.engine.address import Address, TrustedProxies, parse_address
 from dripgate.offline.simulate.answers import AnswerReader
 from dripgate.offline.simulate.entry import HOST_NAMES, Entry, UnreadableLineError, header_variable
-from dripgate.offline.simulate.formats.reader import RecordReader
-from dripgate.offline.simulate.formats.table import (
-    is_message,
+from dripgate.offline.simulate.formats.detection import (
     json_record,
     may_extend_combined,
     text_record,
 )
+from dripgate.offline.simulate.formats.messages import is_message
+from dripgate.offline.simulate.formats.reader import RecordReader
 from dripgate.offline.simulate.formats.templates import QUOTED, TextFormat
 from dripgate.offline.simulate.formats.values import (
     address_or_none,

@@ -3,15 +3,10 @@
 The common and combined formats are in `lines`, which reads them without a record, for speed.
 """
 
-import json
-import re
-from typing import Any
-
-from dripgate.offline.simulate.entry import UnreadableLineError
-from dripgate.offline.simulate.formats.records import Record, Traits
-from dripgate.offline.simulate.formats.spellings import JsonFormat, record_in, with_members_of
+from dripgate.offline.simulate.formats.records import Traits
+from dripgate.offline.simulate.formats.spellings import JsonFormat
 from dripgate.offline.simulate.formats.templates import TextFormat
-from dripgate.offline.simulate.formats.values import ISO_TIME, LOCAL_TIME, without_hashes
+from dripgate.offline.simulate.formats.values import without_hashes
 
 _COMBINED_END = '"$request" $status $_ "$http_referer" "$http_user_agent"'
 # Envoy escapes no quote, so a header with `" "` moves the later fields. The last one rejects that.
@@ -136,71 +131,3 @@ JSON_FORMATS = {
         header_fields=r"http_(\w+)|cookie_\w+",
     ),
 }
-_JSON_FORMATS = tuple(JSON_FORMATS.values())
-# Caddy's console encoding has the time, in UTC, and the logger before the other fields.
-CADDY_CONSOLE = re.compile(r"([^\t]++)\t[^\t]++\thttp\.log\.access[^\t]*+\t[^\t]++\t(?=\{)")
-CADDY_OTHER_LOGGERS = ("http.log.error", "http.handlers", "http.matchers", "admin")
-
-COLOUR = re.compile(r"\x1b\[[\d;]{0,12}m")
-# How the lines start that these programs write about themselves, often into the same stream.
-MESSAGES = {
-    "dripgate": rf"(?:{ISO_TIME} )?(?:INFO|WARNING|ERROR|CRITICAL) ",
-    "nginx": r"[\d/]{10} [\d:]{8} \[[a-z]+\] |nginx: |\S+\.sh: ",
-    "ingress-nginx": r"[IWEF]\d{4} [\d:.]{15} |-{20}|NGINX Ingress |  [A-Za-z ]{5,14}: ",
-    "Apache": r"\[\w{3} \w{3} [^]]+\] \[|AH\d{5}: ",
-    "Caddy and Istio": rf"{ISO_TIME}\t[A-Za-z]+\t(?!http\.log\.access)",
-    "Traefik": rf'(?:{ISO_TIME} )?(?:TRC|DBG|INF|WRN|ERR|FTL) |time="[^"]+" level=',
-    "Traefik, the later lines of a message": (
-        r"Version check is |You will not be notified |Stats collection is |Help us improve Traefik "
-        r"|More details(?: on)?: https://doc\.traefik\.io/|\s*\Z"
-    ),
-    "Envoy": r"\[[\d-]{10} [\d:.]+\]\[\d+\]\[",
-    "HAProxy": rf"\[[A-Z]+\] |(?:Proxy|Server|backend) \S+ |\S+ \[{LOCAL_TIME}\] \S+/\S+: ",
-}
-_MESSAGE = re.compile("|".join(MESSAGES.values()), re.ASCII)
-MESSAGE_START_LENGTH = 200
-
-
-def is_message(line: str) -> bool:
-    return _MESSAGE.match(COLOUR.sub("", line[:MESSAGE_START_LENGTH])) is not None
-
-
-def may_extend_combined(line: str) -> bool:
-    """Whether a line that starts as a combined one may be ingress-nginx's or Traefik's."""
-    return "] [" in line or line.rstrip().endswith("ms")
-
-
-def text_record(line: str) -> Record | None:
-    """Returns None if the line has none of the text formats."""
-    for form in TEXT_FORMATS.values():
-        if record := form.record_of(line):
-            return record
-    if found := CADDY_CONSOLE.match(line):
-        time = found[1] + "Z" if "/" in found[1][:5] else found[1]
-        return _record_of({"ts": time, **_fields_of(line[found.end() :])})
-    return None
-
-
-def json_record(line: str) -> Record | None:
-    """Returns None if the line is a program's own message."""
-    fields = _fields_of(line)
-    if "level" not in fields or not ("msg" in fields or "message" in fields):
-        return _record_of(fields)
-    record = _record_of(fields)
-    # Caddy logs a failed request twice: as an error, and then in its access log.
-    is_other_logger = str(fields.get("logger")).startswith(CADDY_OTHER_LOGGERS)
-    return record if record.has_request and not is_other_logger else None
-
-
-def _fields_of(text: str) -> dict[str, Any]:
-    """`text` starts with a brace."""
-    try:
-        fields: dict[str, Any] = json.loads(text)
-    except (ValueError, RecursionError):
-        raise UnreadableLineError("it is not valid JSON") from None
-    return fields
-
-
-def _record_of(fields: dict[str, Any]) -> Record:
-    fields = with_members_of("request.headers", with_members_of("request", fields))
-    return record_in(_JSON_FORMATS, fields)
