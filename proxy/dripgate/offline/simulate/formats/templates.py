@@ -7,7 +7,7 @@ marked. Its end is searched for only if no later variable can run on to the end 
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 from dripgate.offline.simulate.formats.records import Record, Traits
 from dripgate.offline.simulate.formats.values import DATE_AND_TIME, Unescape, without_backslashes
@@ -107,21 +107,31 @@ def _split(template: str) -> tuple[str, list[Field]]:
 
 def _patterns(fields: list[Field], has_escapes: bool) -> list[str]:
     forms = [_form(*pair, has_escapes) for pair in zip_longest(fields, fields[1:])]
+    _check_free_text(fields, forms)
     patterns = [
         f"({form}){re.escape(field.separator)}" for form, field in zip(forms, fields, strict=True)
     ]
     free = [field for field, form in zip(fields, forms, strict=True) if form == _ANYTHING]
-    for field, later in pairwise(free):
-        if field.separator == " ":
-            raise AmbiguousFormatError(
-                f"${field.name} may hold spaces and is not in quotes, so nothing shows where "
-                f"it ends and ${later.name} begins"
-            )
     for place, field in enumerate(fields[:-1]):
         is_searched = free and field is free[-1] and field.separator in SEARCHED_SEPARATORS
         if not is_searched:
             patterns[place] = f"(?>{patterns[place]})"
     return patterns
+
+
+def _check_free_text(fields: list[Field], forms: list[str]) -> None:
+    """After free text that ends at a space, other free text needs its own pair of quotes."""
+    unmarked: Field | None = None
+    has_met_quote = False
+    for field, form in zip(fields, forms, strict=True):
+        if unmarked and (form == _ANYTHING or (form == QUOTED and not has_met_quote)):
+            raise AmbiguousFormatError(
+                f"${unmarked.name} may hold spaces and has no quotes of its own, so nothing shows "
+                f"where it ends and ${field.name} begins"
+            )
+        if form == _ANYTHING and field.separator == " ":
+            unmarked, has_met_quote = field, False
+        has_met_quote = has_met_quote or '"' in field.separator
 
 
 def _form(field: Field, following: Field | None, has_escapes: bool) -> str:
