@@ -1,10 +1,14 @@
 """Brings the compiled modules beside the source up to date. `make compile` runs it."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 from scripts.compiled_modules import SourceTree, should_compile
+
+# GCC 14, which builds the image, stops on these. An older compiler would only warn.
+ERRORS = ("incompatible-pointer-types", "implicit-function-declaration", "int-conversion")
 
 
 def main() -> int:
@@ -23,7 +27,9 @@ def main() -> int:
         return 0
     message = f"Compiling {len(outdated)} of {len(tree.sources())} modules"
     build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
-    return subprocess.call(["scripts/step", message, *build])
+    # Unlike CFLAGS, these are added to Python's own flags.
+    flags = " ".join([os.environ.get("CPPFLAGS", ""), *(f"-Werror={name}" for name in ERRORS)])
+    return subprocess.call(["scripts/step", message, *build], env=os.environ | {"CPPFLAGS": flags})
 
 
 if __name__ == "__main__":

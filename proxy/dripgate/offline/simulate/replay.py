@@ -122,7 +122,7 @@ class Schedule:
             return
         ticket.on_decided = self._count_displaced
         if ticket.wait_ms and service_ms:
-            self.call_later(ticket.wait_ms, ticket.end_wait)
+            self.call_later(ticket.wait_ms, partial(_end_wait, ticket))
         self.call_later(ticket.wait_ms + service_ms, partial(self._end, ticket, costs))
 
     def _end(self, ticket: Ticket, costs: dict[str, int] | None) -> None:
@@ -132,6 +132,11 @@ class Schedule:
 
     def _count_displaced(self) -> None:
         self.displaced += 1
+
+
+def _end_wait(ticket: Ticket) -> None:
+    """For the bound method as a callback, Cython writes C that GCC 14 refuses."""
+    ticket.end_wait()
 
 
 def _settle_costs(ticket: Ticket, costs: dict[str, int], now_ms: int) -> None:
