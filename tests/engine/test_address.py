@@ -79,3 +79,11 @@ def test_the_longest_range_wins_and_families_stay_apart():
         ranges.find(parse_address(text)) for text in ("10.2.0.1", "10.1.0.1", "::5", "0.0.0.5")
     ]
     assert found == [*networks, None]
+
+
+@given(st.ip_addresses(network="2000::/3"), st.lists(st.sampled_from([0, 48, 64, 127]), min_size=2))
+def test_an_address_is_grouped_by_whichever_prefix_is_asked_for(address, prefixes):
+    parsed = parse_address(str(address))
+    for prefix in prefixes:
+        group = ipaddress.ip_network(parsed.grouped(prefix))
+        assert group == ipaddress.ip_network((address, prefix), strict=False)

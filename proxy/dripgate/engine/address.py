@@ -17,12 +17,14 @@ FORWARDED_FOR = re.compile(r"(?:^|;)\s*for=([^;]*)", re.IGNORECASE)
 
 
 class Address:
-    __slots__ = ("bits", "number", "text")
+    __slots__ = ("_group", "_group_prefix", "bits", "number", "text")
 
     def __init__(self, text: str, number: int, bits: int) -> None:
         self.text: Final = text
         self.number: Final = number
         self.bits: Final = bits
+        # The latest result of `grouped`, which each of a client's requests asks for.
+        self._group, self._group_prefix = text, bits
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Address) and self.text == other.text
@@ -42,8 +44,11 @@ class Address:
         prefix = ipv4_prefix if bits == 32 else ipv6_prefix
         if prefix >= bits:
             return self.text
-        network = (self.number >> bits - prefix << bits - prefix).to_bytes(bits // 8)
-        return f"{inet_ntop(AF_INET if bits == 32 else AF_INET6, network)}/{prefix}"
+        if prefix != self._group_prefix:
+            network = (self.number >> bits - prefix << bits - prefix).to_bytes(bits // 8)
+            self._group = f"{inet_ntop(AF_INET if bits == 32 else AF_INET6, network)}/{prefix}"
+            self._group_prefix = prefix
+        return self._group
 
 
 def parse_address(text: str) -> Address | None:
