@@ -51,6 +51,7 @@ class Simulator:
             return CliRunner().invoke(dripgate, arguments, catch_exceptions=False)
         finally:
             gc.set_threshold(*thresholds)
+            gc.unfreeze()
 
     def command(self, *arguments, **config):
         """For a process of its own."""

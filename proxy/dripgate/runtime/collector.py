@@ -2,7 +2,7 @@
 
 Requests leave no cycles, so a worker finds little. Python would still run one whenever the number
 of objects has grown by a quarter, which is just when a crowd of connections arrives. Here they run
-when the worker is quiet, and under lasting load only rarely. Young objects are collected as usual.
+when the worker is quiet, and under lasting load only rarely.
 """
 
 import asyncio
@@ -14,10 +14,13 @@ CHECK_EVERY_S = 10
 QUIET_CONNECTIONS = 500
 MAX_CHECKS_WITHOUT = 60
 NEVER = 1 << 30
+# Python's 700 would visit the requests in flight over and over. The second generation is collected
+# more often in return, so that its pauses stay about as short.
+YOUNG_THRESHOLDS = (4000, 1)
 
 
 async def collect_when_quiet(count_connections: Callable[[], int]) -> None:
-    gc.set_threshold(*gc.get_threshold()[:2], NEVER)
+    gc.set_threshold(*YOUNG_THRESHOLDS, NEVER)
     while True:
         for _ in range(MAX_CHECKS_WITHOUT):
             await asyncio.sleep(CHECK_EVERY_S)

@@ -54,6 +54,8 @@ def run_simulation(arguments: Arguments) -> None:
     _check_files(arguments)
     # Entries are created and freed in large numbers, and none is part of a reference cycle.
     gc.set_threshold(COLLECT_EVERY)
+    # What is loaded stays to the end, so no collection need visit it.
+    gc.freeze()
     with ExitStack() as stack:
         progress = Progress(
             console=make_console(stderr=True), transient=True, redirect_stdout=False
