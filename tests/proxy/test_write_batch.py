@@ -7,6 +7,13 @@ import pytest
 
 from dripgate.http.connection import Connection
 from dripgate.http.write_batch import WriteBatch
+from tests.support.wire import request, until
+
+BODY = "x" * 4000
+SMALL_ANSWERS = f"""
+    timeouts: {{idle: 1m, head: 1m, send: 10m}}
+    routes: [{{respond: {{status: 200, body: {BODY}}}}}]
+"""
 
 
 @pytest.fixture
@@ -55,3 +62,46 @@ async def test_it_is_sent_once_and_before_whatever_the_connection_does_next(ends
     await asyncio.sleep(0)
     connection.close()
     assert await asyncio.get_running_loop().sock_recv(peer, 100) == b""
+
+
+async def connect_without_reading(proxy):
+    """The client's end, and the proxy's."""
+    wire = await proxy.connect()
+    wire.writer.transport.pause_reading()
+    (connection,) = await until(lambda: proxy.server.clients)
+    connection.live_socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16_384)
+    return wire, connection
+
+
+def answered(proxy):
+    return sum(proxy.worker.state.counters.requests.as_dict().values())
+
+
+@pytest.mark.parametrize("early_bytes", [0, 10], ids=["idle", "head"])
+async def test_only_the_send_timeout_runs_once_a_batched_answer_congests(serve, early_bytes):
+    proxy = await serve(SMALL_ANSWERS)
+    wire, connection = await connect_without_reading(proxy)
+    start, rest, sent = request()[:early_bytes], request()[early_bytes:], 0
+    wire.send(start)
+    while not connection.congested:
+        wire.send(rest + start)
+        sent += 1
+        await until(lambda sent=sent: answered(proxy) == sent and connection.batched is None)
+    wire.send(rest)
+    proxy.age(2 * 60_000)
+    wire.writer.transport.resume_reading()
+    for _ in range(sent + 1):
+        assert (await wire.read_message()).body == BODY.encode()
+
+
+async def test_a_pipeline_that_is_not_read_stops_at_congestion_and_loses_nothing(serve):
+    proxy = await serve(SMALL_ANSWERS)
+    wire, connection = await connect_without_reading(proxy)
+    wire.send(request() * 2000)
+    await until(lambda: connection.congested and connection.paused)
+    for _ in range(2000):
+        await asyncio.sleep(0)
+    assert connection.transport.get_write_buffer_size() < 80 * 1024
+    wire.writer.transport.resume_reading()
+    for _ in range(2000):
+        assert (await wire.read_message()).body == BODY.encode()

@@ -240,6 +240,9 @@ class ClientConnection(Connection):
 
     def take_turn(self) -> None:
         self._is_awaiting_turn = False
+        if self.listener is None and self.congested:
+            # `on_writable` asks for another turn.
+            return
         try:
             if self.is_open and self._sink is None:
                 self._read()
@@ -402,6 +405,13 @@ class ClientConnection(Connection):
         except Exception as second_error:
             self.state.errors.note_exception(second_error)
         self.reset()
+
+    def pause_writing(self) -> None:
+        Connection.pause_writing(self)
+        if self.listener is None and self._sink is None:
+            # A batched response congests after its request has ended. Until the client has taken
+            # it, no request is read, so only the send timeout may run.
+            self.read_left_ms = FOREVER_MS
 
     def eof_received(self) -> bool | None:
         if self.listener is not None and self._on_half_close is not None:
