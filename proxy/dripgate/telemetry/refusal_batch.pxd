@@ -5,7 +5,7 @@ from dripgate.stores.store cimport Receipt
 from dripgate.telemetry.refused_ids cimport RefusedIds, hash_of_id
 
 @cython.final
-cdef class Entry:
+cdef class SubjectRefusals:
     cdef readonly long long count
     cdef long long first_ms, last_ms, wait_ms
     cdef int status
@@ -22,7 +22,7 @@ cdef class RefusalBatch:
     cdef RefusedIds _ids
     cdef bytes _id_hash
 
-    @cython.locals(entry=Entry)
+    @cython.locals(entry=SubjectRefusals)
     cpdef take(self)
 
     @cython.locals(receipt=Receipt, is_by_zone=bint, at_ms=cython.longlong)
@@ -33,7 +33,7 @@ cdef class RefusalBatch:
 
     cdef _note_keyless(self, tuple subject, long long at_ms, long long wait_ms, int status)
 
-    @cython.locals(entry=Entry)
+    @cython.locals(entry=SubjectRefusals)
     cdef bint _repeat(self, tuple subject, long long at_ms, long long wait_ms) except -1
 
     cdef _make_room(self)

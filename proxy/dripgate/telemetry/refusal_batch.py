@@ -13,11 +13,11 @@ MAX_IDS = 16_384
 # What a full batch keeps: a fair share of everybody's, and those that were refused most.
 KEPT_FAIRLY, KEPT_BY_COUNT = 768, 256
 
-# An entry's fields, in the order of `Entry.as_row`. A tuple is the cheapest to pickle.
+# An entry's fields, in the order of `SubjectRefusals.as_row`. A tuple is the cheapest to pickle.
 Row = tuple[int, int, int, int, int, str, bytes, bytes]
 
 
-class Entry:
+class SubjectRefusals:
     """The refusals of one subject. The wait is the latest one's."""
 
     __slots__ = (
@@ -63,7 +63,7 @@ class RefusalBatch:
     def __init__(self) -> None:
         # Gives a key's fingerprint in Redis, by which every node knows it. None without Redis.
         self.fleet_fingerprint: Callable[[str], bytes] | None = None
-        self._entries: dict[Subject, Entry] = {}
+        self._entries: dict[Subject, SubjectRefusals] = {}
         self._start_ms = 0
         self._ids = RefusedIds(MAX_IDS)
         # Of the request that is being entered. Empty if it has no id.
@@ -113,11 +113,13 @@ class RefusalBatch:
                 # While Redis is down a local table counts the key, which is still the same one.
                 fingerprint, alias = alias, b"" if alias == fingerprint else fingerprint
         wait_ms, status = receipt.verdict.wait_ms, 0 if charge.dry_run else status
-        self._entries[subject] = Entry(at_ms, wait_ms, status, charge.label, fingerprint, alias)
+        self._entries[subject] = SubjectRefusals(
+            at_ms, wait_ms, status, charge.label, fingerprint, alias
+        )
 
     def _note_keyless(self, subject: Subject, at_ms: int, wait_ms: int, status: int) -> None:
         if not self._repeat(subject, at_ms, wait_ms):
-            self._entries[subject] = Entry(at_ms, wait_ms, status, "", b"", b"")
+            self._entries[subject] = SubjectRefusals(at_ms, wait_ms, status, "", b"", b"")
 
     def _repeat(self, subject: Subject, at_ms: int, wait_ms: int) -> bool:
         """Counts one more of a known subject. For a new one, it makes room and returns False."""
