@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from dripgate.offline.nginx.address_lists import AddressLists
-from dripgate.offline.nginx.conditions import EVERYBODY, Condition, condition_of
+from dripgate.offline.nginx.conditions import EVERYBODY, RequestFilter, condition_of
 from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.tree import (
     PASSES,
@@ -46,9 +46,9 @@ NO_REWRITES = "dripgate rewrites no paths"
 
 
 @dataclass(frozen=True)
-class Rule:
+class AccessRule:
     source: Directive
-    condition: Condition = EVERYBODY
+    condition: RequestFilter = EVERYBODY
     status: int = FORBIDDEN
     # Why the route is closed, if this stands in for a check that dripgate cannot make.
     why_closed: str = ""
@@ -74,13 +74,15 @@ class AccessTranslator:
         self._lists = AddressLists(variables, report)
         self._branch_rule = cache(self._translate_branch)
 
-    def closing_rule(self, check: Directive, why: str, condition: Condition = EVERYBODY) -> Rule:
+    def closing_rule(
+        self, check: Directive, why: str, condition: RequestFilter = EVERYBODY
+    ) -> AccessRule:
         self._report.note_whole(check, f"{why}, so the routes that it governs are CLOSED with 403.")
-        return Rule(check, condition, why_closed=why)
+        return AccessRule(check, condition, why_closed=why)
 
-    def rules_before_limits(self, block: Directive) -> list[Rule]:
+    def rules_before_limits(self, block: Directive) -> list[AccessRule]:
         """Returns the rules for a block's `if`, `rewrite` and `break`, up to its `return`."""
-        rules: list[Rule] = []
+        rules: list[AccessRule] = []
         for step in block.own("return", "rewrite", "if", "break"):
             if step.name == "return":
                 break
@@ -94,7 +96,7 @@ class AccessTranslator:
             return list(_for_methods(rules, _methods_of(limit)))
         return rules
 
-    def rules_after_limits(self, block: Directive) -> list[Rule]:
+    def rules_after_limits(self, block: Directive) -> list[AccessRule]:
         """Returns the rules for a block's lists of addresses and its other checks."""
         rules = self._checks(block)
         for limit in block.own("limit_except")[:1]:
@@ -102,7 +104,7 @@ class AccessTranslator:
                 return [*_for_methods(rules, _methods_of(limit)), *self._except(limit, others)]
         return rules
 
-    def rules_beside_return(self, block: Directive) -> list[Rule]:
+    def rules_beside_return(self, block: Directive) -> list[AccessRule]:
         """Returns the rules for the methods that `limit_except` keeps from a block's `return`."""
         for limit in block.own("limit_except")[:1]:
             rules = self._checks(limit)
@@ -111,20 +113,24 @@ class AccessTranslator:
             return self._except(limit, rules)
         return []
 
-    def _except(self, limit: Directive, rules: list[Rule]) -> list[Rule]:
+    def _except(self, limit: Directive, rules: list[AccessRule]) -> list[AccessRule]:
         self._report.carry(limit)
         methods = _methods_of(limit)
         return [replace(each, condition=each.condition.except_methods(methods)) for each in rules]
 
-    def _checks(self, block: Directive) -> list[Rule]:
+    def _checks(self, block: Directive) -> list[AccessRule]:
         addresses = self._lists.in_force(block)
-        rules = [Rule(addresses.first, addresses.denied)] if addresses and addresses.denied else []
+        rules = (
+            [AccessRule(addresses.first, addresses.denied)]
+            if addresses and addresses.denied
+            else []
+        )
         is_any_enough = block.value("satisfy", "all") == "any"
         for check in checks_in_force(block):
             if is_off(check):
                 self._report.carry(check)
                 continue
-            checked: Condition | None = EVERYBODY
+            checked: RequestFilter | None = EVERYBODY
             if addresses and is_any_enough and check.name.startswith("auth_"):
                 checked = addresses.not_allowed
             if checked != EVERYBODY:
@@ -135,7 +141,7 @@ class AccessTranslator:
             rules.append(self.closing_rule(proxy_pass, "a route has one backend for all methods"))
         return rules
 
-    def _translate_branch(self, branch: Directive) -> Rule | None:
+    def _translate_branch(self, branch: Directive) -> AccessRule | None:
         steps = branch.own("return", "rewrite", "break")
         if not steps or steps[0].name != "return":
             if steps or branch.own(*PASSES, *_ACCESS_CHECKS):
@@ -159,7 +165,7 @@ class AccessTranslator:
             self._report.note(steps[0], "a rule has no text of its own; refusal sets the body.")
         if "$arg_" in branch.args[0].lower() + "".join(branch.args[1:2]) and _has_escapes(branch):
             self._report.note(branch, "dripgate decodes an argument first, so check the pattern.")
-        return Rule(branch, condition, status)
+        return AccessRule(branch, condition, status)
 
 
 def _has_escapes(branch: Directive) -> bool:
@@ -173,7 +179,7 @@ def _methods_of(limit: Directive) -> list[str]:
     return list(dict.fromkeys(methods + ["HEAD"] * ("GET" in methods)))
 
 
-def _for_methods(rules: list[Rule], methods: list[str]) -> Iterator[Rule]:
+def _for_methods(rules: list[AccessRule], methods: list[str]) -> Iterator[AccessRule]:
     for rule in rules:
         if condition := rule.condition.only_methods(methods):
             yield replace(rule, condition=condition)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from dripgate.engine.address import Network
-from dripgate.offline.nginx.conditions import EVERYBODY, Condition
+from dripgate.offline.nginx.conditions import EVERYBODY, RequestFilter
 from dripgate.offline.nginx.ranges import NEVER_MATCHES, is_mapped, parse_range
 from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, Settings
@@ -23,8 +23,8 @@ _ADDRESS = "$remote_addr"
 class AddressList:
     first: Directive
     # None stands for nobody. An address that matches no entry is neither denied nor allowed.
-    denied: Condition | None
-    not_allowed: Condition | None
+    denied: RequestFilter | None
+    not_allowed: RequestFilter | None
 
 
 class AddressLists:
@@ -48,12 +48,15 @@ class AddressLists:
         is_in_order = list(verdicts) == allowed + denied
         if len(verdicts) > _MAX_ENTRIES_IN_A_RULE or not is_in_order:
             variable = self._map(entries[0], verdicts, otherwise)
-            by_map = Condition({variable: ["deny"]}), Condition(unless={variable: ["allow"]})
+            by_map = (
+                RequestFilter({variable: ["deny"]}),
+                RequestFilter(unless={variable: ["allow"]}),
+            )
             return AddressList(entries[0], *by_map)
-        others = Condition(unless={_ADDRESS: allowed}) if allowed else EVERYBODY
+        others = RequestFilter(unless={_ADDRESS: allowed}) if allowed else EVERYBODY
         if otherwise == "deny":
             return AddressList(entries[0], others, others)
-        listed = Condition({_ADDRESS: denied}, others.unless) if denied else None
+        listed = RequestFilter({_ADDRESS: denied}, others.unless) if denied else None
         return AddressList(entries[0], listed, listed if otherwise == "allow" else others)
 
     def _verdicts(self, entries: list[Directive]) -> tuple[dict[str, str], str]:

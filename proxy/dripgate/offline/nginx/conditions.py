@@ -17,7 +17,7 @@ _FALSE_VALUES = ["", "0"]
 
 
 @dataclass(frozen=True)
-class Condition:
+class RequestFilter:
     """Selects requests. With neither part, it selects all."""
 
     when: dict[str, list[str]] = field(default_factory=dict)
@@ -31,11 +31,11 @@ class Condition:
         """Returns whether it depends on this variable, also through a map."""
         return name in variables.inputs_of(" ".join([*self.when, *self.unless]))
 
-    def except_methods(self, methods: list[str]) -> "Condition":
+    def except_methods(self, methods: list[str]) -> "RequestFilter":
         exempt = [*self.unless.get(_METHOD, []), *methods]
         return replace(self, unless={**self.unless, _METHOD: exempt})
 
-    def only_methods(self, methods: list[str]) -> "Condition | None":
+    def only_methods(self, methods: list[str]) -> "RequestFilter | None":
         """Returns None if that leaves no request."""
         if patterns := self.when.get(_METHOD):
             table = PatternTable([(parse_pattern(each), True) for each in patterns])
@@ -43,10 +43,10 @@ class Condition:
         return replace(self, when={**self.when, _METHOD: methods}) if methods else None
 
 
-EVERYBODY = Condition()
+EVERYBODY = RequestFilter()
 
 
-def condition_of(branch: Directive, variables: VariableTranslator) -> Condition:
+def condition_of(branch: Directive, variables: VariableTranslator) -> RequestFilter:
     """Translates the condition of an `if`. Raises UntranslatableError if no rule can say it."""
     match _words_of(branch):
         case [test, _] if test.startswith(("-", "!-")):
@@ -68,7 +68,11 @@ def condition_of(branch: Directive, variables: VariableTranslator) -> Condition:
             check_address_pattern(source, variable)
         case _:
             raise branch.error("its condition is not one that nginx has")
-    return Condition(unless={variable: patterns}) if is_negated else Condition({variable: patterns})
+    return (
+        RequestFilter(unless={variable: patterns})
+        if is_negated
+        else RequestFilter({variable: patterns})
+    )
 
 
 def _words_of(branch: Directive) -> list[str]:

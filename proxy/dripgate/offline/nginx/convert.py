@@ -10,7 +10,7 @@ from dripgate.config import ConfigError, parse_config
 from dripgate.config.addresses import ServerUrl, parse_address, parse_server_url
 from dripgate.config.problems import BadValueError
 from dripgate.offline.nginx import writer
-from dripgate.offline.nginx.access import Rule
+from dripgate.offline.nginx.access import AccessRule
 from dripgate.offline.nginx.deciding import Deciding
 from dripgate.offline.nginx.full import FullImport
 from dripgate.offline.nginx.in_front import InFront
@@ -141,7 +141,7 @@ def _drafts(source: Source, mode: Mode) -> list[tuple[list[str], Draft]]:
     return drafts
 
 
-def _shared_rules(drafts: list[Draft]) -> list[Rule]:
+def _shared_rules(drafts: list[Draft]) -> list[AccessRule]:
     """Returns the rules that every route starts with. One that closes stays on its route."""
     columns = zip(*(draft.open_rules for draft in drafts), strict=False)
     shared = takewhile(lambda rules: all(rule == rules[0] for rule in rules), columns)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from dripgate.offline.nginx.access import Rule, denies_some_requests
-from dripgate.offline.nginx.conditions import Condition
+from dripgate.offline.nginx.access import AccessRule, denies_some_requests
+from dripgate.offline.nginx.conditions import RequestFilter
 from dripgate.offline.nginx.http_settings import connection_settings, max_body_size_of
 from dripgate.offline.nginx.listeners import client_settings, listeners
 from dripgate.offline.nginx.mode import Draft, Source
@@ -12,7 +12,7 @@ from dripgate.offline.nginx.routes import RouteTranslator
 from dripgate.offline.nginx.sites import hostless_server, unsupported_protected_name
 from dripgate.offline.nginx.tree import Directive, Settings
 
-_NO_HOST = Condition({"$http_host": [""]})
+_NO_HOST = RequestFilter({"$http_host": [""]})
 
 
 class FullImport:
@@ -36,7 +36,7 @@ class FullImport:
         draft = replace(draft, rules=[*draft.rules, *hostless_rules])
         return self._routes.closed_copy(draft, name) if name else draft
 
-    def _rules_for_missing_host(self, draft: Draft) -> list[Rule]:
+    def _rules_for_missing_host(self, draft: Draft) -> list[AccessRule]:
         """Without a `Host`, nginx's `$host` is the server's name, and dripgate's is `_`."""
         for rule in draft.rules:
             if rule.condition.reads("host", self._source.variables):
@@ -66,10 +66,10 @@ class FullImport:
         )
 
 
-def _hostless_rules(source: Source) -> list[Rule]:
+def _hostless_rules(source: Source) -> list[AccessRule]:
     """Keeps a request without a `Host` from the default server, if nginx may have denied it."""
     server = hostless_server(source.site)
     if server is source.site.default or not denies_some_requests(server):
         return []
     source.report.note(server, "it took the requests without a Host, which now all get 403.")
-    return [Rule(server, _NO_HOST)]
+    return [AccessRule(server, _NO_HOST)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from dripgate.offline.nginx.access import Rule
+from dripgate.offline.nginx.access import AccessRule
 from dripgate.offline.nginx.report import ImportReport
 from dripgate.offline.nginx.sites import Site
 from dripgate.offline.nginx.tree import CommentedEntry, Directive, Settings
@@ -34,14 +34,14 @@ class Draft:
     # Its destination, and the settings that go with that.
     answer: Settings = field(default_factory=dict)
     uses: list[Use] = field(default_factory=list)
-    rules: list[Rule] = field(default_factory=list)
+    rules: list[AccessRule] = field(default_factory=list)
 
     @property
-    def open_rules(self) -> list[Rule]:
+    def open_rules(self) -> list[AccessRule]:
         return [rule for rule in self.rules if not rule.why_closed]
 
     @property
-    def closing_rules(self) -> list[Rule]:
+    def closing_rules(self) -> list[AccessRule]:
         return [rule for rule in self.rules if rule.why_closed]
 
 

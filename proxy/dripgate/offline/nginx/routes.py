@@ -6,7 +6,7 @@ then `deny` and the other checks, and last the content.
 
 from dataclasses import replace
 
-from dripgate.offline.nginx.access import FORBIDDEN, NO_REWRITES, AccessTranslator, Rule
+from dripgate.offline.nginx.access import FORBIDDEN, NO_REWRITES, AccessRule, AccessTranslator
 from dripgate.offline.nginx.conditions import EVERYBODY
 from dripgate.offline.nginx.http_settings import max_body_size_of
 from dripgate.offline.nginx.locations import RouteBlock, route_blocks_of
@@ -52,7 +52,7 @@ class RouteTranslator:
         )
         return replace(draft, rules=[*draft.rules, rule])
 
-    def _draft(self, place: RouteBlock, server: Directive, server_rules: list[Rule]) -> Draft:
+    def _draft(self, place: RouteBlock, server: Directive, server_rules: list[AccessRule]) -> Draft:
         block = place.block
         draft = Draft(place.path, [block.place], rules=list(server_rules))
         self._report.carry(block)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from dripgate.offline.simulate.entry import UnreadableLineError
-from dripgate.offline.simulate.formats.records import Record
+from dripgate.offline.simulate.formats.records import LogRecord
 from dripgate.offline.simulate.formats.spellings import record_in, with_members_of
 from dripgate.offline.simulate.formats.table import JSON_FORMATS, TEXT_FORMATS
 
@@ -20,7 +20,7 @@ def may_extend_combined(line: str) -> bool:
     return "] [" in line or line.rstrip().endswith("ms")
 
 
-def text_record(line: str) -> Record | None:
+def text_record(line: str) -> LogRecord | None:
     """Returns None if the line has none of the text formats."""
     for form in TEXT_FORMATS.values():
         if record := form.record_of(line):
@@ -31,7 +31,7 @@ def text_record(line: str) -> Record | None:
     return None
 
 
-def json_record(line: str) -> Record | None:
+def json_record(line: str) -> LogRecord | None:
     """Returns None if the line is a program's own message."""
     fields = _fields_of(line)
     if "level" not in fields or not ("msg" in fields or "message" in fields):
@@ -51,6 +51,6 @@ def _fields_of(text: str) -> dict[str, Any]:
     return fields
 
 
-def _record_of(fields: dict[str, Any]) -> Record:
+def _record_of(fields: dict[str, Any]) -> LogRecord:
     fields = with_members_of("request.headers", with_members_of("request", fields))
     return record_in(_JSON_FORMATS, fields)

@@ -9,14 +9,14 @@ from dripgate.offline.simulate.entry import (
     header_variable,
     redacted_field,
 )
-from dripgate.offline.simulate.formats.records import EMPTY, Record
+from dripgate.offline.simulate.formats.records import EMPTY, LogRecord
 
 # Caddy 2.6, later Caddy, and Traefik.
 REDACTED: tuple[object, ...] = ([], ["REDACTED"], "REDACTED")
 NOT_HEADERS = "its headers are not an object of names and text"
 
 
-def headers_of(record: Record, wanted: Mapping[str, str], facts: set[str]) -> Headers:
+def headers_of(record: LogRecord, wanted: Mapping[str, str], facts: set[str]) -> Headers:
     """`wanted` has the names of headers by their variables. `facts` gains what the line logs."""
     every = record.values.get("headers") or {}
     if not isinstance(every, dict):
@@ -49,7 +49,7 @@ def as_list(values: Any) -> list[Any]:
     return values if isinstance(values, list) else [values]
 
 
-def _cookies(record: Record, facts: set[str]) -> str:
+def _cookies(record: LogRecord, facts: set[str]) -> str:
     cookies = {each: record.text(each) for each in record.values if each.startswith("cookie_")}
     facts.update(cookies)
     return "; ".join(f"{name.removeprefix('cookie_')}={value}" for name, value in cookies.items())

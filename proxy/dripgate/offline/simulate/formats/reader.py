@@ -23,7 +23,7 @@ from dripgate.offline.simulate.entry import (
     header_variable,
 )
 from dripgate.offline.simulate.formats.headers import as_list, headers_of
-from dripgate.offline.simulate.formats.records import EMPTY, Record
+from dripgate.offline.simulate.formats.records import EMPTY, LogRecord
 from dripgate.offline.simulate.formats.values import (
     DATE_AND_TIME,
     LATEST_S,
@@ -61,7 +61,7 @@ class RecordReader:
         self.unseen_headers = set(wanted_headers)
         self._has_fractions = False
 
-    def entry_of(self, record: Record) -> Entry:
+    def entry_of(self, record: LogRecord) -> Entry:
         # Kept apart until the line has turned out to be readable.
         facts: set[str] = set()
         time_ms, is_whole_second, duration_ms = self._times(record, facts)
@@ -83,7 +83,7 @@ class RecordReader:
         self._logged_fields |= facts
         return entry
 
-    def _times(self, record: Record, facts: set[str]) -> tuple[int, bool, float]:
+    def _times(self, record: LogRecord, facts: set[str]) -> tuple[int, bool, float]:
         """Returns the arrival, whether that is only known to a second, and the duration."""
         duration_ms = _duration_ms(record)
         has_end = record.values.get("end_time") not in EMPTY
@@ -101,7 +101,7 @@ class RecordReader:
             facts.add(DURATION)
         return time_ms, is_whole_second, duration_ms or 0
 
-    def _time(self, record: Record, variable: str, facts: set[str]) -> tuple[int, bool]:
+    def _time(self, record: LogRecord, variable: str, facts: set[str]) -> tuple[int, bool]:
         value = record.values[variable]
         if isinstance(value, str) and DATE_AND_TIME.fullmatch(value):
             time = parse_time(value)
@@ -114,7 +114,7 @@ class RecordReader:
         self._has_fractions = self._has_fractions or not str(value).isdigit()
         return round(time_s * 1000), not self._has_fractions
 
-    def _client(self, record: Record, facts: set[str]) -> Address:
+    def _client(self, record: LogRecord, facts: set[str]) -> Address:
         forwarded = record.values.get("http_x_forwarded_for")
         hops = [] if forwarded in EMPTY else list(map(str, as_list(forwarded)))
         peer, variable = record.text("remote_addr"), "remote_addr"
@@ -136,7 +136,7 @@ class RecordReader:
             raise UnreadableLineError("it has no peer's address, and X-Forwarded-For is empty")
         raise UnreadableLineError("it has no remote_addr")
 
-    def _add_outcome(self, entry: Entry, record: Record, facts: set[str]) -> None:
+    def _add_outcome(self, entry: Entry, record: LogRecord, facts: set[str]) -> None:
         """Adds what the backend answered, and what dripgate decided if the log is its own."""
         fields, status = record.fields, record.values.get("status")
         if fields.get("limit_status") is not None:
@@ -157,14 +157,14 @@ class RecordReader:
             entry.headers = [*entry.headers, (DENIED_BY, rule)]
 
 
-def _duration_ms(record: Record) -> float | None:
+def _duration_ms(record: LogRecord) -> float | None:
     for variable in DURATIONS:
         if variable in record.values:
             return record.duration_ms(variable)
     return None
 
 
-def _request(record: Record, facts: set[str]) -> tuple[str, str]:
+def _request(record: LogRecord, facts: set[str]) -> tuple[str, str]:
     """Returns the method and the target, which is empty if the request was malformed."""
     values, method = record.values, record.text("request_method")
     request = values.get("request")
@@ -192,7 +192,7 @@ def _request(record: Record, facts: set[str]) -> tuple[str, str]:
     return method or "GET", target
 
 
-def _scheme(record: Record, target: str) -> str:
+def _scheme(record: LogRecord, target: str) -> str:
     if record.traits.has_whole_urls:
         return "https" if target.startswith(("https:", "wss:")) else "http"
     if "https" in record.values and "scheme" not in record.values:
@@ -200,7 +200,7 @@ def _scheme(record: Record, target: str) -> str:
     return record.text("scheme").lower()
 
 
-def _service_ms(record: Record, duration_ms: float) -> int:
+def _service_ms(record: LogRecord, duration_ms: float) -> int:
     """A request's duration without its waits. A refused one may have waited for a slot."""
     outcome = record.fields.get("limit_status")
     if outcome in DELAYING_OUTCOMES:

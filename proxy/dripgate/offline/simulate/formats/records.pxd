@@ -1,4 +1,4 @@
-cdef class Record:
+cdef class LogRecord:
     cdef readonly object traits
     cdef readonly dict fields, names, values
 

@@ -44,7 +44,7 @@ class Traits:
     has_whole_urls: bool = False
 
 
-class Record:
+class LogRecord:
     __slots__ = ("fields", "names", "traits", "values")
 
     def __init__(

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from dripgate.offline.simulate.entry import header_variable
-from dripgate.offline.simulate.formats.records import Record, Traits
+from dripgate.offline.simulate.formats.records import LogRecord, Traits
 
 # Lines with more fields are not worth remembering.
 MOST_REMEMBERED_FIELDS = 100
@@ -26,7 +26,7 @@ class JsonFormat:
     defaults: Mapping[str, str] = field(default_factory=dict)
 
 
-def record_in(forms: tuple[JsonFormat, ...], fields: dict[str, Any]) -> Record:
+def record_in(forms: tuple[JsonFormat, ...], fields: dict[str, Any]) -> LogRecord:
     """Reads a line in the first of the formats whose marks it has. The last must have none."""
     keys = tuple(fields)
     form, names = (_remembered if len(keys) <= MOST_REMEMBERED_FIELDS else _layout)(forms, keys)
@@ -34,7 +34,7 @@ def record_in(forms: tuple[JsonFormat, ...], fields: dict[str, Any]) -> Record:
     for variable, value in form.defaults.items():
         if values.get(variable) is None:
             values[variable] = value
-    return Record(form.traits, values, names, fields)
+    return LogRecord(form.traits, values, names, fields)
 
 
 def with_members_of(name: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from dripgate.offline.simulate.formats.records import Record, Traits
+from dripgate.offline.simulate.formats.records import LogRecord, Traits
 from dripgate.offline.simulate.formats.values import DATE_AND_TIME, Unescape, without_backslashes
 
 VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
@@ -91,12 +91,12 @@ class TextFormat:
         self._places = {variable: places[name] for variable, name in self._names.items()}
         self.variables = self._names.keys()
 
-    def record_of(self, line: str) -> Record | None:
+    def record_of(self, line: str) -> LogRecord | None:
         if not (found := self._match(line)):
             return None
         texts, unescape = found.groups(), self._unescape or str
         values = {variable: unescape(texts[place]) for variable, place in self._places.items()}
-        return Record(self._traits, values, self._names, values)
+        return LogRecord(self._traits, values, self._names, values)
 
 
 def _split(template: str) -> tuple[str, list[Field]]:
