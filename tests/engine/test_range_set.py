@@ -7,7 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dripgate.engine.range_set import RUN_LENGTH, RangeSet32, RangeSet128, SortedRanges
+from dripgate.engine.range_set import (
+    BLOCK_LENGTH,
+    RUN_LENGTH,
+    RangeSet32,
+    RangeSet128,
+    SortedRanges,
+)
 
 SETS = {32: RangeSet32, 128: RangeSet128}
 
@@ -54,3 +60,12 @@ def test_ranges_that_touch_or_overlap_take_the_room_of_one():
     for first, last in [(20, 29), (10, 19), (12, 14), (10, 19), (31, 31)]:
         gathered.add(first, last)
     assert list(gathered.edges()) == [10, 30, 31, 32]
+
+
+@pytest.mark.parametrize("per_network", [1, 3, BLOCK_LENGTH // 2, 2 * BLOCK_LENGTH + 1])
+def test_ipv6_addresses_are_found_however_many_share_a_network(per_network):
+    networks = [number << 64 for number in range(1, 2 * BLOCK_LENGTH, 2)]
+    members = {network + 2 * host for network in networks for host in range(per_network)}
+    packed = set_of(128, [(member, member) for member in members])
+    tried = {member + step for member in members for step in (-1, 0, 1, 1 << 64)}
+    assert set(filter(packed.has, tried)) == members

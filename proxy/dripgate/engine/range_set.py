@@ -15,6 +15,8 @@ from collections.abc import Iterable, Iterator
 
 # A sort keeps the interpreter's lock, so ranges are sorted this many at a time and then merged.
 RUN_LENGTH = 16_384
+# Of IPv6 edges, every so many are searched first.
+BLOCK_LENGTH = 64
 _LOW_64_BITS = (1 << 64) - 1
 
 
@@ -78,21 +80,24 @@ class RangeSet32:
 class RangeSet128:
     """Like `RangeSet32`, with each edge in two halves."""
 
-    __slots__ = ("_highs", "_lows")
+    __slots__ = ("_block_highs", "_highs", "_lows")
 
     def __init__(self, edges: Iterable[int]) -> None:
         self._highs, self._lows = array("Q"), array("Q")
         for edge in edges:
             self._highs.append(edge >> 64)
             self._lows.append(edge & _LOW_64_BITS)
+        # Networks share their leading bits, so this index is by place. It stays in the cache.
+        self._block_highs = self._highs[BLOCK_LENGTH::BLOCK_LENGTH]
 
     def __bool__(self) -> bool:
         return bool(self._highs)
 
     def has(self, number: int) -> bool:
         highs, high = self._highs, number >> 64
-        count = bisect_right(highs, high)
+        start = bisect_right(self._block_highs, high) * BLOCK_LENGTH
+        count = bisect_right(highs, high, start, min(start + BLOCK_LENGTH, len(highs)))
         if count and highs[count - 1] == high:
-            start = bisect_left(highs, high, 0, count)
+            start = bisect_left(highs, high, 0 if highs[start] == high else start, count)
             count = bisect_right(self._lows, number & _LOW_64_BITS, start, count)
         return count % 2 == 1
