@@ -4,7 +4,6 @@
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from benchmarks.peers.past import PastDripgate, against_option
 from benchmarks.report import spread
 
 TODAY = [sys.executable, "-m", "dripgate"]
+MEASURED = [sys.executable, "-I", str(Path(__file__).with_name("measure_command.py"))]
 
 SHORT_LINES = 200_000
 GROWTH = 10
@@ -188,17 +188,18 @@ def generated_lines() -> Iterator[str]:
 
 def _replay(dripgate: list[str], config: Path, log: Path, lines: int) -> Run:
     command = [*dripgate, "simulate", "--no-advice", "--json"]
-    with subprocess.Popen([*command, "-c", config, log], stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    process = subprocess.run(
+        [*MEASURED, *command, "-c", config, log], stdout=subprocess.PIPE, check=False
+    )
+    if process.returncode:
         raise ReplayError("dripgate simulate failed")
-    requests = json.loads(output)["requests"]
+    summary, usage = process.stdout.splitlines()
+    requests = json.loads(summary)["requests"]
     decided = requests["passed"] + requests["delayed"] + requests["refused"]
     if decided != lines or not requests["refused"]:
         raise ReplayError(f"of {lines:,} lines, the replay made {requests}")
-    return Run(lines, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    cpu_s, peak_kib = map(float, usage.split())
+    return Run(lines, cpu_s, peak_kib / 1024)
 
 
 @click.command(context_settings={"show_default": True})
