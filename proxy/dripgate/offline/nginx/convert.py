@@ -56,14 +56,15 @@ def import_nginx(
     site = choose_site(http, address, report)
     variables = VariableTranslator(http, report)
     zones = Zones(http, variables, report)
-    source = Source(http, prefix_of(path).absolute(), site, variables, zones, report)
+    hosts = hosts_of(site, report)
+    source = Source(http, prefix_of(path).absolute(), site, hosts, variables, zones, report)
     mode = _mode(source, url, limits_only)
 
     hosted = _drafts(source, mode)
     drafts = [draft for _, draft in hosted]
     zones.adopt([use for draft in drafts for use in draft.uses])
     shared_rules = _shared_rules(drafts)
-    routes = [_route(hosts, draft, zones, len(shared_rules)) for hosts, draft in hosted]
+    routes = [_route(names, draft, zones, len(shared_rules)) for names, draft in hosted]
     top = {**mode.settings(), "status": zones.status}
     advice = mode.advice(drafts)
     if mode.keeps_nginx:
@@ -115,7 +116,7 @@ def _mode(source: Source, url: ServerUrl | None, limits_only: bool) -> Mode:
 def _drafts(source: Source, mode: Mode) -> list[tuple[list[str], Draft]]:
     """Returns each route with its hosts. The default server's have none, so they match any."""
     site, report = source.site, source.report
-    hosts = hosts_of(site, report)
+    hosts = dict(source.hosts)
     default_hosts = hosts.pop(site.default)
     defaults = mode.routes_of(site.default)
     report.carry(site.default)

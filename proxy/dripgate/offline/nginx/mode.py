@@ -20,6 +20,8 @@ class Source:
     # Where relative paths start.
     folder: Path
     site: Site
+    # The names that lead to each server.
+    hosts: dict[Directive, list[str]]
     variables: VariableTranslator
     zones: Zones
     report: ImportReport

@@ -29,7 +29,7 @@ _BODILESS = (204, 205, 304)
 class RouteTranslator:
     def __init__(self, source: Source, proxying: Proxying, fallback_url: str | None) -> None:
         self._zones, self._report = source.zones, source.report
-        named = servers_that_keep_their_name(source.site, source.report)
+        named = servers_that_keep_their_name(source.site, source.hosts)
         self._access = AccessTranslator(source.variables, source.report, named)
         self._usual_body_size = max_body_size_of(source.http, source.report)
         self._proxying = proxying

@@ -116,16 +116,16 @@ def hosts_of(site: Site, report: ImportReport) -> dict[Directive, list[str]]:
     return hosts
 
 
-def servers_that_keep_their_name(site: Site, report: ImportReport) -> set[Directive]:
+def servers_that_keep_their_name(site: Site, hosts: dict[Directive, list[str]]) -> set[Directive]:
     """nginx's `$server_name` is a server's first name. dripgate's is a route's first host, or `_`.
 
     The default server is never among them, since it has routes without a host.
     """
     return {
         server
-        for server, hosts in hosts_of(site, report).items()
+        for server, names in hosts.items()
         if server is not site.default
-        and hosts[:1] == [server.value("server_name", "").lower().removeprefix(".")]
+        and names[:1] == [server.value("server_name", "").lower().removeprefix(".")]
     }
 
 
