@@ -1,48 +1,25 @@
 """Reported usage equals what was admitted and settled, wherever it is kept."""
 
-import shutil
-import struct
-import tarfile
 from collections import Counter
-from contextlib import closing
-from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from dripgate.admin.usage import Export
 from dripgate.config import parse_config
 from dripgate.errors import OperatorError
-from dripgate.limits import ledger as ledgers
-from dripgate.limits.calendar_window import CalendarWindow
-from dripgate.limits.fixed_window import FixedWindow
-from dripgate.stores.redis import wire
-from dripgate.stores.store import ALL
 from dripgate.stores.usage import StaleCursorError, keys_held_by
 from tests.fleet.test_access import RIGHTS, add_user
 from tests.fleet.test_calendar import move
 from tests.support.calendars import DAY_MS
 from tests.support.clock import START_MS
 from tests.support.fleet import decide, logged, redis_of, settled
-from tests.support.limiter import LocalLimiter, make_request
-from tests.support.lua import LuaKey
+from tests.support.limiter import LocalLimiter
 from tests.support.proxies import complete
 from tests.support.redis import sentinel_settings
-from tests.support.usage import pages_of, rows_of, used_in
+from tests.support.usage import MONTHLY, PLANS, QUIET, at_once, config, pages_of, rows_of, used_in
 from tests.support.wire import until
 
-# A path is no secret, so it is shown in full.
-QUIET = "algorithm: fixed_window, key: $uri, limit: 5, window: month"
-MONTHLY = f"{QUIET}, report_usage: true"
-PLANS = "plan: $arg_plan, plans: {pro: {limit: 50}, staff: unlimited}"
 RESERVING = f"{MONTHLY}, reserve: 2, count_unless: {{$status: 5xx}}"
-TESTS = Path(__file__).parent.parent
-
-
-def config(zone, redis=""):
-    size = "" if "size:" in zone else ", size: 1m"
-    return f"{redis}\nzones: {{z: {{{zone}{size}}}}}\nlimits: z\nroutes: [{{respond: {{}}}}]"
 
 
 def in_redis(where, prefix, on_failure="closed"):
@@ -244,12 +221,6 @@ async def test_a_reservation_of_nothing_stays_with_its_period(start, clock, wind
     assert (await used(proxy, "previous"), await used(proxy)) == ({"/a": 3}, {"/a": 4})
 
 
-async def at_once(limiter, clock, targets):
-    tickets = [limiter.check(make_request(target), clock.now_ms()) for target in targets]
-    await until(lambda: not any(ticket.is_pending for ticket in reversed(tickets)), 60)
-    return tickets
-
-
 @pytest.mark.parametrize("store", ["memory", "redis"])
 async def test_many_keys_through_traffic_a_restart_and_the_turn_of_the_month(
     store, serve, own_redis, lua_clock, tmp_path
@@ -361,98 +332,3 @@ async def test_usage_is_read_through_a_sentinel(serve, own_redis, lua_clock):
     )
     await ask(proxy, "/a", "/a")
     assert await used(proxy) == {"/a": 2}
-
-
-@settings(max_examples=30, suppress_health_check=list(HealthCheck))
-@given(is_calendar=st.booleans(), dice=st.randoms(use_true_random=False))
-def test_lua_keeps_a_ledger_as_python_does(redis, lua_clock, is_calendar, dice):
-    rules = [FixedWindow(10**6, days * DAY_MS) for days in (30, 30, 30, 7)]
-    if is_calendar:
-        rules = [CalendarWindow(10**6, "month", "UTC", day, True) for day in (0, 5, 5, 20)]
-    key, sha = LuaKey(redis), redis.client.script_load(wire.batch_script().source)
-    names, field = [key.name, key.name + b":usage", key.name + b":ends"], bytes(12)
-    ledger, now_ms, admissions = ledgers.EMPTY_LEDGER, START_MS, []
-    for _ in range(30):
-        now_ms += dice.choice([0, 0, 1, 11, 11, 29, -3, -40, 70]) * DAY_MS
-        rule, cost = dice.choice(rules), dice.randint(1, 9)
-        state, settled_ledger = key.stored(rule.state_length), None
-        if settles := bool(admissions) and dice.random() < 0.3:
-            (rule, charged), cost = admissions.pop(), dice.choice([-1, cost])
-            end_ms = rule.period_of(charged, now_ms)[1]
-            settled_ledger = ledgers.with_settlement(ledger, end_ms, now_ms, cost)
-        as_is = rule.surcharge(state, now_ms, 0)
-        if settled_ledger or cost < 0:
-            ledger = settled_ledger or ledger
-        else:
-            is_kept = ledgers.is_kept(ledger, now_ms)
-            before, seed = (ledger, 0) if is_kept else (ledgers.EMPTY_LEDGER, as_is[1])
-            period = rule.period_of(as_is, now_ms)
-            ledger = ledgers.with_admission(before, period, now_ms, cost + seed, 7)
-        charge = wire.pack_charge(rule, None, False, cost, has_usage=True)
-        charge += wire.pack_calendar(rule, now_ms) + wire.USAGE.pack(7, 1, field, 1) + b"k"
-        job = (
-            wire.pack_adjustment(charge, charged)
-            if settles
-            else wire.pack_decision(1, ALL) + charge
-        )
-        redis.client.evalsha(sha, 3, *names, job, 1, 1000, now_ms)
-        if not settles:
-            admissions.append((rule, key.stored(rule.state_length)))
-        assert struct.unpack("<B9q1s", redis.client.hget(names[1], field)) == (1, *ledger, b"k")
-
-
-def test_a_ledger_that_is_settled_as_it_is_dropped_stays_listed_for_expiry(redis, lua_clock):
-    rule, name = FixedWindow(5, 60_000), LuaKey(redis).name
-    sha = redis.client.script_load(wire.batch_script().source)
-    book, ends = name + b":usage", name + b":ends"
-
-    def charge(key):
-        usage = wire.USAGE.pack(7, 9, key * 12, 1) + key
-        return wire.pack_charge(rule, None, False, 1, has_usage=True) + usage
-
-    def run(now_ms, jobs):
-        names = [each for key in jobs for each in (name + key, book, ends)]
-        redis.client.evalsha(sha, len(names), *names, b"".join(jobs.values()), 1, 1000, now_ms)
-
-    run(START_MS, {b"a": wire.pack_decision(1, ALL) + charge(b"a")})
-    late = wire.pack_adjustment(charge(b"a"), (START_MS, 1))
-    run(START_MS + 120_000, {b"a": late, b"b": wire.pack_decision(1, ALL) + charge(b"b")})
-    assert sorted(redis.client.hkeys(book)) == redis.client.zrange(ends, 0, -1)
-
-
-# A fixture is never rewritten: add the next one.
-STORED = f"{MONTHLY}, {PLANS}, month_starts_on: $arg_day, size: 32k"
-STORED_REDIS = "redis: {{url: '{}', secret: sesame, timeout: 10s}}"
-
-
-async def spend(limiter, clock):
-    """What the fixtures hold."""
-    await at_once(limiter, clock, ["/a?day=20&plan=pro"] * 7)
-    move(clock, "2027-01-21T00:00")
-    await at_once(limiter, clock, ["/a?day=20"] * 3)
-
-
-async def assert_spent(limiter, clock):
-    move(clock, "2027-01-22T00:00")
-    rows = [*await rows_of(limiter, clock, "previous"), *await rows_of(limiter, clock)]
-    assert [(row["key"], row["used"], row["limit"], row["plan"], row["end"]) for row in rows] == [
-        ("/a", 7, 50, "pro", "2027-01-20T00:00:00Z"),
-        ("/a", 3, 5, None, "2027-02-20T00:00:00Z"),
-    ]
-    tickets = await at_once(limiter, clock, ["/a"] * 3)
-    assert [ticket.wait_ms for ticket in tickets] == [0, 0, 29 * DAY_MS]
-
-
-async def test_stored_tables_of_calendars_and_usage_still_open(clock, tmp_path):
-    with tarfile.open(TESTS / "stores/fixtures/usage-v1.tar.gz") as archive:
-        for member in archive:
-            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
-    with closing(LocalLimiter(config(STORED), tmp_path)) as limiter:
-        await assert_spent(limiter, clock)
-
-
-async def test_a_dump_of_calendars_and_usage_still_counts(serve, own_redis, lua_clock, tmp_path):
-    shutil.copy(TESTS / "fleet/dumps/usage-1.rdb", tmp_path / "dump.rdb")
-    redis = own_redis(f'dir "{tmp_path}"')
-    proxy = await serve(config(STORED, STORED_REDIS.format(redis.url)))
-    await assert_spent(proxy.limiter, lua_clock)
